@@ -6,7 +6,8 @@ from typing import Any, NoReturn
 from .. import __version__
 from .._problem.geometry import PADDING_WORDS
 from .._problem.layouts import DEFAULT, NAMED
-from .._problem.problems import BOUNDARIES, POOL_OPS
+from .._problem.pooling import POOL_OPS
+from .._problem.problems import BOUNDARIES
 
 _EXAMPLES = """examples:
   ckarray gemm 4096 4096 4096 --dtype bfloat16 --transpose-b

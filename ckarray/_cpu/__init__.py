@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from .._problem.adjoint import Adjoint
-from .._problem.problems import Compound, Pooling, Problem, Product
+from .._problem.pooling import Pooling
+from .._problem.problems import Compound, Problem, Product
 from .._problem.views import Shape, View
 from .blocks import Block
 from .fold import fold

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from .._problem import dtypes
-from .._problem.problems import EXTREMES, Pooling, Window
+from .._problem.pooling import EXTREMES, Pooling
+from .._problem.problems import Window
 from .._problem.views import Shape
 from . import blocks, patches
 from .blocks import Block

@@ -7,7 +7,8 @@ from numpy.typing import DTypeLike
 
 from .._problem import dtypes, geometry, layouts
 from .._problem.descriptors import Padding, PoolParam, Sizes
-from .._problem.problems import EXTREMES, POOL_OPS, Pooling, Window
+from .._problem.pooling import EXTREMES, POOL_OPS, Pooling
+from .._problem.problems import Window
 from .._problem.views import Shape, View, contiguous_strides
 from .calls import Call, Description, Request, operation
 from .windows import make_windows, refuse_beside
@@ -116,15 +117,15 @@ def _describe(
     order = [*(axis for axis in range(x.ndim) if axis not in windows), *windows]
     index_strides = contiguous_strides(x.shape, 1)
     problem = Pooling(
-        x.arranged(order),
-        results[0].arranged(order),
-        results[1].arranged(order) if return_indices else None,
-        tuple(index_strides[axis] for axis in order),
-        tuple(windows.values()),
-        op,
-        accumulator,
-        count_include_pad,
-        skip_nan,
+        x=x.arranged(order),
+        out=results[0].arranged(order),
+        indices=results[1].arranged(order) if return_indices else None,
+        index_strides=tuple(index_strides[axis] for axis in order),
+        windows=tuple(windows.values()),
+        op=op,
+        accumulator=accumulator,
+        count_include_pad=count_include_pad,
+        skip_nan=skip_nan,
     )
     return Description(problem, tuple(results))
 

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from .._problem import dtypes
-from .._problem.problems import Pooling, Problem
+from .._problem.pooling import Pooling
+from .._problem.problems import Problem
 from .._problem.views import VECTOR_BYTES
 from .arguments import Axes, boundary_names, config_struct, divisor, index_type, only
 from .family import LAUNCH_CYCLES, MAX_BLOCKS, Config, ceil_div, round_up

@@ -12,8 +12,6 @@ from .program import Program
 from .views import Shape, View
 
 BOUNDARIES = ("constant", "reflect", "mirror", "nearest", "wrap")
-EXTREMES = ("max", "min", "absmax")
-POOL_OPS = (*EXTREMES, "sum", "mean", "sumsq", "l2")
 
 
 @dataclass(frozen=True)
@@ -69,23 +67,32 @@ class Window:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Fused:
+class Problem:
+    """What every problem has: an input, a result, and the windows that lead from one to the other."""
+
+    x: View
+    out: View
+    windows: tuple[Window, ...]
+    accumulator: np.dtype
+    aliased: bool = False  # out overlaps an input, other than by being exactly one of ds
+
+    def with_inputs(self, change: Callable[[View], View]) -> Self:
+        return replace(self, x=change(self.x))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Fused(Problem):
     """Sums over windows of x that go through an epilogue. x's axes are (b, r, position, c), and out's (b, r, o, k).
 
     b stands for any number of batch axes (a convolution's groups), along which a stride of 0 broadcasts. r is a
     matrix's row or an image, and there is a position and an o for each window. `ds` have out's shape.
     """
 
-    x: View
-    out: View
     ds: tuple[View, ...] = ()
-    windows: tuple[Window, ...]
-    accumulator: np.dtype
     epilogue: Program
     precision: str = "auto"
     fill: complex = 0  # what constant padding holds; it fits the accumulator
     conjugate_w: bool = False  # set only for complex filters
-    aliased: bool = False  # out overlaps an input, other than by being exactly one of ds
 
     def with_inputs(self, change: Callable[[View], View]) -> Self:
         return replace(self, x=change(self.x), ds=tuple(map(change, self.ds)))
@@ -230,33 +237,3 @@ def _carrying_padding(window: Window) -> tuple[Window, Window]:
     length = window.length + left + right
     later = replace(window, length=length, left=window.left - left, right=window.right - right, boundary="nearest")
     return Window(window.length, 1, length, left=left, right=right), later
-
-
-@dataclass(frozen=True)
-class Pooling:
-    """out[b, o] = op over t of x[b, position(o, t)], where b stands for the axes that are not pooled."""
-
-    x: View
-    out: View
-    indices: View | None
-    index_strides: Shape  # what a step along each axis of x adds to a reported index
-    windows: tuple[Window, ...]  # one to three
-    op: str
-    accumulator: np.dtype  # what is summed, or what is compared
-    count_include_pad: bool = False
-    skip_nan: bool = False  # set only where x's dtype has NaNs
-    aliased: bool = False  # out overlaps x
-
-    def with_inputs(self, change: Callable[[View], View]) -> Self:
-        return replace(self, x=change(self.x))
-
-    @property
-    def batch_rank(self) -> int:
-        return self.out.ndim - len(self.windows)
-
-    @property
-    def taps(self) -> int:
-        return math.prod(window.taps for window in self.windows)
-
-
-Problem = Fused | Pooling
