@@ -4,6 +4,7 @@ import pytest
 
 import ckarray as ck
 import ckarray.epilogue as ep
+from ckarray._plan.bundled import Bundled
 from ckarray._plan.fft import Fft
 from ckarray._plan.general import General
 from ckarray._plan.hopper import Hopper
@@ -56,6 +57,7 @@ SAMPLES = {
         {"groups": 4, "padding": 2, "boundary": "wrap"},
     ),
     "narrow": (ck.grouped_conv, Narrow, {}, (IMAGES, data(64, 3, 3, 2, dtype="float16")), {"groups": 32, "padding": 1}),
+    "bundled": (ck.grouped_conv, Bundled, {}, (IMAGES, data(64, 3, 3, 4, dtype="float16")), {"groups": 16}),
     "stencil": (ck.correlate, Stencil, {}, (data(70, 301, dtype="uint8"), data(5, 5)), {"boundary": "reflect"}),
     "marching": (ck.correlate, Stencil, {"marching": True}, (data(12, 30, 44), data(3, 3, 3)), {"cval": 1.0}),
     "separable": (ck.convolve_separable, Stencil, {}, (data(70, 140), [data(9), data(9)]), {}),

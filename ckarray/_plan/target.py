@@ -13,5 +13,10 @@ class Target:
     def is_hopper(self) -> bool:
         return self.arch == "sm_90a"
 
+    @property
+    def has_mma(self) -> bool:
+        """Whether it has ldmatrix, and mma.sync in bfloat16 and TF32."""
+        return self.arch.startswith("sm_") and int(self.arch[3:].rstrip("a")) >= 80
+
 
 H100 = Target("sm_90a", processors=132, shared_bytes=227 * 1024)

@@ -21,3 +21,36 @@ CK_DEVICE void mma(double (&d)[4], const double (&a)[Terms / 2], const double (&
         : "+d"(d[0]), "+d"(d[1]), "+d"(d[2]), "+d"(d[3])
         : "d"(a[0]), "d"(a[1]), "d"(a[2]), "d"(a[3]), "d"(b[0]), "d"(b[1]));
 }
+
+// The same in float32 sums, for 32 bytes of terms in words: one TF32 value each, or two 16-bit ones. Words lie as
+// float64 values do. The tensor cores truncate as they add. These and ldmatrix need sm_80.
+#define CK_MMA(shape_and_types)                                                                              \
+  asm("mma.sync.aligned." shape_and_types " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
+      : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])                                                       \
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]))
+
+CK_DEVICE void mma_tf32(float (&d)[4], const u32 (&a)[4], const u32 (&b)[2]) {
+  CK_MMA("m16n8k8.row.col.f32.tf32.tf32.f32");
+}
+
+template <bool Bfloat>
+CK_DEVICE void mma_pairs(float (&d)[4], const u32 (&a)[4], const u32 (&b)[2]) {
+  if constexpr (Bfloat)
+    CK_MMA("m16n8k16.row.col.f32.bf16.bf16.f32");
+  else
+    CK_MMA("m16n8k16.row.col.f32.f16.f16.f32");
+}
+
+// ldmatrix: four matrices of eight 16-byte rows. Lane l gives the shared address of row l % 8 of matrix l / 8, and gets
+// word c of row g of each. Transposed, it gets the 16-bit element g of rows 2 c and 2 c + 1.
+template <bool Transposed>
+CK_DEVICE void load_matrices(u32 (&words)[4], u32 row) {
+  if constexpr (Transposed)
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
+                 : "r"(row));
+  else
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
+                 : "r"(row));
+}

@@ -4,7 +4,7 @@
 #include "operand/gather.cuh"
 #include "tile/vocabulary.cuh"
 
-template <class Sum, class Index, class Operands, bool ConjugateW>
+template <class Sum, class Index, class Operands, bool ConjugateW, class Element = Sum>
 struct Repair {
   i64 rows, columns;
   Operands operands;
@@ -40,8 +40,8 @@ struct Repair {
 #pragma unroll 1
     for (Index next = terms[0]; next < terms[1] && !is_nan(sum); ++next) {
       const auto term = operands.terms.offsets(next);
-      const Sum w = operands.template read_w<Sum>(offsets[1], at[1], term);
-      multiply_add(sum, operands.template read_x<Sum>(offsets[0], row, term, Sum{}), ConjugateW ? conjugate(w) : w);
+      const Sum w = convert<Sum>(operands.template read_w<Element>(offsets[1], at[1], term));
+      multiply_add(sum, operands.template read_x<Element>(offsets[0], row, term, Sum{}), ConjugateW ? conjugate(w) : w);
     }
     return sum;
   }

@@ -149,6 +149,13 @@ Warpgroup& own_warpgroup();
 // An exited thread counts as arrived at the cluster's barrier.
 void leave_cluster();
 
+// ---- numbers.cpp
+
+// An element as a tensor core takes it.
+double value_of(Format format, u32 bits);
+// Tensor cores add exact products in a wide format, and then cut the sum short where FADD would round it.
+float truncated(double sum, Format format);
+
 // ---- memory.cpp
 
 void lay_out_memory();

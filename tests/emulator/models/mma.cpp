@@ -1,4 +1,4 @@
-// mma.sync in float64. The last lane to come does the whole warp's work: for each sum, a chain of fused multiply-adds.
+// mma.sync and ldmatrix. The last lane to come does the whole warp's work.
 #include <cmath>
 
 #include "machine.h"
@@ -6,28 +6,78 @@
 namespace emulator {
 namespace {
 
+template <class Sum, class Factor>
 struct Fragments {
-  double* d;
-  const double *a, *b;
+  Sum* d;
+  const Factor *a, *b;
 };
 
-std::map<const Meeting*, Fragments[WARP]> brought;  // to each warp's meeting
+struct Request {
+  u32* words;
+  const char* row;
+};
+
+// What every lane brought, in the last one to come, and null in the others once that one has woken them.
+template <class Brought>
+const Brought* meet(const char* call, int tag, Brought own) {
+  static std::map<const Meeting*, Brought[WARP]> brought;
+  Meeting& warp = self->block->warps[self->index / WARP];
+  if (warp.expected != WARP) fault("%s in a warp of %d threads", call, warp.expected);
+  Brought* lanes = brought[&warp];
+  lanes[self->index % WARP] = own;
+  if (!gather(warp, call, tag)) return nullptr;
+  wake(warp.waiting);
+  return lanes;
+}
+
+// Replaces each sum by `add(sum, a, b)`, where a and b give a row's and a column's k-th register.
+template <class Lanes, class Add>
+void each_sum(const Lanes* lanes, Add add) {
+  for (int row = 0; lanes && row < 16; ++row)
+    for (int column = 0; column < 8; ++column) {
+      auto& sum = lanes[row % 8 * 4 + column / 2].d[row / 8 * 2 + column % 2];
+      sum = add(
+          sum, [&](int k) { return lanes[row % 8 * 4 + k % 4].a[k / 4 * 2 + row / 8]; },
+          [&](int k) { return lanes[column * 4 + k % 4].b[k / 4]; });
+    }
+}
+
+struct Values {
+  double low, high;
+};
 
 }  // namespace
 
 void mma(int terms, double* d, const double* a, const double* b) {
-  Meeting& warp = self->block->warps[self->index / WARP];
-  if (warp.expected != WARP) fault("mma.sync in a warp of %d threads", warp.expected);
-  Fragments* lanes = brought[&warp];
-  lanes[self->index % WARP] = {d, a, b};
-  if (!gather(warp, "mma.sync", terms)) return;
-  for (int row = 0; row < 16; ++row)
-    for (int column = 0; column < 8; ++column) {
-      double& sum = lanes[row % 8 * 4 + column / 2].d[row / 8 * 2 + column % 2];
-      for (int k = 0; k < terms; ++k)
-        sum = std::fma(lanes[row % 8 * 4 + k % 4].a[k / 4 * 2 + row / 8], lanes[column * 4 + k % 4].b[k / 4], sum);
+  each_sum(meet("mma.sync", terms, Fragments<double, double>{d, a, b}), [&](double sum, auto row, auto column) {
+    for (int k = 0; k < terms; ++k) sum = std::fma(row(k), column(k), sum);
+    return sum;
+  });
+}
+
+void mma(Format format, float* d, const u32* a, const u32* b) {
+  Values factors[6];
+  for (int i = 0; i < 6; ++i) {
+    const u32 word = i < 4 ? a[i] : b[i - 4];
+    factors[i] = {value_of(format, word), format == Format::tf32 ? 0 : value_of(format, word >> 16)};
+  }
+  const Fragments<float, Values> own{d, factors, factors + 4};
+  each_sum(meet("mma.sync in float32", int(format), own), [&](double sum, auto row, auto column) {
+    for (int k = 0; k < 8; ++k) sum += row(k).low * column(k).low + row(k).high * column(k).high;
+    return truncated(sum, format);
+  });
+}
+
+void load_matrices(bool transposed, u32* words, u32 row) {
+  if (row % CHUNK) fault("ldmatrix from the misaligned address %u", row);
+  const Request own{words, shared_bytes(*self->block, shared_offset(row), CHUNK, "ldmatrix")};
+  const Request* lanes = meet("ldmatrix", transposed, own);
+  for (int lane = 0; lanes && lane < WARP; ++lane)
+    for (int half = 0; half < 8; ++half) {
+      const int across = lane % 4 * 2 + half % 2, down = lane / 4;
+      const char* source = lanes[half / 2 * 8 + (transposed ? across : down)].row + 2 * (transposed ? down : across);
+      memcpy(reinterpret_cast<char*>(lanes[lane].words) + 2 * half, source, 2);
     }
-  wake(warp.waiting);
 }
 
 }  // namespace emulator

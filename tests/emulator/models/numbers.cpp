@@ -30,4 +30,26 @@ u16 narrow(Format format, float value) {
   return sign | without_low_bits(bits_of(size) - ((127 - 15) << 23), 13);
 }
 
+double value_of(Format format, u32 bits) {
+  switch (format) {
+    case Format::tf32:  // the last 13 bits are ignored, not rounded
+      return __builtin_bit_cast(float, bits & ~0x1fffu);
+    case Format::e5m2:
+      return widen(Format::half, bits << 8);
+    case Format::e4m3:
+      return (bits & 0x7f) == 0x7f ? NAN : 256 * widen(Format::half, (bits & 0x80) << 8 | (bits & 0x7f) << 7);
+    case Format::int8:
+      return static_cast<signed char>(bits);
+    case Format::uint8:
+      return bits;
+    default:
+      return widen(format, bits);
+  }
+}
+
+float truncated(double sum, Format format) {
+  const int dropped = format >= Format::e4m3 ? 39 : 29;  // float8 sums keep only 13 bits after the first
+  return __builtin_bit_cast(double, __builtin_bit_cast(u64, sum) >> dropped << dropped);
+}
+
 }  // namespace emulator

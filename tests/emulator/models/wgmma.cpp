@@ -1,7 +1,6 @@
 // Warpgroup products. A product updates its accumulators at the wait that covers it, once every other thread has gone
 // as far as it can. The hardware may read the operands at any time until then, so they must not have changed.
 #include <algorithm>
-#include <cmath>
 #include <tuple>
 
 #include "machine.h"
@@ -12,23 +11,6 @@ namespace {
 constexpr int ROWS = 64, MOST_COLUMNS = 256, STEP_BYTES = 32;
 
 u32 itemsize(Format format) { return format == Format::tf32 ? 4 : format <= Format::bfloat ? 2 : 1; }
-
-double value_of(Format format, u32 bits) {
-  switch (format) {
-    case Format::tf32:  // the last 13 bits are ignored, not rounded
-      return __builtin_bit_cast(float, bits & ~0x1fffu);
-    case Format::e5m2:
-      return widen(Format::half, bits << 8);
-    case Format::e4m3:
-      return (bits & 0x7f) == 0x7f ? NAN : 256 * widen(Format::half, (bits & 0x80) << 8 | (bits & 0x7f) << 7);
-    case Format::int8:
-      return static_cast<signed char>(bits);
-    case Format::uint8:
-      return bits;
-    default:
-      return widen(format, bits);
-  }
-}
 
 struct Descriptor {
   u32 start, leading_bytes, stride_bytes, swizzle_bytes;
@@ -70,12 +52,6 @@ std::vector<u32> read_a(const Product& p) {
   return p.a ? read_operand(p.a, p.format_a, p.transposed_a, ROWS) : std::vector<u32>(8 * ROWS);
 }
 std::vector<u32> read_b(const Product& p) { return read_operand(p.b, p.format_b, p.transposed_b, p.columns); }
-
-// Tensor cores add exact products in a wide format, and then cut the sum short where FADD would round it.
-float truncated(double sum, Format format) {
-  const int dropped = itemsize(format) == 1 ? 39 : 29;  // float8 sums keep only 13 bits after the first
-  return __builtin_bit_cast(double, __builtin_bit_cast(u64, sum) >> dropped << dropped);
-}
 
 void execute(const IssuedProduct& issued) {
   const Product& product = issued.product;

@@ -7,3 +7,17 @@ CK_DEVICE void mma(double (&d)[4], const double (&a)[Terms / 2], const double (&
   static_assert(Terms == 4 || Terms == 8);
   emulator::mma(Terms, d, a, b);
 }
+
+CK_DEVICE void mma_tf32(float (&d)[4], const u32 (&a)[4], const u32 (&b)[2]) {
+  emulator::mma(emulator::Format::tf32, d, a, b);
+}
+
+template <bool Bfloat>
+CK_DEVICE void mma_pairs(float (&d)[4], const u32 (&a)[4], const u32 (&b)[2]) {
+  emulator::mma(Bfloat ? emulator::Format::bfloat : emulator::Format::half, d, a, b);
+}
+
+template <bool Transposed>
+CK_DEVICE void load_matrices(u32 (&words)[4], u32 row) {
+  emulator::load_matrices(Transposed, words, row);
+}

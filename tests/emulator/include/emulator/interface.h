@@ -62,6 +62,8 @@ void wait_for_copies(int pending);
 
 // mma.cpp
 void mma(int terms, double* d, const double* a, const double* b);
+void mma(Format format, float* d, const u32* a, const u32* b);
+void load_matrices(bool transposed, u32* words, u32 row);
 
 // mbarrier.cpp
 void barrier_init(u32 barrier, int arrivals);

@@ -1,0 +1,119 @@
+"""The tensor-core kernel for narrow groups (cuda_src/kernels/product_bundled.cu): its configs and its launch."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from .._problem import dtypes
+from .._problem.problems import Problem, Product
+from . import bundled_cost, cells
+from .arguments import INDEX_LIMIT, Axes, boundary_names, config_struct, divisor, index_type, only
+from .bundled_tiling import Shape, Tiling, images_of
+from .family import MAX_BLOCKS, Config, ceil_div
+from .general import gather
+from .output import Output
+from .steps import Argument, Kernel, Launch, Step
+from .target import Target
+from .workspace import Workspace
+
+_MOST_CHANNELS = 128  # of a group: a wider one leaves no room for a box
+_MOST_STRIDE = 64  # and dilation
+_MOST_SUM_TILES = 16  # of a warp, four registers each
+_WARP_ROWS = ((8, 4), (8, 2), (4, 4), (4, 2), (4, 1))  # warps, and the row tiles of each
+# Each step's three TF32 products are added at once, and from this many terms on their error is within twice that of a
+# chain of multiply-adds.
+_SHORTEST_SPLIT_SUM = 16
+_KEPT = 24  # candidates, by the model's order
+
+
+@dataclass(frozen=True)
+class Bundled(Shape, Config):
+    route = "tensor cores (mma.sync on a halo tile)"
+
+    def cycles(self, problem: Product, target: Target) -> float:
+        return bundled_cost.cycles(Tiling(self, problem, target))
+
+    def steps(self, problem: Product, target: Target, workspace: Workspace) -> list[Step]:
+        tiling = Tiling(self, problem, target)
+        tile, windows, rank = tiling.tile, tiling.tile.windows, len(tiling.tile.windows)
+        output = Output(tiling.results, 0, problem.accumulator, problem.epilogue)
+        overhang = 2 * math.prod(map(math.prod, zip(tiling.grid, tile.outputs, strict=True)))
+        index = index_type((problem.x, problem.w, *tiling.results), windows, overhang)
+        box_axes = Axes(tiling.grid, [only(axis, extent, rank) for axis, extent in enumerate(tile.outputs)])
+        ranks, operands = gather(problem)
+        config = tile.declaration("TileShape") + config_struct(
+            [],
+            Index=index,
+            Boundaries=boundary_names(problem.windows),
+            channels=problem.channels,
+            filters=problem.columns,
+            box_rank=box_axes.rank,
+            unrolled=1 + (self.row_tiles * tiling.slab_tiles <= 8),
+            **{name: getattr(self, name) for name in ("merged", "row_tiles", "column_tiles", "stages")},
+            **{name: getattr(tiling, name) for name in ("resident", "pixels_adjacent", "chunk_rows", "chunk_columns")},
+            **ranks,
+        )
+        arguments: list[Argument] = [tiling.boxes, tiling.slab_blocks, problem.batches, problem.taps, tiling.steps]
+        arguments += [tiling.table_at, tiling.tiles_at, tile.nbytes, *divisor(tiling.slabs), *divisor(tiling.shares)]
+        arguments += [*box_axes.words, *cells.box_words(tuple(window.taps for window in windows))]
+        arguments += [*(word for window in windows for word in (window.stride, window.dilation)), *tile.arguments()]
+        arguments += [math.prod(tile.outputs), *cells.box_words(tile.outputs), *(w.outputs for w in windows)]
+        arguments += [problem.rows, problem.columns, *operands, *output.arguments()]
+        box = "x".join(map(str, tile.outputs))
+        launch = Launch(
+            Kernel("product_bundled", config + output.declaration(index, tiling.store_width)),
+            blocks=tiling.slabs * tiling.slab_blocks,
+            threads=tile.threads,
+            arguments=tuple(arguments),
+            shared_bytes=tiling.shared_bytes,
+            summary=f"box {box}, {self.bundles} bundles of {self.merged} groups, {self.stages} stages",
+        )
+        return [launch]
+
+
+def _takes(problem: Product) -> bool:
+    if not (problem.windows and problem.batch_rank == 1 and problem.x.size and problem.depth) or problem.fill:
+        return False
+    if problem.x.dtype != problem.w.dtype or problem.accumulator != dtypes.FLOAT32:
+        return False
+    splits = problem.precision != "ieee" and problem.depth >= _SHORTEST_SPLIT_SUM
+    return (
+        (splits if problem.x.dtype == dtypes.FLOAT32 else problem.x.dtype in (dtypes.FLOAT16, dtypes.BFLOAT16))
+        and problem.batches * problem.channels > 1
+        and problem.channels <= _MOST_CHANNELS
+        and problem.batches * problem.columns < min(MAX_BLOCKS, INDEX_LIMIT // _MOST_CHANNELS)
+        and max(max(window.stride, window.dilation) for window in problem.windows) <= _MOST_STRIDE
+        and images_of(problem) is not None
+    )
+
+
+def _slabs(problem: Product) -> Iterator[tuple[int, int, int]]:
+    """Merged groups, bundles and column tiles. Merging fills cells and column tiles that one group would not."""
+    cell, groups = 16 // problem.x.dtype.itemsize, problem.batches
+
+    def work(merged: int) -> float:
+        """For a group: reading its cells, multiplying them, and storing its column tiles."""
+        tiles = ceil_div(merged * problem.columns, 8)
+        return (ceil_div(merged * problem.channels, cell) * (4 + tiles) + tiles) / merged
+
+    for merged in {1, min((count for count in (1, 2, 4, 8) if count < 2 * groups), key=work)}:
+        tiles = ceil_div(merged * problem.columns, 8)
+        for column_tiles in {ceil_div(tiles, ceil_div(tiles, most)) for most in (8, 4, 2)}:
+            for bundles in (1, 2, 4, 8) if column_tiles == tiles else (1,):
+                if bundles * column_tiles <= 8 and bundles < 2 * ceil_div(groups, merged):
+                    yield merged, bundles, column_tiles
+
+
+def candidates(problem: Problem, target: Target) -> Iterator[Config]:
+    if not (target.has_mma and isinstance(problem, Product) and _takes(problem)):
+        return
+    found = []
+    for (merged, bundles, column_tiles), (warps, row_tiles) in itertools.product(_slabs(problem), _WARP_ROWS):
+        for stages in (1, 2) if row_tiles * bundles * column_tiles <= _MOST_SUM_TILES else ():
+            config = Bundled(merged, bundles, column_tiles, warps, row_tiles, stages)
+            tiling = Tiling(config, problem, target)
+            if not tiling.resident:
+                break
+            found.append((bundled_cost.cycles(tiling), config))
+    yield from (config for _, config in sorted(found, key=lambda pair: pair[0])[:_KEPT])

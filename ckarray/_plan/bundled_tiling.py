@@ -1,0 +1,85 @@
+"""How the bundled kernel would divide a convolution, and lay out shared memory."""
+
+import math
+from dataclasses import dataclass
+from functools import lru_cache
+
+from .._problem.problems import Product
+from .._problem.views import VECTOR_BYTES, View
+from . import cells
+from .family import ceil_div, round_up
+from .target import Target
+
+_REGISTERS = 65536  # of a processor
+_OTHER_REGISTERS = 64  # of a thread, beside its sums
+_RESERVED_BYTES = 1024  # of shared memory, for each block
+_STEP_BYTES = 256  # of the filters, for one step and column tile
+
+
+@dataclass(frozen=True)
+class Shape:
+    merged: int  # groups in a bundle
+    bundles: int  # in a slab
+    column_tiles: int  # of a bundle, 8 filters each
+    warps: int
+    row_tiles: int  # of a warp, 16 pixels each
+    stages: int
+
+
+@lru_cache(maxsize=4)
+def images_of(problem: Product) -> tuple[View, ...] | None:
+    """x, out and ds, each with one axis for all of its channels, if strides allow."""
+    views = tuple(found for view in (problem.x, problem.out, *problem.ds) if (found := cells.by_channel(view)))
+    return views if len(views) == 2 + len(problem.ds) else None
+
+
+def pixels_adjacent(view: View) -> bool:
+    """Whether neighbours along a row are nearer in memory than neighbouring channels."""
+    return view.shape[-1] == 1 or (view.shape[-2] > 1 and abs(view.strides[-2]) < abs(view.strides[-1]))
+
+
+class Tiling:
+    def __init__(self, shape: Shape, problem: Product, target: Target) -> None:
+        views = images_of(problem)
+        assert views is not None
+        self.shape, self.problem, self.target, self.results = shape, problem, target, views[1:]
+        x, out = views[:2]
+        self.pixels_adjacent = pixels_adjacent(out)
+        windows, self.room = cells.with_images(x.shape[0], problem.windows), 16 * shape.warps * shape.row_tiles
+        box = cells.best_box(windows, self.room, 16 if pixels_adjacent(x) or self.pixels_adjacent else 2)
+        self.tile = cells.CellTile(x, windows, box, shape.bundles, shape.merged * problem.channels, 32 * shape.warps)
+        self.grid = cells.grid(windows, box)
+        self.boxes = math.prod(self.grid)
+        self.steps = ceil_div(problem.taps * self.tile.bundle_cells, 2)
+        self.slab_tiles = shape.bundles * shape.column_tiles
+        self.shares = ceil_div(shape.merged * problem.columns, 8 * shape.column_tiles)
+        self.slabs = ceil_div(problem.batches, shape.merged * shape.bundles) * self.shares
+
+        # A chunk is what a warp stores at once: a run of pixels, or of channels, that fills whole sectors.
+        self.chunk_rows = 32 if shape.row_tiles > 1 and (self.pixels_adjacent or self.slab_tiles < 4) else 16
+        most = 3 if self.chunk_rows > 16 else 7 if self.slab_tiles % 2 else 4
+        self.chunk_columns = 8 * max(count for count in range(1, most + 1) if self.slab_tiles % count == 0)
+        buffers = shape.warps * self.chunk_rows * 4 * (self.chunk_columns | 8)
+        self.table_at = buffers + self.steps * self.slab_tiles * _STEP_BYTES
+        self.tiles_at = round_up(self.table_at + 8 * (self.steps + 1), VECTOR_BYTES)
+        self.shared_bytes = self.tiles_at + shape.stages * self.tile.nbytes
+
+        sums = 4 * shape.row_tiles * self.slab_tiles
+        self.resident = min(
+            _REGISTERS // (self.tile.threads * (_OTHER_REGISTERS + max(sums, 16))),
+            (target.shared_bytes + _RESERVED_BYTES) // (self.shared_bytes + _RESERVED_BYTES),
+        )
+
+    @property
+    def slab_blocks(self) -> int:
+        """As few as take the same number of turns on a full card."""
+        most = max(self.resident * self.target.processors // self.slabs, 1)
+        return ceil_div(self.boxes, ceil_div(self.boxes, most))
+
+    @property
+    def store_width(self) -> int:
+        out, filters = self.results[0], self.shape.merged * self.problem.columns
+        if self.pixels_adjacent:
+            return math.gcd(filters, 4)
+        widest = math.gcd(filters, 8, VECTOR_BYTES // out.dtype.itemsize)
+        return next((width for width in (8, 4, 2) if width <= widest and out.holds_vectors(-1, width)), 1)

@@ -1,0 +1,140 @@
+"""The tile of 16-byte cells (cuda_src/operand/cells.cuh): its box, its place in shared memory, and its arguments."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+
+from .._problem.problems import Window
+from .._problem.views import VECTOR_BYTES, Shape, View
+from .arguments import config_struct, divisor
+from .family import ceil_div
+from .steps import Address, Argument
+
+_BANK_BYTES = 128
+_LEAST_COPY_BYTES = 4  # of cp.async
+_EXTENTS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128)
+
+
+def by_channel(view: View) -> View | None:
+    """(groups, images, *space, channels) as (images, *space, all channels), if strides allow."""
+    return view.arranged((*range(1, view.ndim - 1), 0, -1)).merged(view.ndim - 2, view.ndim)
+
+
+def with_images(images: int, windows: Sequence[Window]) -> tuple[Window, ...]:
+    return Window(images, 1, images), *windows
+
+
+def spans(windows: Sequence[Window], outputs: Shape) -> Shape:
+    """What a box of outputs reads."""
+    return tuple((count - 1) * window.stride + window.span for window, count in zip(windows, outputs, strict=True))
+
+
+def grid(windows: Sequence[Window], outputs: Shape) -> Shape:
+    """The boxes along each axis."""
+    return tuple(ceil_div(window.outputs, count) for window, count in zip(windows, outputs, strict=True))
+
+
+def box_words(extents: Shape) -> list[int]:
+    """A `Box`."""
+    return [word for extent in extents for word in divisor(extent)]
+
+
+def _boxes(lengths: Shape, room: int) -> Iterator[Shape]:
+    """Boxes of at most `room` outputs that cut each axis evenly. The images, and the axis after, take what is left."""
+    if not lengths:
+        yield ()
+        return
+    wanted = [room, *(extent for extent in _EXTENTS if extent < room and len(lengths) > 2)]
+    for extent in {ceil_div(lengths[-1], ceil_div(lengths[-1], most)) for most in wanted}:
+        yield from ((*outer, extent) for outer in _boxes(lengths[:-1], room // extent))
+
+
+@lru_cache(maxsize=32)
+def best_box(windows: tuple[Window, ...], pixels: int, row_pixels: int) -> Shape:
+    """The box of at most `pixels` outputs that covers the result with the least work, idle places and halos included.
+
+    Starting a row costs as much as `row_pixels` of it, which matters where its pixels are adjacent in memory.
+    """
+
+    def work(outputs: Shape) -> int:
+        *outer, columns = spans(windows, outputs)
+        return math.prod(grid(windows, outputs)) * (2 * pixels + math.prod(outer) * (columns + row_pixels))
+
+    return min(_boxes(tuple(window.outputs for window in windows), pixels), key=lambda box: (work(box), box))
+
+
+@dataclass(frozen=True)
+class CellTile:
+    """The input that a box of `outputs` needs, for `bundles` runs of `channels`. Slabs start at multiples of a run."""
+
+    x: View  # (images, *space, all channels)
+    windows: tuple[Window, ...]  # the images' first
+    outputs: Shape
+    bundles: int
+    channels: int
+    threads: int
+
+    @cached_property
+    def bundle_cells(self) -> int:
+        return ceil_div(self.channels * self.x.dtype.itemsize, VECTOR_BYTES)
+
+    @property
+    def cells(self) -> int:
+        return self.bundles * self.bundle_cells
+
+    @property
+    def pitch(self) -> int:
+        """Of a pixel: an odd number of cells, so that any eight neighbours fall in different banks."""
+        return (self.cells | 1) * VECTOR_BYTES
+
+    @cached_property
+    def extents(self) -> Shape:
+        return spans(self.windows, self.outputs)
+
+    @cached_property
+    def pixels(self) -> int:
+        return math.prod(self.extents)
+
+    @cached_property
+    def copy_width(self) -> int:
+        """Elements in one asynchronous copy, or 0 if they must be gathered through registers."""
+        itemsize = self.x.dtype.itemsize
+        size = math.gcd(self.x.alignment(-1), self.channels * itemsize, self.x.shape[-1] * itemsize)
+        copies = self.x.is_dense(-1) and size >= _LEAST_COPY_BYTES and self.cells * VECTOR_BYTES <= size * self.threads
+        return size // itemsize * copies
+
+    @property
+    def _residue_step(self) -> int:
+        return ceil_div(self.extents[-1], self.windows[-1].stride) * self.pitch
+
+    @cached_property
+    def _steps(self) -> Shape:
+        """The tile's bytes, then a step on each axis. Padding carries the banks' order on from one row to the next."""
+        steps, size = [self.pitch], self._residue_step * min(self.windows[-1].stride, self.extents[-1])
+        for axis in reversed(range(len(self.windows) - 1)):
+            wanted, stride = math.prod(self.outputs[axis + 1 :]) * self.pitch, self.windows[axis].stride
+            padded = range(size, size + _BANK_BYTES, VECTOR_BYTES) if self.outputs[axis] > 1 else ()
+            steps.append(next((step for step in padded if (step * stride - wanted) % _BANK_BYTES == 0), size))
+            size = steps[-1] * self.extents[axis]
+        return size, *reversed(steps)
+
+    @property
+    def nbytes(self) -> int:
+        return self._steps[0]
+
+    def declaration(self, struct: str) -> str:
+        return config_struct(
+            ["operand/window.cuh", "tile/numbers.cuh"],
+            struct,
+            Element=self.x.dtype,
+            Boundaries=tuple(f"Boundary::{window.boundary}" for window in self.windows),  # a box may hang over any end
+            stride=self.windows[-1].stride,
+            **{name: getattr(self, name) for name in ("threads", "bundles", "channels", "pitch", "copy_width")},
+        )
+
+    def arguments(self) -> list[Argument]:
+        words = [self.x.shape[-1], self.x.strides[-1], self.pixels, self._residue_step, *box_words(self.extents)]
+        for window, step, shared_step in zip(self.windows, self.x.strides[:-1], self._steps[1:], strict=True):
+            words += [window.length, window.left, step, shared_step]
+        return [Address.of(self.x), *words]

@@ -1,0 +1,128 @@
+// A box of pixels × a slab of channels, brought to shared memory from any layout with the boundary applied. There a
+// pixel's channels are adjacent, in the 16-byte cells that ldmatrix reads. ckarray/_plan/cells.py lays it out.
+//
+// A slab is Shape::bundles runs of Shape::channels channels, each padded with zeros to whole cells. The box's axes are
+// the images, then the windows'. Columns are sorted by their residue of the stride, so that those which neighbouring
+// outputs read through one tap are neighbours too.
+#pragma once
+#include "operand/window.cuh"
+#include "tile/axes.cuh"
+
+// From a flat count to a place in a box.
+template <int Rank>
+struct Box {
+  Divisor extents[Rank];
+
+  CK_DEVICE Array<int, Rank> place(int flat) const {
+    Array<int, Rank> found;
+#pragma unroll
+    for (int axis = Rank - 1; axis >= 0; --axis) {
+      const int outer = axis ? extents[axis].quotient(flat) : 0;
+      found[axis] = flat - outer * int(extents[axis].value);
+      flat = outer;
+    }
+    return found;
+  }
+};
+
+template <class Shape, class Index>
+struct CellTile {
+  using Element = typename Shape::Element;
+  static constexpr int rank = Shape::Boundaries::size, cell = 16 / sizeof(Element);
+  static constexpr int bundle_cells = (Shape::channels + cell - 1) / cell, cells = Shape::bundles * bundle_cells;
+  static constexpr bool is_asynchronous = Shape::copy_width > 0;  // if not, `fetch` waits for memory
+
+  const char* x;
+  i64 channels, channel_step, pixels, residue_step;
+  Box<rank> box;
+  struct {
+    i64 length, left, step, shared_step;
+  } axes[rank];
+
+  // Of a pixel in the tile. Offsets add, if one of the two columns is a multiple of the stride.
+  CK_DEVICE u32 offset(const Array<int, rank>& place) const {
+    const u32 column = place[rank - 1];
+    u32 found = column / Shape::stride * Shape::pitch + column % Shape::stride * u32(residue_step);
+#pragma unroll
+    for (int axis = 0; axis < rank - 1; ++axis) found += place[axis] * u32(axes[axis].shared_step);
+    return found;
+  }
+
+  // Starts to fill `tile`, by all of the block's threads. `start` counts from the start of each axis's left padding.
+  // Channels past the last, and images past the last, are zeros.
+  CK_DEVICE void fetch(char* tile, Index first_channel, Array<Index, rank> start) const {
+#pragma unroll
+    for (int axis = 0; axis < rank; ++axis) start[axis] -= Index(axes[axis].left);
+    const int channels_left = min(Index(channels) - first_channel, Index(Shape::bundles * Shape::channels));
+    const char* const slab = x + first_channel * Index(channel_step);
+    if constexpr (is_asynchronous)
+      copy(tile, slab, channels_left, start);
+    else
+      gather(tile, slab, channels_left, start);
+  }
+
+ private:
+  struct Pixel {
+    Index source;
+    u32 target;
+    bool exists;
+  };
+
+  CK_DEVICE Pixel pixel(int flat, const Array<Index, rank>& start) const {
+    const auto place = box.place(flat);
+    Pixel found{0, offset(place), true};
+#pragma unroll
+    for (int axis = 0; axis < rank; ++axis) {
+      Index position = start[axis] + place[axis];
+      found.exists &= fold(Boundary(Shape::Boundaries::at(axis)), position, Index(axes[axis].length));
+      found.source += position * Index(axes[axis].step);
+    }
+    return found;
+  }
+
+  // Neighbouring threads take neighbouring channels.
+  CK_DEVICE void copy(char* tile, const char* slab, int channels_left, const Array<Index, rank>& start) const {
+    constexpr int bytes = Shape::copy_width * sizeof(Element), lanes = 16 * cells / bytes;
+    static_assert(lanes <= Shape::threads && Shape::channels % Shape::copy_width == 0);
+    const int lane = threadIdx.x % lanes, in_bundle = lane * Shape::copy_width % (bundle_cells * cell);
+    const int channel = lane * Shape::copy_width / (bundle_cells * cell) * Shape::channels + in_bundle;
+    const bool exists = in_bundle < Shape::channels && channel < channels_left;
+    if (threadIdx.x >= Shape::threads / lanes * lanes) return;
+#pragma unroll 2
+    for (int flat = threadIdx.x / lanes; flat < int(pixels); flat += Shape::threads / lanes) {
+      const Pixel at = pixel(flat, start);
+      copy_async_or_zero<bytes>(tile + lane * bytes + at.target, slab + channel * sizeof(Element) + at.source,
+                                exists & at.exists);
+    }
+  }
+
+  // Neighbouring threads take neighbouring pixels, and each reads about four cells before it stores any.
+  CK_DEVICE void gather(char* tile, const char* slab, int channels_left, const Array<Index, rank>& start) const {
+    constexpr int together = cells % 4 == 0 ? 4 : cells % 3 == 0 ? 3 : cells % 2 == 0 ? 2 : cells == 5 ? 5 : 1;
+    constexpr int batch = together > 2 ? 1 : 4 / together;
+    using Bits = Word<sizeof(Element)>;
+#pragma unroll 1
+    for (int first = threadIdx.x; first < int(pixels); first += batch * Shape::threads) {
+      Pixel at[batch];
+#pragma unroll
+      for (int i = 0; i < batch; ++i) at[i] = pixel(min(first + i * Shape::threads, int(pixels) - 1), start);
+#pragma unroll 1
+      for (int done = 0; done < cells; done += together) {
+        Vector<Bits, cell> values[batch][together];
+#pragma unroll
+        for (int i = 0; i < batch * together * cell; ++i) {
+          const int own = i / (together * cell), place = done + i / cell % together;
+          const int in_bundle = place % bundle_cells * cell + i % cell;
+          const int channel = place / bundle_cells * Shape::channels + in_bundle;
+          const bool exists = at[own].exists && in_bundle < Shape::channels && channel < channels_left;
+          const char* const source = slab + at[own].source + channel * Index(channel_step);
+          values[own][i / cell % together][i % cell] = exists ? load<Bits>(source) : Bits(0);
+        }
+#pragma unroll
+        for (int i = 0; i < batch * together; ++i)
+          if (first + i / together * Shape::threads < int(pixels))
+            store(tile + at[i / together].target + 16 * (done + i % together), values[i / together][i % together]);
+      }
+    }
+  }
+};

@@ -1,0 +1,122 @@
+// Takes a warp's mma.sync sums, for some pixels of a box and a slab of bundles, through the epilogue to the result.
+// They pass through the warp's buffer a chunk at a time, so that lanes can lie along whichever axis is contiguous.
+#pragma once
+#include "operand/cells.cuh"
+#include "tile/output.cuh"
+
+template <class Result, class Index, class Config, int Rank>
+struct PixelStore {
+  static constexpr int width = Result::width, rows = Config::chunk_rows, columns = Config::chunk_columns;
+  static constexpr int bundle_filters = Config::merged * Config::filters, bundle_columns = 8 * Config::column_tiles;
+  static constexpr int pitch = 4 * (columns | 8), bytes = rows * pitch;
+  static_assert(bundle_filters % width == 0 && 8 % width == 0);
+
+  i64 pixels;
+  Box<Rank> box;
+  i64 outputs[Rank];
+
+  // Where a warp's sums start.
+  struct Origin {
+    Array<Index, Rank> box;
+    int pixel;
+    Index bundle;
+    int filter;
+  };
+
+  // `mend(sum, row, column)` is called on the sums of a lane that has one which is not finite.
+  template <int RowTiles, int ColumnTiles, class Mend>
+  CK_DEVICE void write(const Result& result, char* buffer, const float (&sums)[RowTiles][ColumnTiles][4],
+                       const Origin& origin, Mend mend) const {
+    constexpr int across = 8 * ColumnTiles / columns, chunks = 16 * RowTiles / rows * across;
+    const u32 lane = threadIdx.x % 32;
+#pragma unroll 1
+    for (int chunk = 0; chunk < chunks; ++chunk) {
+      const int top = chunk / across * rows, left = chunk % across * columns;
+      if (origin.pixel + top >= int(pixels)) return;
+      float probe = 0;
+      sync_warp();
+#pragma unroll
+      for (int known = 0; known < chunks; ++known) {  // registers cannot be indexed
+        if (known != chunk) continue;
+#pragma unroll
+        for (int i = 0; i < rows * columns / 64; ++i) {
+          const int down = i / (columns / 8), tile = i % (columns / 8);
+          const float* pair =
+              sums[known / across * rows / 16 + down / 2][known % across * columns / 8 + tile] + down % 2 * 2;
+          probe = fma(pair[0], 0.f, fma(pair[1], 0.f, probe));
+          store(buffer + at(lane / 4, lane % 4 * 2) + at(8 * down, 8 * tile), Vector<float, 2>{{{pair[0], pair[1]}}});
+        }
+      }
+#pragma unroll 1
+      for (int i = 0; probe != 0 && i < rows * columns / 32; ++i) {
+        const u32 row = i / (columns / 4) * 8 + lane / 4, column = i / 2 % (columns / 8) * 8 + lane % 4 * 2 + i % 2;
+        char* const sum = buffer + at(row, column);
+        if (const Place found = place(result, origin, top + row, left + column); found.exists)
+          store(sum, mend(load<float>(sum), found.row, found.column));
+      }
+      sync_warp();
+      finish(result, buffer, origin, top, left, lane);
+    }
+  }
+
+ private:
+  struct Place {
+    Index row, column;
+    bool exists;
+  };
+
+  // Cells trade places in some rows, so that the reads of eight lanes fall in different banks.
+  static CK_DEVICE u32 at(u32 row, u32 column) {
+    return row * pitch + (4 * column ^ (Config::pixels_adjacent ? row / 4 : row) % 2 * 16);
+  }
+
+  CK_DEVICE Place place(const Result& result, const Origin& origin, u32 row, u32 column) const {
+    const auto in_box = box.place(origin.pixel + row);
+    Place found{0, 0, origin.pixel + int(row) < int(pixels)};
+#pragma unroll
+    for (int axis = 0; axis < Rank; ++axis) {
+      const Index position = origin.box[axis] + in_box[axis];
+      found.exists &= position < Index(outputs[axis]);
+      found.row = found.row * Index(outputs[axis]) + position;
+    }
+    found.row = found.exists ? found.row : 0;
+    const int filter = origin.filter + column % bundle_columns;
+    found.column = (origin.bundle + column / bundle_columns) * bundle_filters + filter;
+    found.exists &= filter < bundle_filters && found.column < Index(result.columns);
+    return found;
+  }
+
+  // A batch's ds are read before any is written, as out may be one of them.
+  CK_DEVICE void finish(const Result& result, const char* buffer, const Origin& origin, int top, int left,
+                        u32 lane) const {
+    constexpr int vectors = columns / width, items = rows * vectors, rounds = (items + 31) / 32;
+    constexpr int batch = rounds % 4 == 0 ? 4 : rounds % 3 == 0 ? 3 : rounds % 2 == 0 ? 2 : 1;
+    constexpr int read_width = width < 4 ? width : 4;
+#pragma unroll 1
+    for (u32 done = 0; done < rounds; done += batch) {
+      Place places[batch];
+      typename Result::Row lines[batch];
+      typename Result::Values values[batch];
+#pragma unroll
+      for (int i = 0; i < batch; ++i) {
+        const u32 item = 32 * (done + i) + lane;
+        const u32 row = Config::pixels_adjacent ? lane % rows : items % 32 ? item / vectors % rows : item / vectors;
+        const u32 column = width * (Config::pixels_adjacent ? item / rows % vectors : item % vectors);
+        typename Result::Sums sums;
+#pragma unroll
+        for (int j = 0; j < width; j += read_width) {
+          const auto some = load<Vector<float, read_width>>(buffer + at(row, column + j));
+#pragma unroll
+          for (int k = 0; k < read_width; ++k) sums[j + k] = some[k];
+        }
+        places[i] = place(result, origin, top + row, left + column);
+        places[i].exists &= items % 32 == 0 || item < items;
+        lines[i] = result.row(0, places[i].row);
+        values[i] = result.finish(sums, lines[i], places[i].column);
+      }
+#pragma unroll
+      for (int i = 0; i < batch; ++i)
+        if (places[i].exists) result.write(values[i], lines[i], places[i].column);
+    }
+  }
+};

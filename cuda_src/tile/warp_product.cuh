@@ -1,0 +1,47 @@
+// One mma.sync step of 16 × 8 sums over 32 bytes of terms, in any dtype that has float32 sums.
+#pragma once
+#include "arch/mma.cuh"
+#include "tile/numbers.cuh"
+#include "tile/tf32.cuh"
+
+// A lane's Count words of an operand: 4 of the 16 rows, or 2 of the 8 columns.
+template <class Element, int Count>
+struct Fragment {
+  u32 words[Count];
+};
+
+// float32 is split once, however many steps use it.
+template <int Count>
+struct Fragment<float, Count> {
+  u32 high[Count], low[Count];
+};
+
+template <class Element, int Count>
+CK_DEVICE Fragment<Element, Count> fragment_of(const u32 (&words)[Count]) {
+  Fragment<Element, Count> found;
+#pragma unroll
+  for (int i = 0; i < Count; ++i)
+    if constexpr (is_same<Element, float>) {
+      const float value = __uint_as_float(words[i]), high = round_to_tf32(value);
+      found.high[i] = __float_as_uint(high);
+      found.low[i] = __float_as_uint(value - high);
+    } else {
+      found.words[i] = words[i];
+    }
+  return found;
+}
+
+// In float32 the three products start from zero, the small ones first, and the ordinary cores add them to the sums.
+template <class Element>
+CK_DEVICE void multiply_add(float (&sums)[4], const Fragment<Element, 4>& a, const Fragment<Element, 2>& b) {
+  if constexpr (is_same<Element, float>) {
+    float part[4] = {};
+    mma_tf32(part, a.low, b.high);
+    mma_tf32(part, a.high, b.low);
+    mma_tf32(part, a.high, b.high);
+#pragma unroll
+    for (int i = 0; i < 4; ++i) sums[i] += part[i];
+  } else {
+    mma_pairs<Element::is_bfloat>(sums, a.words, b.words);
+  }
+}
