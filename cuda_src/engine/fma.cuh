@@ -1,22 +1,23 @@
 // The engine of ordinary multiply-adds, for any card (kernels/product_tiled.cu says what an engine is).
 //
-// Each 32 threads lie 4 down by 8 across their warp_rows × warp_columns. A step is one term: a thread reads 16-byte
-// vectors of neighbouring lines from both panels, and updates their outer product.
+// Each 32 threads lie 4 down by 8 across their warp_rows × warp_columns, or fewer across few columns. A step is one
+// term: a thread reads 16-byte vectors of neighbouring lines from both panels, and updates their outer product.
 #pragma once
-#include "tile/numbers.cuh"
 #include "tile/panel.cuh"
+#include "tile/vocabulary.cuh"
 
-template <class Shape>
+template <class Shape, class XLayout, class WLayout>
 struct FmaEngine {
   using T = typename Shape::Element;
   static constexpr int width = 16 / sizeof(T), steps = Shape::tile_terms;
-  static constexpr int rows = Shape::warp_rows / 4, columns = Shape::warp_columns / 8;  // of a thread
+  static constexpr int across = Shape::warp_columns < 8 * width ? Shape::warp_columns / width : 8, down = 32 / across;
+  static constexpr int rows = Shape::warp_rows / down, columns = Shape::warp_columns / across;  // of a thread
   static_assert(rows % width == 0 && columns % width == 0);
 
   // Whatever an operand's layout, a panel's lines are adjacent. The padding serves the copies that transpose.
   using XPanel = Panel<T, Shape::tile_rows, Shape::tile_terms, false, 128, 16>;
   using WPanel = Panel<T, Shape::tile_columns, Shape::tile_terms, false, 128, 16>;
-  using Totals = SharedMatrix<T, Shape::tile_rows, Shape::tile_columns, 64, width>;
+  using Totals = TotalsMatrix<T, Shape, 64, width>;
   using Run = Vector<T, width>;
   // Vectors fix their elements' register banks. In order, each sum would share a bank with its factor of w, and wait.
   static constexpr int flip = sizeof(T) == 4;
@@ -32,16 +33,16 @@ struct FmaEngine {
 
   // Shared memory serves 16 lanes' vectors at once, not 8, where lanes 1 or 2 apart ask for the same one.
   CK_DEVICE FmaEngine(u32 warp_row, u32 warp_column, u32 lane)
-      : row(warp_row + (lane / 16 * 2 + lane % 2) * width), column(warp_column + lane / 2 % 8 * width) {}
+      : row(warp_row + (lane / (2 * across) * 2 + lane % 2) * width), column(warp_column + lane / 2 % across * width) {}
 
   CK_DEVICE Factors read(char* ring, u32 x_panel, u32 w_panel, int step) const {
     Factors factors;
 #pragma unroll
     for (int i = 0; i < rows / width; ++i)
-      factors.x[i] = load<Run>(XPanel::moved(ring, x_panel + XPanel::at(row, 0), 4 * width * i, step));
+      factors.x[i] = load<Run>(XPanel::moved(ring, x_panel + XPanel::at(row, 0), down * width * i, step));
 #pragma unroll
     for (int j = 0; j < columns / width; ++j)
-      factors.w[j] = load<Run>(WPanel::moved(ring, w_panel + WPanel::at(column, 0), 8 * width * j, step));
+      factors.w[j] = load<Run>(WPanel::moved(ring, w_panel + WPanel::at(column, 0), across * width * j, step));
     return factors;
   }
 
@@ -51,8 +52,9 @@ struct FmaEngine {
 #pragma unroll
       for (int turn = 0; turn < columns; ++turn) {
         const int j = i % 2 ? columns - 1 - turn : turn;  // back and forth, so that one factor is always reused
+        const T w = factors.w[j / width][j % width];
         multiply_add(sums.runs[i][j / width][j % width ^ flip], factors.x[i / width][i % width],
-                     factors.w[j / width][j % width]);
+                     Shape::conjugate_w ? conjugate(w) : w);
       }
   }
 
@@ -63,6 +65,6 @@ struct FmaEngine {
     for (int i = 0; i < rows; ++i)
 #pragma unroll
       for (int j = 0; j < columns / width; ++j)
-        visit(Totals::moved(totals, own, i / width * 4 * width + i % width, 8 * width * j), sums.runs[i][j]);
+        visit(Totals::moved(totals, own, i / width * down * width + i % width, across * width * j), sums.runs[i][j]);
   }
 };

@@ -9,7 +9,7 @@
 #include "tile/numbers.cuh"
 #include "tile/panel.cuh"
 
-template <class Shape>
+template <class Shape, class XLayout, class WLayout>
 struct MmaDoubleEngine {
   using T = typename Shape::Element;
   static constexpr int mma_terms = Shape::mma_terms, step_terms = is_complex<T> ? 4 : mma_terms;
@@ -18,11 +18,16 @@ struct MmaDoubleEngine {
   static constexpr int down = Shape::warp_rows / (8 * halves), across = Shape::warp_columns / 8;
 
   // A panel lies as its operand does. Shared memory serves 4 terms of 4 lines at once, or of 2 complex ones.
-  template <int Lines, bool TermsAdjacent>
-  using PanelOf = Panel<T, Lines, Shape::tile_terms, TermsAdjacent, TermsAdjacent ? 4 * sizeof(T) : 32>;
-  using XPanel = PanelOf<Shape::tile_rows, Shape::x_terms_adjacent>;
-  using WPanel = PanelOf<Shape::tile_columns, Shape::w_terms_adjacent>;
-  using Totals = SharedMatrix<T, Shape::tile_rows, Shape::tile_columns, is_complex<T> ? 16 : 64>;
+  // Lines that do not fill 128 bytes cannot be permuted, and are padded.
+  template <int Lines, bool TermsAdjacent, bool Padded = !TermsAdjacent && Lines * sizeof(T) % 128 != 0>
+  using PanelOf = Panel<T, Lines, Shape::tile_terms, TermsAdjacent,
+                        Padded          ? 128
+                        : TermsAdjacent ? 4 * sizeof(T)
+                                        : 32,
+                        Padded ? 32 : 0>;
+  using XPanel = PanelOf<Shape::tile_rows, XLayout::terms_adjacent>;
+  using WPanel = PanelOf<Shape::tile_columns, WLayout::terms_adjacent>;
+  using Totals = TotalsMatrix<T, Shape, is_complex<T> ? 16 : 64>;
   using Run = Vector<T, 16 / sizeof(T)>;
   static constexpr int flip = 0;
 
@@ -81,15 +86,12 @@ struct MmaDoubleEngine {
     if constexpr (!is_complex<T>) {
 #pragma unroll
       for (int j = 0; j < across; ++j) mma<mma_terms>(blocks[j], x, w[j]);
-    } else if constexpr (mma_terms == 8) {
-      const double turned[4] = {x[0].re, x[0].im, negated(x[0].im), x[0].re};
+    } else {
+      static_assert(mma_terms == 8);
+      const auto [re, im] = x[0];
+      const double turned[4] = {re, im, Shape::conjugate_w ? im : negated(im), Shape::conjugate_w ? negated(re) : re};
 #pragma unroll
       for (int j = 0; j < across; ++j) mma<8>(blocks[j], turned, {w[j][0].re, w[j][0].im});
-    } else {
-#pragma unroll
-      for (int j = 0; j < across; ++j) mma<4>(blocks[j], {x[0].re, x[0].im}, {w[j][0].re});
-#pragma unroll
-      for (int j = 0; j < across; ++j) mma<4>(blocks[j], {negated(x[0].im), x[0].re}, {w[j][0].im});
     }
   }
 

@@ -1,4 +1,5 @@
-// GEMM by a ring of asynchronous copies: float64 and complex128 on mma.sync, and ordinary multiply-adds on any card.
+// GEMM and convolution by a ring of asynchronous copies: float64 and complex128 on mma.sync, and ordinary multiply-adds
+// on any card.
 //
 // Tile. A block computes one tile_rows × tile_columns of the result (tile/order.cuh), and each 32 threads of it
 // warp_rows × warp_columns. A round brings tile_terms terms of both operands, a panel each, into one stage of the ring.
@@ -14,6 +15,7 @@
 // landed. Past it the next stage may be read and this one filled again, both under the last step's products.
 #include "generated/config.cuh"
 #include "operand/strided.cuh"
+#include "operand/unrolled.cuh"
 #include "tile/order.cuh"
 #include "tile/totals_store.cuh"
 
@@ -26,31 +28,46 @@ constexpr int tile_rows = Config::tile_rows, tile_columns = Config::tile_columns
 constexpr int warps_across = tile_columns / Config::warp_columns;
 constexpr int threads = 32 * tile_rows / Config::warp_rows * warps_across;
 constexpr int stages = Config::stages, stage_bytes = XPanel::bytes + WPanel::bytes, ring_bytes = stages * stage_bytes;
-constexpr int totals_at = Config::blocked ? ring_bytes : 0;
+
+template <class Panel, class Layout>
+using Loader = Choose<Layout::unrolled, UnrolledLoader<Panel, threads, Layout>, StridedLoader<Panel, threads, Layout>>;
+using XLoader = Loader<XPanel, XLayout>;
+using WLoader = Loader<WPanel, WLayout>;
+
+constexpr int table_bytes = XLoader::table_bytes + WLoader::table_bytes;
+constexpr int totals_at = Config::blocked ? ring_bytes + table_bytes : 0;
 static_assert(stages >= 2 && Engine::steps % 2 == 0, "stages and factors both alternate");
-static_assert(ring_bytes <= Config::shared_bytes && totals_at + Totals::bytes <= Config::shared_bytes);
+static_assert(ring_bytes + table_bytes <= Config::shared_bytes && totals_at + Totals::bytes <= Config::shared_bytes);
 
 struct Arguments {
   TileOrder<tile_rows, tile_columns, 1> order;
+  Divisor interleaved;  // the batches, or 1
   i64 depth, block_rounds;
-  StridedLoader<XPanel, threads, Config::x_terms_adjacent, Config::x_width, Config::x_batch_rank> x;
-  StridedLoader<WPanel, threads, Config::w_terms_adjacent, Config::w_width, Config::w_batch_rank> w;
+  XLoader x;
+  WLoader w;
   Result result;
 };
+
+// Batches that interleave in memory take turns, so that each cache line comes from memory once.
+CK_DEVICE int tile_of(int block, const Divisor& batches, const Divisor& layer_tiles) {
+  const int turn = batches.quotient(block), batch = block - turn * int(batches.value);
+  const int part = layer_tiles.quotient(turn);
+  return turn + (part * (int(batches.value) - 1) + batch) * int(layer_tiles.value);
+}
 
 CK_KERNEL(threads, Config::blocks) product_tiled(CK_ARGUMENTS Arguments arguments) {
   char* const ring = shared_memory();
   char* const totals = ring + totals_at;
-  const Work work = arguments.order.work(blockIdx.x, 0);
+  const Work work = arguments.order.work(tile_of(blockIdx.x, arguments.interleaved, arguments.order.layer_tiles), 0);
   const int first_term = work.first_round * tile_terms;
   const int terms = min(work.rounds * tile_terms, int(arguments.depth) - first_term);
-  auto x = arguments.x.start(work.batch, work.row, first_term, terms);
-  auto w = arguments.w.start(work.batch, work.column, first_term, terms);
+  auto x = arguments.x.start(work.batch, work.row, first_term, terms, ring + ring_bytes);
+  auto w = arguments.w.start(work.batch, work.column, first_term, terms, ring + ring_bytes + XLoader::table_bytes);
   const u32 warp = threadIdx.x / 32;
   const Engine engine(warp / warps_across * Config::warp_rows, warp % warps_across * Config::warp_columns,
                       threadIdx.x % 32);
 
-  // Past the last round the copies bring zeros, which keeps branches out of the loop.
+  // Past the last round the copies of a matrix bring zeros, which keeps branches out of the loop.
   const auto fill = [&](int stage) {
     x.fill(ring + stage);
     w.fill(ring + stage + XPanel::bytes);
@@ -59,7 +76,10 @@ CK_KERNEL(threads, Config::blocks) product_tiled(CK_ARGUMENTS Arguments argument
   const auto read = [&](int stage, int step) { return engine.read(ring, stage, stage + XPanel::bytes, step); };
 
 #pragma unroll 1
-  for (int stage = 0; stage < ring_bytes; stage += stage_bytes) fill(stage);
+  for (int stage = 0; stage < ring_bytes; stage += stage_bytes) {
+    if constexpr (table_bytes > 0) __syncthreads();
+    fill(stage);
+  }
   wait_for_copies<stages - 1>();
   __syncthreads();
   Engine::Factors factors[2];
@@ -103,5 +123,8 @@ CK_KERNEL(threads, Config::blocks) product_tiled(CK_ARGUMENTS Arguments argument
   if constexpr (Config::blocked) wait_for_copies<0>();
   __syncthreads();
   using Store = TotalsStore<Result, Sum, Totals, Engine::flip, tile_rows, tile_columns, threads>;
-  Store::write(arguments.result, totals, work.layer, work.row, work.column);
+  if constexpr (Config::rows_adjacent)
+    Store::write_down(arguments.result, totals, work.layer, work.row, work.column);
+  else
+    Store::write_across(arguments.result, totals, work.layer, work.row, work.column);
 }

@@ -1,18 +1,20 @@
-// Brings a matrix with any strides into panels, a round at a time, by asynchronous copies of Width elements.
+// Brings a matrix with any strides into panels, a round at a time, by asynchronous copies of `width` elements.
 #pragma once
 #include "tile/axes.cuh"
 
-// TermsAdjacent names the axis with the shorter stride, along which neighbouring threads copy. A thread keeps one place
-// on that axis and makes several passes across it. A panel that lies the other way is filled by single elements.
-template <class Panel, int Threads, bool TermsAdjacent, int Width, int BatchRank>
+// `terms_adjacent` names the axis with the shorter stride, along which neighbouring threads copy. A thread keeps one
+// place on that axis and makes several passes across it. A panel that lies the other way is filled by single elements.
+template <class Panel, int Threads, class Layout>
 struct StridedLoader {
-  static constexpr int copy_bytes = Width * sizeof(typename Panel::Element);
-  static constexpr int places = (TermsAdjacent ? Panel::terms : Panel::lines) / Width;
-  static constexpr int breadth = TermsAdjacent ? Panel::lines : Panel::terms, pass = Threads / places;
-  static constexpr bool transposes = TermsAdjacent != Panel::terms_adjacent;
+  static constexpr bool terms_adjacent = Layout::terms_adjacent;
+  static constexpr int width = Layout::width, table_bytes = 0;
+  static constexpr int copy_bytes = width * sizeof(typename Panel::Element);
+  static constexpr int places = (terms_adjacent ? Panel::terms : Panel::lines) / width;
+  static constexpr int breadth = terms_adjacent ? Panel::lines : Panel::terms, pass = Threads / places;
+  static constexpr bool transposes = terms_adjacent != Panel::terms_adjacent;
   // Of the places, a warp takes this many. Transposing, eight fill a sector and still fall in different banks.
   static constexpr int run = transposes ? 8 : places < 32 ? places : 32;
-  static_assert(Threads % places == 0 && places % run == 0 && (Width == 1 || !transposes));
+  static_assert(Threads % places == 0 && places % run == 0 && (width == 1 || !transposes));
 
   struct Cursor {
     const char* source;
@@ -23,11 +25,11 @@ struct StridedLoader {
 
     // Copies the next round, with zeros for whatever lies past the last line or term.
     CK_DEVICE void fill(char* panel) {
-      const int left = TermsAdjacent && terms_left > 0 ? lines_left : terms_left;
+      const int left = terms_adjacent && terms_left > 0 ? lines_left : terms_left;
       const char* from = source;
 #pragma unroll
       for (int across = 0; across < breadth; across += pass, from += pass_step) {
-        char* const to = Panel::moved(panel, target, TermsAdjacent ? across : 0, TermsAdjacent ? 0 : across);
+        char* const to = Panel::moved(panel, target, terms_adjacent ? across : 0, terms_adjacent ? 0 : across);
         if (!idle) copy_async_or_zero<copy_bytes>(to, from, across < left);
       }
       source += round_step;
@@ -37,16 +39,16 @@ struct StridedLoader {
 
   const char* base;
   i64 lines, line_step, term_step;
-  Axes<i64, BatchRank, 1> batches;
+  Axes<i64, Layout::batch_rank, 1> batches;
 
-  CK_DEVICE Cursor start(int batch, int first_line, int first_term, int terms) const {
+  CK_DEVICE Cursor start(int batch, int first_line, int first_term, int terms, char*) const {
     const u32 lane = threadIdx.x % 32, warp = threadIdx.x / 32;
-    const int along = (warp % (places / run) * run + lane % run) * Width;
+    const int along = (warp % (places / run) * run + lane % run) * width;
     const int across = warp / (places / run) * (32 / run) + lane / run;
-    const int line = TermsAdjacent ? across : along, term = TermsAdjacent ? along : across;
+    const int line = terms_adjacent ? across : along, term = terms_adjacent ? along : across;
     const int lines_left = int(lines) - first_line - line;
     return {base + batches.offsets(batch)[0] + (first_line + line) * line_step + (first_term + term) * term_step,
-            pass * (TermsAdjacent ? line_step : term_step),
+            pass * (terms_adjacent ? line_step : term_step),
             Panel::terms * term_step,
             Panel::at(line, term),
             lines_left,

@@ -22,6 +22,12 @@ struct SharedMatrix {
   }
 };
 
+// A tile of sums. Read down its columns, it has a vector of padding a row; and rows under 128 bytes need nothing.
+template <class T, class Shape, int Grain, int Together = 1>
+using TotalsMatrix = SharedMatrix<T, Shape::tile_rows, Shape::tile_columns,
+                                  Shape::rows_adjacent || Shape::tile_columns * sizeof(T) % 128 ? 128 : Grain, Together,
+                                  Shape::rows_adjacent ? 16 : 0>;
+
 // One operand's share of a round. A line is a row of x or a column of the result, and a term a step of the sum.
 template <class T, int Lines, int Terms, bool TermsAdjacent, int Grain, int Padding = 0>
 struct Panel {

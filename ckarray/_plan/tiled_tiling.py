@@ -1,0 +1,93 @@
+"""How one config of the tiled kernel cuts a problem: what both its launch and its cost follow from."""
+
+import functools
+import math
+from dataclasses import dataclass
+
+from .._problem.views import VECTOR_BYTES
+from .family import ceil_div, round_up
+from .target import Target
+from .tiled_engines import Engine, Tile
+from .tiled_operands import Matrices, Operand
+
+_RESERVED_BYTES = 1024  # of shared memory, for each block
+_REGISTERS = 1 << 16  # of a processor
+# What a thread needs beyond its engine's and its lines' sites: in any case, to copy single elements, and to fold.
+_BASE_REGISTERS, _COPY_REGISTERS, _FOLD_REGISTERS = 24, 12, 16
+
+
+@dataclass(frozen=True)
+class Tiling:
+    matrices: Matrices
+    engine: Engine
+    tile: Tile
+    stages: int
+    parts: int
+
+    @property
+    def grid(self) -> tuple[int, int]:
+        return ceil_div(self.matrices.rows, self.tile.rows), ceil_div(self.matrices.columns, self.tile.columns)
+
+    @property
+    def tiles(self) -> int:
+        return self.parts * self.matrices.problem.batches * math.prod(self.grid)
+
+    @property
+    def rounds(self) -> int:
+        """Of one part."""
+        return ceil_div(self.matrices.depth, self.engine.tile_terms * self.parts)
+
+    @property
+    def is_blocked(self) -> bool:
+        return self.rounds * self.engine.tile_terms > self.engine.longest_chain
+
+    @property
+    def rows_adjacent(self) -> bool:
+        return self.parts == 1 and self.matrices.rows_adjacent
+
+    @property
+    def operands(self) -> tuple[tuple[Operand, int], ...]:
+        """Each with its lines in a tile."""
+        return (self.matrices.x, self.tile.rows), (self.matrices.w, self.tile.columns)
+
+    def loading(self, operand: Operand, lines: int) -> tuple[bool, int]:
+        """Whether it takes an `UnrolledLoader`, and the elements in a copy."""
+        unrolled = not operand.is_matrix or (lines > self.tile.threads and not operand.terms_adjacent)
+        return unrolled, 1 if operand.terms_adjacent and self.engine.transposes else operand.width
+
+    @functools.cached_property
+    def shared_bytes(self) -> int:
+        tile, itemsize = self.tile, self.matrices.problem.accumulator.itemsize
+        ring = 0
+        for operand, lines in self.operands:
+            term_bytes = lines * itemsize + self.engine.padding(lines * itemsize, operand.terms_adjacent)
+            ring += self.stages * self.engine.tile_terms * term_bytes
+            ring += 2 * tile.threads * operand.site_bytes if self.loading(operand, lines)[0] else 0
+        totals = tile.rows * (tile.columns * itemsize + VECTOR_BYTES * self.rows_adjacent)
+        return ring + totals if self.is_blocked else max(ring, totals)
+
+    @functools.cached_property
+    def register_blocks(self) -> int:
+        """The blocks that a processor's registers must hold: as many as the tile asks for, unless they would spill."""
+        tile, sites = self.tile, 0
+        for operand, lines in self.operands:
+            unrolled, width = self.loading(operand, lines)
+            if unrolled:
+                run = 8 if self.engine.transposes else self.engine.tile_terms // width
+                own_lines = (
+                    ceil_div(lines * run, tile.threads) if operand.terms_adjacent else ceil_div(lines, 32 * width)
+                )
+                sites += (
+                    own_lines * operand.site_bytes // 4
+                    + _COPY_REGISTERS * (width == 1)
+                    + _FOLD_REGISTERS * operand.folds
+                )
+        if not sites:
+            return tile.blocks
+        needed = round_up(self.engine.registers(tile, self.matrices.x.view.dtype.itemsize) + _BASE_REGISTERS + sites, 8)
+        return min(tile.blocks, _REGISTERS // (tile.threads * needed)) if needed <= 256 else 0
+
+    def resident(self, target: Target) -> int:
+        """The blocks that a processor holds at once."""
+        room = (target.shared_bytes + _RESERVED_BYTES) // (self.shared_bytes + _RESERVED_BYTES)
+        return min(self.register_blocks, room)
