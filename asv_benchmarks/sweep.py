@@ -20,6 +20,14 @@ from benchmarks.timing import median_seconds
 
 import ckarray as ck
 
+DTYPES = ["float16", "bfloat16", "float32", "float32", "float64"]
+# Each function, and the methods of a ConvParam that give its operands' shapes.
+DIRECTIONS = {
+    "fwd": (ck.grouped_conv, ck.ConvParam.input_shape, ck.ConvParam.weight_shape),
+    "bwd_data": (ck.grouped_conv_bwd_data, ck.ConvParam.output_shape, ck.ConvParam.weight_shape),
+    "bwd_weight": (ck.grouped_conv_bwd_weight, ck.ConvParam.input_shape, ck.ConvParam.output_shape),
+}
+
 
 def random_gemm(rng):
     while True:
@@ -28,18 +36,31 @@ def random_gemm(rng):
         batch = rng.choice([1, 1, 1, rng.randint(2, 100)])
         if 2e8 < batch * m * n * k < 2e11 and batch * (m * n + n * k + m * k) < 2e8:
             layout = rng.choice(["NN", "NT", "TN", "TT"])
-            dtype = rng.choice(["float16", "bfloat16", "float32", "float32", "float64"])
+            dtype = rng.choice(DTYPES)
             return {"op": "gemm", "dtype": dtype, "m": m, "n": n, "k": k, "batch": batch, "layout": layout}
+
+
+def random_channels(rng):
+    """The groups, and each one's inputs and outputs, of a dense, a grouped or a depthwise layer."""
+    wide, other = (rng.choice([3, 8, 12, 16, 24, 32, 40, 64, 80, 128, 160, 256, 512]) for _ in range(2))
+    narrow = rng.choice([2, 4, 6, 8, 16, 24, 32, 64])
+    return rng.choice([(1, wide, other), (2 ** rng.randint(1, 5), narrow, narrow), (wide, 1, rng.choice([1, 1, 1, 2]))])
 
 
 def random_conv(rng):
     while True:
-        c, k = (rng.choice([32, 64, 96, 128, 256, 512]) for _ in range(2))
-        n, length, taps = rng.choice([1, 4, 32, 100]), rng.randint(7, 128), rng.choice([1, 3, 3, 5])
-        if 2e8 < n * length**2 * c * k * taps**2 < 1e11:
-            axes = {"input": length, "filter": taps, "stride": rng.choice([1, 1, 2]), "dilation": 1, "pads": taps // 2}
-            sizes = {"op": "conv", "dtype": "float16", "layout": "channels_last", "g": 1, "n": n, "c": c, "k": k}
-            return sizes | {name: [value] * 2 for name, value in axes.items()}
+        g, c, k = random_channels(rng)
+        rank, n = rng.choice([1, 2, 2, 3]), round(2 ** rng.uniform(0, 7))
+        lengths = [round(2 ** rng.uniform(*((8, 15), (3.5, 8), (3, 6.5))[rank - 1])) for _ in range(rank)]
+        taps, (stride, dilation) = rng.choice([1, 3, 3, 5, 7]), rng.choice([(1, 1), (1, 1), (1, 1), (2, 1), (1, 2)])
+        dtype, pixels = rng.choice(DTYPES), n * math.prod(lengths)
+        most = 1e10 if dtype == "float64" else 5e10
+        if 1e6 < pixels * g * max(c, k) < 1e8 and pixels * g * c * k * taps**rank < most:
+            axes = {"filter": taps, "stride": stride, "dilation": dilation, "pads": taps // 2 * dilation}
+            layout, direction = rng.choice(["channels_last", "channels_first"]), rng.choice([*DIRECTIONS])
+            kind = {"op": "conv", "direction": direction, "dtype": dtype, "layout": layout}
+            sizes = {"n": n, "g": g, "c": c, "k": k, "input": lengths}
+            return kind | sizes | {name: [value] * rank for name, value in axes.items()}
 
 
 def random_filter(rng):
@@ -81,8 +102,9 @@ def call_of(problem, draw):
         return ck.gemm, (a, b), options
     axes = (problem[name] for name in ("filter", "input", "stride", "dilation", "pads", "pads"))
     param = ck.ConvParam(problem["g"], n, k, problem["c"], *axes)
-    operands = draw(param.input_shape(layout), dtype), draw(param.weight_shape(layout), dtype)
-    return ck.grouped_conv, operands, {"param": param, "layout": layout, "method": problem.get("method")}
+    function, *shapes = DIRECTIONS[problem.get("direction", "fwd")]
+    options = {"param": param, "layout": layout} | ({"method": problem["method"]} if "method" in problem else {})
+    return function, tuple(draw(shape(param, layout), dtype) for shape in shapes), options
 
 
 def normal(shape, dtype):

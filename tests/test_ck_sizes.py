@@ -69,22 +69,86 @@ def test_gemm(executor, case):
     compare("gemm", got[rows], expect("gemm", a[rows], b))
 
 
+class Conv:
+    """A case with the groups on an axis of their own, and the keywords that describe any sample of it."""
+
+    def __init__(self, executor, case):
+        geometry = (case[key] for key in ("filter", "input", "stride", "dilation", "left_pads", "right_pads"))
+        self.param = param = ck.ConvParam(case["G"], batch(executor, case), case["K"], case["C"], *geometry)
+        self.work = param.flops / 2
+        skip_if_slow(executor, self.work * max(1, 16 / (param.K * param.C)))  # narrow groups waste most of a tile
+        space, taps = "DHW"[-param.ndim :], "ZYX"[-param.ndim :]
+        layout = f"N{space}GC", f"GK{taps}C", f"N{space}GK"
+        padding = list(zip(case["left_pads"], case["right_pads"], strict=True))
+        self.shapes = param.input_shape(layout), param.weight_shape(layout), param.output_shape(layout)
+        self.whole = {"param": param, "layout": layout}
+        self.keywords = {"stride": case["stride"], "dilation": case["dilation"], "padding": padding, "layout": layout}
+
+    def operands(self, *which):
+        return (random(self.shapes[each], "f2", 1 + each) for each in which)
+
+    def samples(self, first, second):
+        """Of two axes of the result with these lengths."""
+        firsts = sample(first, first * CHECKED_WORK / self.work)
+        return firsts, sample(second, second * CHECKED_WORK / (self.work * len(firsts) / first))
+
+
+@pytest.fixture
+def quick(executor):
+    """The emulator would build a kernel for each residue of each stride."""
+    return pytest.skip("too many kernels to emulate") if executor.name == "emulator" else executor
+
+
 @cases("conv")
 def test_conv(executor, case):
-    geometry = (case[key] for key in ("filter", "input", "stride", "dilation", "left_pads", "right_pads"))
-    param = ck.ConvParam(case["G"], batch(executor, case), case["K"], case["C"], *geometry)
-    work = param.flops / 2
-    skip_if_slow(executor, work * max(1, 16 / (param.K * param.C)))  # narrow groups waste most of a tile
-    space, taps = "DHW"[-param.ndim :], "ZYX"[-param.ndim :]
-    layout = f"N{space}GC", f"GK{taps}C", f"N{space}GK"
-    x, w = random(param.input_shape(layout), "f2", 1), random(param.weight_shape(layout), "f2", 2)
-    got = run(executor, ck.grouped_conv, x, w, param.output_shape(layout), param=param, layout=layout)
+    conv = Conv(executor, case)
+    x, w = conv.operands(0, 1)
+    got = run(executor, ck.grouped_conv, x, w, conv.shapes[2], **conv.whole)
+    images, filters = conv.samples(conv.param.N, conv.param.K)
+    expected = expect("grouped_conv", x[images], w[:, filters], **conv.keywords)
+    compare("grouped_conv", got[images][..., filters], expected)
 
-    images = sample(param.N, param.N * CHECKED_WORK / work)
-    channels = sample(param.K, param.K * CHECKED_WORK / (work * len(images) / param.N))
-    padding = list(zip(case["left_pads"], case["right_pads"], strict=True))
-    options = {"stride": case["stride"], "dilation": case["dilation"], "padding": padding, "layout": layout}
-    compare("grouped_conv", got[images][..., channels], expect("grouped_conv", x[images], w[:, channels], **options))
+
+@cases("conv")
+def test_conv_bwd_data(quick, case):
+    conv = Conv(quick, case)
+    dy, w = conv.operands(2, 1)
+    got = run(quick, ck.grouped_conv_bwd_data, dy, w, conv.shapes[0], **conv.whole)
+    images, channels = conv.samples(conv.param.N, conv.param.C)
+    got = got[images][..., channels]
+    expected = expect("grouped_conv_bwd_data", dy[images], w[..., channels], input_shape=got.shape, **conv.keywords)
+    compare("grouped_conv_bwd_data", got, expected)
+
+
+@cases("conv")
+def test_conv_bwd_weight(quick, case):
+    conv = Conv(quick, case)
+    x, dy = conv.operands(0, 2)
+    got = run(quick, ck.grouped_conv_bwd_weight, x, dy, conv.shapes[1], **conv.whole)
+    channels, filters = conv.samples(conv.param.C, conv.param.K)
+    got, x, dy = got[:, filters][..., channels], x[..., channels], dy[..., filters]
+    expected = expect("grouped_conv_bwd_weight", x, dy, weight_shape=got.shape, **conv.keywords)
+    compare("grouped_conv_bwd_weight", got, expected)
+
+
+@cases("conv")
+def test_values_and_gradients_agree_with_torch(quick, case):
+    torch = pytest.importorskip("torch")
+    param, layout = Conv(quick, case).param, "channels_first"
+    shapes = param.input_shape(layout), param.weight_shape(layout), param.output_shape(layout)
+    x, w, dy = (random(shape, "f8", seed) for seed, shape in enumerate(shapes))
+    home = "cuda" if quick.name == "gpu" and torch.cuda.is_available() else "cpu"
+    their_x, their_w, their_dy = (torch.tensor(array, device=home, requires_grad=True) for array in (x, w, dy))
+    pads = [pad for pair in zip(param.left_pads[::-1], param.right_pads[::-1], strict=True) for pad in pair]
+    conv = getattr(torch.nn.functional, f"conv{param.ndim}d")
+    y = conv(torch.nn.functional.pad(their_x, pads), their_w, None, param.strides, 0, param.dilations, param.G)
+    theirs = y.detach(), *torch.autograd.grad(y, (their_x, their_w), their_dy)
+
+    x, w, dy = map(quick.put, (x, w, dy))
+    calls = (ck.grouped_conv, x, w), (ck.grouped_conv_bwd_data, dy, w), (ck.grouped_conv_bwd_weight, x, dy)
+    for (function, *operands), wanted in zip(calls, theirs, strict=True):
+        got = quick.get(function(*operands, param, layout=layout))
+        np.testing.assert_allclose(got, wanted.cpu().numpy(), rtol=0, atol=1e-13 * float(wanted.abs().max()))
 
 
 @cases("pool")
