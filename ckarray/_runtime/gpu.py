@@ -91,8 +91,8 @@ class Gpu(Device):
             if kernel not in self._functions:
                 with cache.compiled(kernel, self.target.arch) as path:
                     loaded = cupy.RawModule(path=str(path)).get_function(kernel.name)
-                    if launch.shared_bytes:
-                        loaded.max_dynamic_shared_size_bytes = launch.shared_bytes
+                    # Another launch of this kernel may ask for more than this one.
+                    loaded.max_dynamic_shared_size_bytes = self.target.shared_bytes - loaded.shared_size_bytes
                     self._functions[kernel] = loaded.kernel
         return self._functions[kernel]
 
