@@ -46,7 +46,7 @@ TILES = [*turns("float64", 3), *turns("float32", 4), *turns("complex128", 4), *t
 
 @pytest.mark.parametrize(("dtype", "tile", "layout", "rare"), TILES)
 def test_each_tile(hopper_card, dtype, tile, layout, rare):
-    if rare and hopper_card.name == "emulator":
+    if rare and tile.threads > 32 and hopper_card.name == "emulator":
         pytest.skip("left to the GPU")
     param = uneven(tile.columns + 3, 6)
     x, w, _ = arrays(param, layout, dtype)

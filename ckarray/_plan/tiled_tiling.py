@@ -52,8 +52,10 @@ class Tiling:
 
     def loading(self, operand: Operand, lines: int) -> tuple[bool, int]:
         """Whether it takes an `UnrolledLoader`, and the elements in a copy."""
-        unrolled = not operand.is_matrix or (lines > self.tile.threads and not operand.terms_adjacent)
-        return unrolled, 1 if operand.terms_adjacent and self.engine.transposes else operand.width
+        transposes = operand.terms_adjacent and self.engine.transposes
+        # A `StridedLoader` needs a thread for each place, and to transpose a warp for each eight.
+        least_threads = 4 * self.engine.tile_terms if transposes else 0 if operand.terms_adjacent else lines
+        return not operand.is_matrix or self.tile.threads < least_threads, 1 if transposes else operand.width
 
     @functools.cached_property
     def shared_bytes(self) -> int:

@@ -14,7 +14,7 @@ struct StridedLoader {
   static constexpr bool transposes = terms_adjacent != Panel::terms_adjacent;
   // Of the places, a warp takes this many. Transposing, eight fill a sector and still fall in different banks.
   static constexpr int run = transposes ? 8 : places < 32 ? places : 32;
-  static_assert(Threads % places == 0 && places % run == 0 && (width == 1 || !transposes));
+  static_assert(places % run == 0 && Threads / 32 % (places / run) == 0 && (width == 1 || !transposes));
 
   struct Cursor {
     const char* source;
