@@ -16,6 +16,8 @@ from .workspace import Workspace
 
 _TERMS = 16  # of the sum, in a round
 _SLOWNESS = 1.15  # of the model's count, as measured
+_GATHERING = (1, 1.15, 1.5, 1.55)  # a further slowness, by the number of windows
+_WIDE_GATHERING = 1.2  # and in double precision
 _BLOCKS_AT_ONCE = 4  # on one processor
 # A block's rows and columns, and a thread's. The narrow ones waste less on few filters and on small matrices.
 _TILES = {(64, 64): (4, 4), (64, 16): (4, 1), (16, 16): (1, 1), (128, 4): (1, 4), (128, 1): (1, 1)}
@@ -41,6 +43,10 @@ class General(Config):
         busy = _TERMS * (multiplies + 0.3 * (self.tile_rows + self.tile_columns))
         on_each = ceil_div(tiles, target.processors)
         round_cycles = max(on_each * busy, ceil_div(on_each, _BLOCKS_AT_ONCE) * (busy + 1000))  # or memory's latency
+        if problem.windows:
+            round_cycles *= _GATHERING[len(problem.windows)] * (
+                _WIDE_GATHERING if problem.accumulator.itemsize > 4 else 1
+            )
         memory = memory_cycles(problem.x, problem.w, problem.out, *problem.ds)
         return (
             LAUNCH_CYCLES
