@@ -64,8 +64,8 @@ def tile_order(down: int, across: int, band: int, batches: int, parts: int, roun
 class Axes:
     """An `Axes` struct that walks `lengths` in C order. `steps` has, for each offset, its step along each axis."""
 
-    def __init__(self, lengths: Sequence[int], steps: Sequence[Sequence[int]]) -> None:
-        merged = merge_axes(lengths, steps)
+    def __init__(self, lengths: Sequence[int], steps: Sequence[Sequence[int]], merge: bool = True) -> None:
+        merged = merge_axes(lengths, steps) if merge else [*zip(lengths, zip(*steps, strict=True), strict=True)]
         self.rank = len(merged)
         self.words = [word for length, moves in merged for word in (*divisor(length), *moves)]
 

@@ -1,27 +1,29 @@
-"""The Hopper kernel (cuda_src/kernels/product_hopper.cu): its configs and its launch."""
+"""The Hopper kernel's configs (cuda_src/kernels/product_hopper.cu)."""
 
 import functools
+import itertools
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any
 
-from .._problem.dtypes import INT32
+from .._problem.adjoint import Adjoint
 from .._problem.problems import Problem, Product
-from . import hopper_cost, hopper_operands, split, tensor_maps
-from .arguments import INDEX_LIMIT, Axes, boundary_names, config_struct, divisor, index_type, tile_order
+from . import hopper_cost, hopper_launch, hopper_operands, split
+from .arguments import INDEX_LIMIT
 from .family import Config, round_up
-from .general import gather
 from .hopper_operands import Operands
-from .hopper_tiling import StoreBy, Tile, Tiling, main_registers, stored_matrices
+from .hopper_tiling import Tile, Tiling, main_registers, slid
 from .output import Output
-from .steps import Argument, Kernel, Launch, Step, TensorMap
+from .steps import Step
 from .target import Target
-from .tensor_maps import Images, Matrices
-from .wgmma import Arithmetic
+from .tensor_maps import Images, im2col_walks
+from .wgmma import STEP_BYTES, Arithmetic
 from .workspace import Workspace
 
-_BOX_BYTES = 128  # of a transposed tile's lines
-_BAND_ROWS = 2048  # a wave of tiles then covers a near square, which needs the fewest operand bytes
+_RUN_BYTES = (128, 64, 32)  # of adjacent elements in a tile, which the swizzles allow
+_MOST_BOXES = 8  # of a gradient's tile; the producer holds the tap of each in its registers
+_MOST_SLIDES, _MOST_HALO = 9, 64  # taps, and the lines that they add to a tile
+_LEAST_STAGES = 3
 _MOST_REGISTERS = 192  # of a consumer's thread, for sums and operands
 # Rows and columns.
 _SHARED_TILES = ((128, 256), (256, 128), (128, 192), (128, 160), (128, 128), (128, 96), (256, 64), (128, 64), (128, 32))
@@ -37,6 +39,9 @@ _PING_PONG_TILES = (
     (64, 32),
     (64, 16),
 )
+# Only for convolutions, where few filters are common.
+_NARROW_TILES = ((256, 48, False), (256, 32, False), (256, 16, False), (256, 32, True), (256, 16, True))
+_GRADIENT_TILES = ((192, 128, True), (192, 64, True))  # three taps of 64 channels
 
 
 @dataclass(frozen=True)
@@ -45,108 +50,64 @@ class Hopper(Tile, Config):
 
     transposed: bool
 
-    def cycles(self, problem: Product, target: Target) -> float:
-        problem, operands = _surveyed(problem, self.transposed)
+    def cycles(self, problem: Product | Adjoint, target: Target) -> float:
+        operands = _surveyed(problem, self.transposed, bool(self.box_channels))
         assert operands is not None
-        return hopper_cost.cycles(Tiling(self, problem, operands, target))
+        return hopper_cost.cycles(_tilings(self, operands, target))
 
-    def steps(self, problem: Product, target: Target, workspace: Workspace) -> list[Step]:
-        problem = problem.transposed() if self.transposed else problem
-        operands = hopper_operands.prepare(problem, workspace)
+    def steps(self, problem: Product | Adjoint, target: Target, workspace: Workspace) -> list[Step]:
+        operands = _prepared(problem, self.transposed, bool(self.box_channels), workspace)
         assert operands is not None
-        output, reduction = split.split_output(problem, self.parts, workspace)
-        return [*operands.packing, _launch(Tiling(self, problem, operands, target), output), *reduction]
+        tilings = _tilings(self, operands, target)
+        outputs = [split.split_output(tiling.problem, self.parts, workspace) for tiling in tilings]
+        empty = [step for each in operands.empty_sums for step in split.EmptySum().steps(each, target, workspace)]
+        launch = hopper_launch.launch(tilings, [output for output, _ in outputs])
+        return [*empty, *operands.packing, launch, *outputs[0][1]]
 
 
-@functools.lru_cache(maxsize=4)
-def _surveyed(problem: Product, transposed: bool) -> tuple[Product, Operands | None]:
-    """The problem as the kernel would see it, and its operands, which are the same for every tile."""
-    problem = problem.transposed() if transposed else problem
-    return problem, hopper_operands.prepare(problem, Workspace())
+def _prepared(problem: Product | Adjoint, transposed: bool, gradient: bool, workspace: Workspace) -> Operands | None:
+    if isinstance(problem, Adjoint):
+        return hopper_operands.of_adjoint(problem, workspace)
+    if gradient:
+        return hopper_operands.of_gradient(problem, workspace)
+    return hopper_operands.of_product(problem.transposed() if transposed else problem, workspace)
 
 
-def _map(operand: Matrices | Images, lines: int, terms: int) -> TensorMap:
-    transposed = isinstance(operand, Matrices) and operand.transposed
-    return operand.map((_BOX_BYTES // operand.view.dtype.itemsize, terms) if transposed else (terms, lines))
+@functools.lru_cache(maxsize=8)
+def _surveyed(problem: Product | Adjoint, transposed: bool, gradient: bool) -> Operands | None:
+    """The operands, which are the same for every tile."""
+    return _prepared(problem, transposed, gradient, Workspace())
 
 
-def _repair(problem: Product, arithmetic: Arithmetic) -> tuple[dict[str, Any], list[Argument]]:
-    """The config and the words of a `Repair`, which only TF32 needs."""
-    if not arithmetic.planes:
-        return {"Index": INT32, "Boundaries": (), "batch_rank": 1, "row_rank": 1, "term_rank": 1}, [0]
-    ranks, words = gather(problem)
-    config = {
-        "Index": index_type((problem.x, problem.w), problem.windows),
-        "Boundaries": boundary_names(problem.windows),
-    }
-    return config | ranks, [problem.rows, problem.columns, *words]
+def _tilings(tile: Tile, operands: Operands, target: Target) -> list[Tiling]:
+    return [Tiling(tile, loads, operands, target) for loads in operands.products]
 
 
-def _launch(tiling: Tiling, output: Output) -> Launch:
-    tile, problem, (arithmetic, x, w, *_) = tiling.tile, tiling.problem, tiling.operands
-    store_by, chunk_columns, reads_ahead = store = tiling.store(output)
-    stored = stored_matrices(output.out, output.layer_rank) if store_by is StoreBy.TMA else None
-    stages, shared_bytes = tiling.stages(store.buffer_bytes(output.out.dtype.itemsize))
-    out_layers = stored.batches if stored else Axes((), [(), ()])
-    x_transposed = isinstance(x, Matrices) and x.transposed
-    repair_config, repair_words = _repair(problem, arithmetic)
-    config = config_struct(
-        ["operand/window.cuh", "tile/numbers.cuh"],
-        X=arithmetic.x,
-        W=arithmetic.w,
-        promotions=tiling.promotions,
-        w_planes=max(arithmetic.planes, 1),
-        conjugate_w=problem.conjugate_w,
-        rank=len(problem.windows),
-        **{name: getattr(tile, name) for name in ("tile_rows", "tile_columns", "tile_terms", "ping_pong", "cluster")},
-        stages=stages,
-        shared_bytes=shared_bytes,
-        x_transposed=x_transposed,
-        w_transposed=w.transposed,
-        x_batch_rank=x.batches.rank if isinstance(x, Matrices) else 1,
-        w_batch_rank=w.batches.rank,
-        out_layer_rank=out_layers.rank,
-        store_by=int(store_by),
-        chunk_columns=chunk_columns,
-        reads_ahead=reads_ahead,
-        **repair_config,
-    )
-    config += arithmetic.macros(tile.tile_columns, x_transposed, w.transposed)
-    config += output.declaration(index_type(output.arrays), 2 // arithmetic.reals)
-    band = _BAND_ROWS // (tile.tile_rows * tile.cluster)
-    arguments: list[Argument] = [
-        _map(x, tile.tile_rows, tile.tile_terms),
-        _map(w, tile.tile_columns // tile.cluster, tile.tile_terms),
-        *([stored.map((chunk_columns, 16))] if stored else [0] * 16),
-        *tile_order(tiling.down, tiling.across, band, problem.batches, tile.parts, tiling.rounds),
-        *divisor(tiling.tap_rounds),
-        problem.channels,
-        *(x.words() if isinstance(x, Images) else x.batches.words),
-        *w.batches.words,
-        *out_layers.words,
-        *repair_words,
-        *output.arguments(),
-    ]
-    summary = f"{'im2col' if problem.windows else 'dense'} tile {tile.tile_rows}x{tile.tile_columns}x{tile.tile_terms}"
-    summary += " ping-pong" * tile.ping_pong + f", {arithmetic.products} x TF32" * bool(arithmetic.planes)
-    return Launch(
-        Kernel("product_hopper", config),
-        blocks=min(tiling.tiles, tiling.target.processors // tile.cluster) * tile.cluster,
-        threads=384,
-        arguments=tuple(arguments),
-        shared_bytes=shared_bytes,
-        summary=f"{summary}, {stages} stages, cluster {tile.cluster}, split {tile.parts}",
-    )
+def _runs(length: int, itemsize: int, whole: bool = False) -> list[int]:
+    """The longest runs that waste little on the last one of `length` elements, then those that are fewer than they."""
+    runs = [run for run in (run_bytes // itemsize for run_bytes in _RUN_BYTES) if not (whole and length % run)]
+    thrifty = next(run for run in runs if round_up(length, run) <= 1.25 * round_up(length, runs[-1]))
+    return [thrifty, *(run for run in runs if thrifty < run < 2 * length)]
 
 
-def _tile_terms(problem: Product, arithmetic: Arithmetic) -> int | None:
-    """The longest round that wastes little on the channels' last one."""
-    choices = [line_bytes // arithmetic.itemsize for line_bytes in (128, 64, 32)]
-    channels = problem.channels * arithmetic.reals
-    least = round_up(channels, choices[-1])
-    if problem.windows and problem.batches > 1:  # past its channels a group would read the next one's, NaNs and all
-        choices = [terms for terms in choices if channels % terms == 0]
-    return next((terms for terms in choices if round_up(channels, terms) <= 1.25 * least), None)
+def _boxes(operands: Operands, gradient: bool) -> list[tuple[int, int]]:
+    """The choices of `tile_terms` and `box_channels`."""
+    arithmetic, (loads, *_) = operands.arithmetic, operands.products
+    if gradient:
+        channels = loads.given.out.shape[1]
+        return [(_RUN_BYTES[0] // arithmetic.itemsize, box) for box in _runs(channels, arithmetic.itemsize)]
+    whole = isinstance(loads.x, Images) and loads.x.group_channels > 0
+    choices = _runs(loads.channels * arithmetic.reals, arithmetic.itemsize, whole)
+    return [(terms, 0) for terms in choices[: None if loads.given.windows else 1]]
+
+
+def _slides(operands: Operands, gradient: bool) -> list[int]:
+    loads, *others = operands.products
+    if gradient or others or not isinstance(loads.x, Images) or (loads.given.k_batch or 1) > 1:
+        return [1]
+    last = loads.x.windows[-1]
+    slides = last.stride == 1 and 1 < last.taps <= _MOST_SLIDES and last.span <= _MOST_HALO
+    return [1, last.taps] if slides and im2col_walks(slid(loads.x).windows) else [1]
 
 
 def tiles(arithmetic: Arithmetic) -> Iterator[tuple[int, int, bool]]:
@@ -157,32 +118,67 @@ def tiles(arithmetic: Arithmetic) -> Iterator[tuple[int, int, bool]]:
                 yield rows, columns, ping_pong
 
 
-def _oriented_candidates(given: Product, target: Target, transposed: bool) -> Iterator[Hopper]:
-    problem, operands = _surveyed(given, transposed)
-    if operands is None or (terms := _tile_terms(problem, operands.arithmetic)) is None:
+def _fits(tiling: Tiling) -> bool:
+    tile, problem = tiling.tile, tiling.problem
+    if tile.box_channels and tile.tile_rows > _MOST_BOXES * tile.box_channels:
+        return False
+    if problem.windows and tile.tile_columns >= 2 * max(problem.columns * tiling.arithmetic.reals, 16):
+        return False
+    if tiling.loads.w.transposed:  # a narrow box is slow, and a GEMM can do without
+        least = STEP_BYTES if problem.windows or problem.columns <= tile.tile_columns < 64 else _RUN_BYTES[0]
+        if tiling.w_box_lines * tiling.arithmetic.itemsize < least:
+            return False
+    elif tile.tile_columns % (8 * tile.cluster):
+        return False
+    if tile.slides > 1:
+        store = tiling.store(Output.of(problem))
+        if tiling.stages(store.buffer_bytes(problem.out.dtype.itemsize))[0] < _LEAST_STAGES:
+            return False
+    pixels = tiling.lines * (problem.batches if isinstance(tiling.x, Images) and tiling.x.group_pixels else 1)
+    return (tile.cluster == 1 or tiling.lines > tile.tile_rows) and max(pixels, tiling.rounds) < INDEX_LIMIT
+
+
+def _share_a_kernel(tilings: list[Tiling]) -> bool:
+    return len({hopper_launch.described(tiling, Output.of(tiling.problem))[0] for tiling in tilings}) == 1
+
+
+def _candidates(problem: Product | Adjoint, target: Target, transposed: bool, gradient: bool) -> Iterator[Hopper]:
+    if (operands := _surveyed(problem, transposed, gradient)) is None:
         return
-    slice_multiple = _BOX_BYTES // operands.arithmetic.itemsize if operands.w.transposed else 8
-    for rows, columns, ping_pong in tiles(operands.arithmetic):
-        for cluster in (1, 2):
-            if columns % (slice_multiple * cluster) or (cluster > 1 and problem.rows <= rows):
-                continue
-            whole = Hopper(rows, columns, terms, ping_pong, cluster, 1, transposed)
-            tiling = Tiling(whole, problem, operands, target)
-            for parts in sorted(split.part_counts(problem, tiling.rounds, tiling.tiles * cluster, target.processors)):
-                if max(tiling.tiles * parts, tiling.rounds) < INDEX_LIMIT:
-                    yield replace(whole, parts=parts)
+    checked = len(operands.products) == 1
+    shapes = [*tiles(operands.arithmetic), *(_NARROW_TILES if problem.windows else ())]
+    shapes += _GRADIENT_TILES if gradient and not operands.arithmetic.planes else ()
+    for (terms, box), slides in itertools.product(_boxes(operands, gradient), _slides(operands, gradient)):
+        for rows, columns, ping_pong in shapes:
+            for cluster in (1, 2):
+                whole = Hopper(rows, columns, terms, ping_pong, cluster, 1, box, slides, transposed)
+                first, *others = tilings = _tilings(whole, operands, target)
+                if not _fits(first):
+                    continue
+                if not (checked := checked or _share_a_kernel(tilings)):
+                    return
+                counts = split.part_counts(first.problem, first.rounds, first.tiles * cluster, target.processors)
+                for parts in [1] if others or slides > 1 else sorted(counts):
+                    if max(tiling.tiles for tiling in tilings) * parts < INDEX_LIMIT:
+                        yield replace(whole, parts=parts)
 
 
 def candidates(problem: Problem, target: Target) -> Iterator[Config]:
-    if not (target.is_hopper and isinstance(problem, Product) and problem.depth) or problem.fill:
+    if not (target.is_hopper and isinstance(problem, Product | Adjoint)) or problem.fill:
         return
-    if max(problem.rows, 2 * problem.columns) >= INDEX_LIMIT:
+    if 2 * problem.out.shape[-1] >= INDEX_LIMIT or (problem.windows and problem.batch_rank != 1):
         return
-    if problem.windows and not (problem.batch_rank == 1 and tensor_maps.im2col_walks(problem.windows)):
+    if isinstance(problem, Adjoint):
+        if not problem.folds and not problem.k_batch and any(window.stride > 1 for window in problem.windows):
+            yield from _candidates(problem, target, transposed=False, gradient=False)
         return
-    yield from _oriented_candidates(problem, target, transposed=False)
+    if not problem.depth:
+        return
+    yield from _candidates(problem, target, transposed=False, gradient=False)
     # A wgmma has at least 64 rows but as few as 8 columns, TMA stores only along the columns, and in TF32 it is w that
     # takes a pass of its own.
     wide = problem.rows < min(problem.columns, 128 if problem.x.dtype.itemsize < 4 else problem.columns)
     if not problem.windows and (wide or not problem.out.is_dense(-1)):
-        yield from _oriented_candidates(problem, target, transposed=True)
+        yield from _candidates(problem, target, transposed=True, gradient=False)
+    if math.prod(window.outputs for window in problem.windows) < problem.taps and problem.depth < INDEX_LIMIT:
+        yield from _candidates(problem, target, transposed=False, gradient=True)

@@ -1,6 +1,7 @@
 """The Hopper kernel's cost model. Its rates are an H100's, fitted to times from asv_benchmarks/sweep.py."""
 
 import math
+from collections.abc import Sequence
 
 from ..epilogue._emit import cost
 from . import split
@@ -35,29 +36,32 @@ _PACKING_CYCLES = 5050
 _TMA_WORK = 2
 _ROWS_WORK = 29.6
 _LANES_WORK = 18.4
+_COLUMNS_WORK = 12
 _D_WORK = 2
 _AWAITED_D_WORK = 5  # where it is not read ahead
 _EPILOGUE_WORK = 1.63
 
 
-def _requests(operand: Matrices | Images, lines: int, line_bytes: int) -> float:
-    """What a tile asks of L2: each line of a box once, and more if it lies across two cache lines."""
-    if isinstance(operand, Matrices) and operand.transposed:
-        lines, line_bytes = lines * line_bytes // 128, 128
+def _requests(operand: Matrices | Images, lines: int, line_bytes: int, box_lines: int) -> float:
+    """What a tile asks of L2: each run of a box once, and more if it lies across two cache lines."""
+    run_bytes = box_lines * operand.view.dtype.itemsize or line_bytes
     pitch = operand.view.strides[-2] if isinstance(operand, Images) else operand.axes[1][1]
-    return lines * (1 + _STRADDLE_REQUESTS * (1 - math.gcd(pitch, line_bytes) / line_bytes))
+    return lines * line_bytes / run_bytes * (1 + _STRADDLE_REQUESTS * (1 - math.gcd(pitch, run_bytes) / run_bytes))
 
 
 def _round_cycles(tiling: Tiling, store: Store, loading: float) -> float:
     """`loading` is the share of the processors that are at work."""
     tile, arithmetic, line_bytes = tiling.tile, tiling.arithmetic, tiling.line_bytes
     slabs = tile.tile_rows // 64
-    tensor = arithmetic.products * tile.tile_rows * (tile.tile_columns + _IDLE_COLUMNS) * line_bytes / _MULTIPLIED_BYTES
+    products, columns = (
+        (2, 2 * tile.tile_columns) if arithmetic.stacks(tile.tile_columns) else (arithmetic.products, tile.tile_columns)
+    )
+    tensor = products * tile.slides * tile.tile_rows * (columns + _IDLE_COLUMNS) * line_bytes / _MULTIPLIED_BYTES
     # Sharing a tile, each consumer's pauses hide behind the other's products.
     paused = (tensor + slabs * tiling.promotions * _PROMOTION_CYCLES) / (1 if tile.ping_pong else 2)
     # A cluster halves the requests for w, but every byte still arrives.
-    requests = _requests(tiling.operands.x, tile.tile_rows, line_bytes)
-    requests += _requests(tiling.operands.w, tiling.w_lines, line_bytes) / tile.cluster
+    requests = _requests(tiling.loads.x, tile.tile_rows, line_bytes, tiling.x_box_lines)
+    requests += _requests(tiling.loads.w, tiling.w_lines, line_bytes, tiling.w_box_lines) / tile.cluster
     arriving = (tile.tile_rows + tiling.w_lines) * line_bytes / _LOADED_BYTES
     # L2 serves a tile once to neighbouring blocks that ask together, as all do for a w that is one tile wide.
     w_lines = _W_CONTENTION * (1 - 1 / tiling.across) * tiling.w_lines / tile.cluster
@@ -73,28 +77,40 @@ def _epilogue_cycles(tiling: Tiling, store: Store) -> float:
     if tile.parts > 1:
         work: float = 2 * _TMA_WORK
     else:
-        work = {StoreBy.TMA: _TMA_WORK, StoreBy.ROWS: _ROWS_WORK, StoreBy.LANES: _LANES_WORK}[store.by]
+        work = {
+            StoreBy.TMA: _TMA_WORK,
+            StoreBy.ROWS: _ROWS_WORK,
+            StoreBy.LANES: _LANES_WORK,
+            StoreBy.COLUMNS: _COLUMNS_WORK,
+        }[store.by]
+        work = max(work / store.width, _TMA_WORK)
         work += _TMA_WORK * (problem.out.dtype.itemsize > 2)
         d_work = _D_WORK if store.reads_ahead else _AWAITED_D_WORK
         work += (d_work * len(problem.ds) + _EPILOGUE_WORK * cost(problem.epilogue)) / tiling.arithmetic.reals
     columns = min(tile.tile_columns, problem.columns * tiling.arithmetic.reals + 63)  # chunks past the edge are skipped
-    sums = min(tile.tile_rows, problem.rows + 63) * columns
+    sums = min(tile.tile_rows, tiling.lines + 63) * columns
     return _TILE_CYCLES + sums * work / (_CONSUMER_STORED_SUMS if tile.ping_pong else _STORED_SUMS)
 
 
-def cycles(tiling: Tiling) -> float:
+def cycles(tilings: Sequence[Tiling]) -> float:
+    """The products of a launch differ only in their taps and, a little, in their rows. The first has the most taps."""
+    tiling = tilings[0]
     tile, problem, operands, target = tiling.tile, tiling.problem, tiling.operands, tiling.target
-    blocks = tiling.tiles * tile.cluster
+    tiles = sum(each.tiles for each in tilings)
+    blocks = tiles * tile.cluster
     waves = ceil_div(blocks, target.processors)
     store = tiling.store(Output.of(problem))
-    main = tiling.part_rounds * _round_cycles(tiling, store, blocks / (waves * target.processors))
+    each_round = _round_cycles(tiling, store, blocks / (waves * target.processors))
+    main = each_round * sum(each.part_rounds * each.tiles for each in tilings) / tiles
     epilogue = _epilogue_cycles(tiling, store)
     following = max(main, (main + epilogue) / 2) if tile.ping_pong else main + epilogue
-    computing = main + epilogue + (waves - 1) * following
+    computing = each_round * tiling.part_rounds + epilogue + (waves - 1) * following
     narrow = store.chunk_columns * problem.out.dtype.itemsize < 128 and store.chunk_columns < problem.columns
-    memory = memory_cycles(problem.out, *problem.ds) * (1 + _NARROW_PENALTY * narrow)
-    for operand, readers in ((operands.x, tiling.across), (operands.w, tiling.down)):
-        memory += memory_cycles(operand.view) * (1 + _REREAD_SHARE * min(readers - 1, 3))
+    memory = sum(memory_cycles(each.problem.out, *each.problem.ds) for each in tilings) * (1 + _NARROW_PENALTY * narrow)
+    readers = (tiling.across, tiling.down) if not tile.box_channels else (1, 1)
+    for operand, count in zip((tiling.loads.x, tiling.loads.w), readers, strict=True):
+        memory += memory_cycles(operand.view) * (1 + _REREAD_SHARE * min(count - 1, 3))
     packing = len(operands.packing) * _PACKING_CYCLES + _PACKING_SLOWNESS * memory_cycles(*operands.packed_views)
+    empty = sum(LAUNCH_CYCLES + memory_cycles(each.out, *each.ds) for each in operands.empty_sums)
     setup = LAUNCH_CYCLES + _START_CYCLES + _CLUSTER_CYCLES * (tile.cluster - 1)
-    return setup + packing + overlapped(computing, memory) + split.reducer_cycles(problem, tile.parts, target)
+    return setup + packing + empty + overlapped(computing, memory) + split.reducer_cycles(problem, tile.parts, target)

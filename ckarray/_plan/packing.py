@@ -1,4 +1,4 @@
-"""The packing kernel (cuda_src/kernels/pack.cu): one pass that aligns, transposes or splits an operand."""
+"""The packing kernel (cuda_src/kernels/pack.cu): one pass that aligns, transposes, pads or splits an operand."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -6,9 +6,12 @@ from dataclasses import replace
 import numpy as np
 
 from .._problem.dtypes import FLOAT32
+from .._problem.problems import Product, Window
+from .._problem.program import Program
 from .._problem.views import VECTOR_BYTES, View, merge_axes
-from .arguments import Axes, config_struct, index_type
+from .arguments import Axes, boundary_names, config_struct, index_type
 from .family import MAX_BLOCKS, ceil_div
+from .general import gather
 from .steps import Address, Argument, Kernel, Launch
 from .workspace import Workspace
 
@@ -20,9 +23,31 @@ def aligned(view: View, order: Sequence[int], workspace: Workspace, summary: str
     """A copy with its axes in `order`, whose runs of the last of them start on vectors. What was broadcast stays so."""
     source = view.without_broadcast()
     packed = workspace.array(view.dtype, source.shape, order, pad_lines=True)
-    bits = np.dtype(f"u{view.dtype.itemsize}") if view.dtype.itemsize <= 8 else view.dtype
-    source = replace(source.arranged(order), dtype=bits)
-    return packed.broadcast_to(view.shape), _launch(source, packed.arranged(order), summary)
+    return packed.broadcast_to(view.shape), _launch(_bits(source.arranged(order)), packed.arranged(order), summary)
+
+
+def _bits(view: View) -> View:
+    return replace(view, dtype=np.dtype(f"u{view.dtype.itemsize}")) if view.dtype.itemsize <= 8 else view
+
+
+def padded(x: View, pads: tuple[Window, ...], order: Sequence[int], workspace: Workspace) -> tuple[View, Launch]:
+    """The same for (groups, images, *space, channels), through windows of one tap. `order` keeps the pixels' order."""
+    source = _bits(replace(x, shape=(x.without_broadcast().shape[0], *x.shape[1:])))
+    packed = workspace.array(x.dtype, (*source.shape[:2], *(w.outputs for w in pads), x.shape[-1]), order, True)
+    target = packed.merged(1, packed.ndim - 1)
+    assert target is not None
+    one = source.arranged((None,) * x.ndim)
+    identity = Program.identity(FLOAT32)
+    reads = Product(
+        x=source.arranged((None, *range(1, x.ndim))),
+        w=one,
+        out=packed.arranged((None, *range(1, x.ndim))),
+        windows=pads,
+        accumulator=FLOAT32,
+        epilogue=identity,
+    )
+    lines = replace(source, shape=target.shape, strides=(source.strides[0], 0, source.strides[-1]))
+    return packed.broadcast_to((x.shape[0], *packed.shape[1:])), _launch(lines, target, "pads an operand", reads=reads)
 
 
 def in_tf32(w: View, batch_rank: int, planes: int, conjugate: bool, workspace: Workspace) -> tuple[View, Launch]:
@@ -39,14 +64,27 @@ def in_tf32(w: View, batch_rank: int, planes: int, conjugate: bool, workspace: W
 
 
 def _launch(
-    source: View, target: View, summary: str, planes: int = 0, conjugate: bool = False, steps: tuple[int, int] = (0, 0)
+    source: View,
+    target: View,
+    summary: str,
+    planes: int = 0,
+    conjugate: bool = False,
+    steps: tuple[int, int] = (0, 0),
+    reads: Product | None = None,
 ) -> Launch:
-    """The target's last axis is contiguous. The other one of a tile is the source's nearest to contiguous."""
+    """The target's last axis is contiguous. The other one of a tile is the source's nearest to contiguous.
+
+    With `reads`, the views are (groups, lines, terms), and a line is a row of that product.
+    """
     outer = merge_axes(source.shape[:-1], [source.strides[:-1], target.strides[:-1]])
     terms, term_step, itemsize = source.shape[-1], source.strides[-1], source.dtype.itemsize
     nearest = min(outer, key=lambda axis: abs(axis[1][0]))
     transposes = terms == 1 or (nearest[0] >= 8 and abs(nearest[1][0]) < abs(term_step))
-    lines, line_steps = line_axis = nearest if transposes else max(outer)
+    line_axis = nearest if transposes else max(outer)
+    if reads:
+        outer = [(source.shape[a], (source.strides[a], target.strides[a])) for a in (0, 1)]
+        line_axis, transposes = outer[1], abs(reads.x.strides[-2]) < abs(term_step)
+    lines, line_steps = line_axis
     outer.remove(line_axis)
     elements = _TILE_ELEMENTS[itemsize]
     longest = (128 // itemsize if transposes else 512) * (elements // 512 if lines == 1 else 1)
@@ -59,9 +97,14 @@ def _launch(
     lengths, *moves = zip(*axes, strict=True)
     tile_axes, tiles = Axes(lengths, moves), int(np.prod(lengths))
     overhang = tile_lines * max(map(abs, line_steps)) + tile_terms * abs(term_step)
+    windows, (ranks, words) = (reads.windows, gather(reads)) if reads else ((), ({"row_rank": 1}, [0]))
     config = config_struct(
-        ["tile/numbers.cuh"],
-        Index=index_type((source, target), (), source.span[1] - source.span[0] + overhang),
+        ["operand/window.cuh", "tile/numbers.cuh"],
+        Index=index_type(
+            (source, target, *([reads.x] if reads else ())), windows, source.span[1] - source.span[0] + overhang
+        ),
+        Boundaries=boundary_names(windows),
+        row_rank=ranks["row_rank"],
         Element=source.dtype,
         tile_lines=tile_lines,
         tile_terms=tile_terms,
@@ -71,7 +114,7 @@ def _launch(
         tile_rank=tile_axes.rank,
     )
     sizes = tiles, lines, terms, line_steps[0], term_step, line_steps[1], *steps
-    arguments: tuple[Argument, ...] = (Address.of(source), Address.of(target), *sizes, *tile_axes.words)
+    arguments: tuple[Argument, ...] = (Address.of(source), Address.of(target), *sizes, *tile_axes.words, *words)
     return Launch(
         Kernel("pack", config),
         min(tiles, MAX_BLOCKS),

@@ -4,7 +4,22 @@ from dataclasses import dataclass, replace
 
 from .._problem.problems import Compound, Problem, Product
 from .._problem.views import View, memory_order
-from . import bundled, fft, fft_blocks, fold, general, hopper, narrow, pooling, skinny, split, stencil, tiled, tiny
+from . import (
+    bundled,
+    fft,
+    fft_blocks,
+    fold,
+    general,
+    hopper,
+    narrow,
+    pointwise,
+    pooling,
+    skinny,
+    split,
+    stencil,
+    tiled,
+    tiny,
+)
 from .family import Config
 from .steps import Schedule, Step
 from .target import Target
@@ -12,7 +27,7 @@ from .workspace import Workspace, copy
 
 _LONG_JOB_CYCLES = 2_000_000  # about a millisecond
 
-FAMILIES = (hopper, bundled, stencil, narrow, skinny, tiny, tiled, general, split, fold, pooling)
+FAMILIES = (hopper, pointwise, bundled, stencil, narrow, skinny, tiny, tiled, general, split, fold, pooling)
 
 
 def schedule(problem: Problem, target: Target, config: Config | None = None) -> Schedule:

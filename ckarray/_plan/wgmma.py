@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .._problem import dtypes
+from .._problem.adjoint import Adjoint
 from .._problem.problems import Product
 
 _NAMES = {
@@ -21,6 +22,8 @@ STEP_BYTES = 32  # of the sum, in one wgmma
 # Three TF32 products err by a fixed amount for each term, and a chain of multiply-adds by more the longer it is.
 # From this many real terms on, the first is within twice the second.
 _SHORTEST_SPLIT_SUM = 64
+_WIDEST_READING_AHEAD = 64
+_WIDEST_STACKED = 32  # columns; a wgmma of 64 takes hardly longer
 
 
 class Arithmetic(NamedTuple):
@@ -42,8 +45,16 @@ class Arithmetic(NamedTuple):
     def products(self) -> int:
         return 3 if self.planes == 2 else 1
 
+    def stacks(self, columns: int) -> bool:
+        """Whether w's planes go side by side through two wgmmas, and not one at a time through three."""
+        return self.planes == 2 and columns <= _WIDEST_STACKED
+
+    def reads_x_ahead(self, columns: int) -> bool:
+        return self.planes > 0 and columns <= _WIDEST_READING_AHEAD
+
     def macros(self, columns: int, x_transposed: bool, w_transposed: bool) -> str:
         """The instruction for cuda_src/arch/hopper.cuh, whose inputs are `accumulate`, w and x."""
+        columns *= 1 + self.stacks(columns)
         count, integer = columns // 2, dtypes.kind(self.x) <= dtypes.INTEGER
 
         def registers(first: int, length: int) -> str:
@@ -63,7 +74,8 @@ class Arithmetic(NamedTuple):
         return f'#define CK_WGMMA "{text}"\n#define CK_WGMMA_SUMS(d) {sums}\n'
 
 
-def arithmetic(problem: Product) -> Arithmetic | None:
+def arithmetic(problem: Product | Adjoint, depth: float) -> Arithmetic | None:
+    """`depth` is the mean length of a sum."""
     x, w, accumulator = problem.x.dtype, problem.w.dtype, problem.accumulator
     if accumulator == dtypes.INT32:
         return Arithmetic(x, w) if x.itemsize == w.itemsize == 1 else None
@@ -75,6 +87,6 @@ def arithmetic(problem: Product) -> Arithmetic | None:
         reals = x.itemsize // dtypes.FLOAT32.itemsize
         if problem.precision == "tf32":
             return Arithmetic(dtypes.FLOAT32, dtypes.FLOAT32, 1, reals)
-        if problem.precision == "auto" and reals * problem.depth >= _SHORTEST_SPLIT_SUM:
+        if problem.precision == "auto" and reals * depth >= _SHORTEST_SPLIT_SUM:
             return Arithmetic(dtypes.FLOAT32, dtypes.FLOAT32, 2, reals)
     return None

@@ -8,10 +8,11 @@ from typing import Self
 
 from .problems import Allocate, Compound, Fused, Problem, Product, Window
 from .program import Program
-from .views import View, memory_order
+from .views import View, memory_order, merge_axes
 
 # Past this many passes, residues that differ only in their taps share one as a batch, which fewer kernels take.
 _MOST_PASSES = 32
+_SHORTEST_RUN_BYTES = 64  # of neighbours in memory at one residue, for a pass to write only those
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,7 +49,7 @@ class Adjoint(Fused, Compound):
 
     def passes(self, allocate: Allocate) -> list[Problem]:
         if not self.folds:
-            return self._products()
+            return [*self.products()]
         windows, shape = self.folded_windows, self.out.shape
         padded = [slice(-window.left, window.length + window.right) for window in windows]
         sums = self.sums([*(slice(0, n) for n in shape[: self.batch_rank + 1]), *padded, slice(0, shape[-1])], allocate)
@@ -75,21 +76,31 @@ class Adjoint(Fused, Compound):
         out = out.arranged(map(order.index, range(out.ndim)))
         return replace(self, x=x, w=w, out=out, ds=(), windows=windows, epilogue=Program.identity(self.accumulator))
 
-    def _products(self) -> list[Problem]:
-        """Between them they write each element once, so one of ds may be out."""
+    def products(self) -> list[Product]:
+        """The passes where nothing folds. With ds they write each element once, so one of those may be out."""
         reached = [_reached(window) for window in self.windows]
         chosen = [*reached]
         for axis in sorted(range(len(reached)), key=lambda a: sum(run.positions.residues for run in reached[a])):
             passes = sum(run.positions.residues for run in reached[axis]) * math.prod(map(len, chosen))
             if passes <= _MOST_PASSES * len(reached[axis]):
                 chosen[axis] = [single for run in reached[axis] for single in run.singles()]
-        products: list[Problem] = [self._product(runs) for runs in itertools.product(*chosen)]
+        products = [self._product(runs) for runs in itertools.product(*chosen)]
+        if not self.ds and self._is_finely_combed(reached):
+            return [self._empty_sum([_Comb(0, 1, 1, window.length, 1) for window in self.windows]), *products]
         # An element that no tap reaches belongs to the first axis on which that is so.
         for axis, window in enumerate(self.windows):
             before = [[run.positions for run in runs] for runs in reached[:axis]]
             after = [[_Comb(0, 1, 1, later.length, 1)] for later in self.windows[axis + 1 :]]
             products += map(self._empty_sum, itertools.product(*before, _unreached(window, reached[axis]), *after))
         return products
+
+    def _is_finely_combed(self, reached: Sequence[Sequence["_Run"]]) -> bool:
+        """Whether elements that no tap reaches lie so close among the others that it is quicker to fill all."""
+        strides = self.out.strides[self.batch_rank + 1 : -1]
+        return any(
+            abs(stride) < _SHORTEST_RUN_BYTES and _unreached(window, runs)
+            for stride, window, runs in zip(strides, self.windows, reached, strict=True)
+        )
 
     def _combed(self, view: View, combs: Sequence["_Comb"]) -> View:
         """The elements that `combs` name, with each axis of several residues as one more of the batch."""
@@ -119,7 +130,12 @@ class Adjoint(Fused, Compound):
     def _empty_sum(self, combs: Sequence["_Comb"]) -> Product:
         """With no operands to follow, the axes go in out's order in memory."""
         views = [self._combed(view, combs) for view in (self.out, *self.ds)]
-        out, *ds = (view.arranged(memory_order(views[0])) for view in views)
+        views = [view.arranged(memory_order(views[0])) for view in views]
+        shape, steps = zip(*merge_axes(views[0].shape, [view.strides for view in views]), strict=True)
+        out, *ds = (
+            replace(view, shape=(1, 1, *shape), strides=(0, 0, *strides))
+            for view, strides in zip(views, zip(*steps, strict=True), strict=True)
+        )
         *batch, rows, columns = out.shape
         x, w = (
             replace(operand, shape=(*batch, lines, 0), strides=(0,) * out.ndim)

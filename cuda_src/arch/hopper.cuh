@@ -17,6 +17,9 @@ CK_DEVICE bool elect_one() {
   return elected;
 }
 
+// Waits for the four warps of this warpgroup, which is the block's `warpgroup`th and not its first.
+CK_DEVICE void sync_warpgroup(int warpgroup) { asm volatile("bar.sync %0, 128;" ::"r"(warpgroup) : "memory"); }
+
 // Waits for every thread of the cluster.
 CK_DEVICE void sync_cluster() { asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory"); }
 
@@ -135,6 +138,30 @@ CK_DEVICE void tma_store(const TensorMap& map, u32 source, int c0, int c1, int c
       :
       : "l"(&map), "r"(source), "r"(c0), "r"(c1), "r"(c2), "r"(c3)
       : "memory");
+}
+
+#define CK_TMA_STORE_IM2COL(rank, place)                                                   \
+  "cp.async.bulk.tensor." rank ".global.shared::cta.im2col_no_offs.bulk_group [%0, " place \
+  "], [%1]; cp.async.bulk.commit_group;"
+
+// The same along the walk of tma_load_im2col, whose bounding box must then lie within the tensor.
+template <int Rank>
+CK_DEVICE void tma_store_im2col(const TensorMap& map, u32 source, int channel, const int (&pixel)[Rank], int image) {
+  if constexpr (Rank == 1)
+    asm volatile(CK_TMA_STORE_IM2COL("3d", "{%2, %4, %3}")
+                 :
+                 : "l"(&map), "r"(source), "r"(channel), "r"(image), "r"(pixel[0])
+                 : "memory");
+  else if constexpr (Rank == 2)
+    asm volatile(CK_TMA_STORE_IM2COL("4d", "{%2, %4, %5, %3}")
+                 :
+                 : "l"(&map), "r"(source), "r"(channel), "r"(image), "r"(pixel[0]), "r"(pixel[1])
+                 : "memory");
+  else
+    asm volatile(CK_TMA_STORE_IM2COL("5d", "{%2, %4, %5, %6, %3}")
+                 :
+                 : "l"(&map), "r"(source), "r"(channel), "r"(image), "r"(pixel[0]), "r"(pixel[1]), "r"(pixel[2])
+                 : "memory");
 }
 
 // Waits until all but the last Pending of this thread's stores have read their source.

@@ -1,15 +1,18 @@
 // Copies an operand into the form that TMA and wgmma need: its terms contiguous, in lines that start on 16 bytes.
 // A block takes a tile of lines × terms through shared memory, reading along whichever is nearer to contiguous.
 //
+// With Boundaries, the lines are the pixels of padded images, each read from the one that it copies.
+//
 // With `planes`, float32 data becomes TF32: a plane of high parts, and with 2 a plane of low ones. A complex line then
 // becomes two real ones, (re, -im) and (im, re), whose products with (re, im) are a complex product's two parts.
 #include "generated/config.cuh"
-#include "tile/axes.cuh"
+#include "operand/gather.cuh"
 #include "tile/tf32.cuh"
 
 using Index = Config::Index;
 using Element = Config::Element;
 constexpr int threads = 256, tile_lines = Config::tile_lines, tile_terms = Config::tile_terms;
+constexpr bool pads = Config::Boundaries::size > 0;
 constexpr int width = 16 / sizeof(Element), line_vectors = tile_terms / width;
 constexpr int line_words = 4 * line_vectors + (sizeof(Element) + 3) / 4;  // the spare spreads a column over the banks
 
@@ -19,7 +22,18 @@ struct Arguments {
   i64 tiles, lines, terms;
   i64 source_line_step, source_term_step, target_line_step, plane_step, imaginary_step;
   Axes<Index, Config::tile_rank, 4> tile_axes;  // offsets in the source and the target; the first line and term
+  Choose<pads, Gather<Index, Config::Boundaries, 1, Config::row_rank, 1>, i64> padded;
 };
+
+// `at` is the tile's place, as tile_axes gives it.
+template <class Padded>
+CK_DEVICE Element read(const Arguments& arguments, const Padded& padded, Array<Index, 4> at, Index line, Index term) {
+  const Index offset = at[0] + line * Index(arguments.source_line_step) + term * Index(arguments.source_term_step);
+  if constexpr (pads)
+    return padded.template read_x<Element>(offset, padded.rows.offsets(at[2] + line), {}, Element{});
+  else
+    return load<Element>(arguments.source + offset);
+}
 
 CK_DEVICE void write_planes(char* target, Index plane_step, const Vector<float, 4>& values) {
   Vector<float, 4> high, low;
@@ -62,8 +76,7 @@ CK_KERNEL(threads, 4) pack(CK_ARGUMENTS Arguments arguments) {
 #pragma unroll
     for (int i = 0; i < count; ++i) {
       const Index line = place(i)[0], term = place(i)[1];
-      const Index offset = at[0] + line * Index(arguments.source_line_step) + term * Index(arguments.source_term_step);
-      elements[i] = ((line < lines) & (term < terms)) ? load<Element>(arguments.source + offset) : Element{};
+      elements[i] = ((line < lines) & (term < terms)) ? read(arguments, arguments.padded, at, line, term) : Element{};
     }
     __syncthreads();
 #pragma unroll

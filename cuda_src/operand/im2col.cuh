@@ -1,49 +1,136 @@
-// Loads tiles of a channels-last image as though it were its im2col matrix, which TMA forms on the way.
-// A tile's lines are consecutive output pixels, over rows and images, and its terms are channels of one tap.
+// Moves tiles of a channels-last image as though it were its im2col matrix, which TMA forms on the way.
 #pragma once
 #include "tile/axes.cuh"
 #include "tile/swizzle.cuh"
 
+// Output pixels are counted over rows and images. Groups follow each other in the channels or in the pixels.
 template <int Rank>
-struct Im2colLoader {
-  i64 group_channels;
+struct ImageWalk {
+  i64 group_channels, group_pixels;
   struct {
     Divisor outputs, taps;
     i64 stride, dilation, left;
   } windows[Rank];  // W, then H, then D
 
-  struct Cursor {
-    int channel, image;
-    int pixel[Rank];
+  struct Place {  // where a window starts
+    int image, pixel[Rank];
+  };
+  struct Tap {
     u16 distance[Rank];
   };
 
-  CK_DEVICE Cursor start(int group, int line, int tap, int) const {
-    Cursor cursor;
+  CK_DEVICE int channel(int group) const { return group * int(group_channels); }
+
+  CK_DEVICE Place place(int group, int pixel) const {
+    Place found;
+    pixel += group * int(group_pixels);
 #pragma unroll
     for (int axis = 0; axis < Rank; ++axis) {
       const auto& window = windows[axis];
-      const int outer_line = window.outputs.quotient(line), outer_tap = window.taps.quotient(tap);
-      cursor.pixel[axis] = (line - outer_line * int(window.outputs.value)) * int(window.stride) - int(window.left);
-      cursor.distance[axis] = (tap - outer_tap * int(window.taps.value)) * int(window.dilation);
-      line = outer_line, tap = outer_tap;
+      const int outer = window.outputs.quotient(pixel);
+      found.pixel[axis] = (pixel - outer * int(window.outputs.value)) * int(window.stride) - int(window.left);
+      pixel = outer;
     }
-    cursor.channel = group * int(group_channels);
-    cursor.image = line;
-    return cursor;
+    found.image = pixel;
+    return found;
   }
 
-  CK_DEVICE void next_tap(Cursor& cursor) const {
+  CK_DEVICE Tap tap(int flat) const {
+    Tap found;
 #pragma unroll
     for (int axis = 0; axis < Rank; ++axis) {
-      const int dilation = windows[axis].dilation, distance = cursor.distance[axis] + dilation;
+      const auto& window = windows[axis];
+      const int outer = window.taps.quotient(flat);
+      found.distance[axis] = (flat - outer * int(window.taps.value)) * int(window.dilation);
+      flat = outer;
+    }
+    return found;
+  }
+
+  CK_DEVICE void advance(Tap& tap) const {
+#pragma unroll
+    for (int axis = 0; axis < Rank; ++axis) {
+      const int dilation = windows[axis].dilation, distance = tap.distance[axis] + dilation;
       const bool wraps = distance == int(windows[axis].taps.value) * dilation;
-      cursor.distance[axis] = wraps ? 0 : distance;
+      tap.distance[axis] = wraps ? 0 : distance;
       if (!wraps) return;
     }
   }
+};
+
+// A tile's lines are consecutive output pixels, and its terms are channels of one tap.
+template <int Rank>
+struct Im2colLoader {
+  ImageWalk<Rank> walk;
+
+  struct Cursor {
+    int channel;
+    typename ImageWalk<Rank>::Place place;
+    typename ImageWalk<Rank>::Tap tap;
+  };
+
+  CK_DEVICE Cursor start(int group, int line, int tap, int) const {
+    return {walk.channel(group), walk.place(group, line), walk.tap(tap)};
+  }
+
+  CK_DEVICE void next_tap(Cursor& cursor) const { walk.advance(cursor.tap); }
 
   CK_DEVICE void load(const Cursor& at, const TensorMap& map, int channel, u32 tile, u32 barrier) const {
-    tma_load_im2col<Rank>(tile, map, barrier, at.channel + channel, at.pixel, at.image, at.distance);
+    tma_load_im2col<Rank>(tile, map, barrier, at.channel + channel, at.place.pixel, at.place.image, at.tap.distance);
+  }
+};
+
+// The transpose, for a weight gradient: a tile's terms are consecutive output pixels, and its lines are channels, tap
+// after tap, each padded to whole boxes. The sum is taken in runs of pixels, which the main loop counts as its taps.
+template <int Rank, class Tile>
+struct GradientLoader {
+  static constexpr int boxes = Tile::lines / Tile::box_lines;
+
+  ImageWalk<Rank> walk;
+  Divisor tap_lines;
+  i64 taps, run_pixels;
+
+  struct Cursor {
+    int pixel, channels[boxes];
+    typename ImageWalk<Rank>::Tap taps[boxes];
+  };
+
+  CK_DEVICE Cursor start(int group, int line, int run, int) const {
+    Cursor cursor;
+    cursor.pixel = run * int(run_pixels);
+#pragma unroll
+    for (int box = 0; box < boxes; ++box, line += Tile::box_lines) {
+      const int tap = tap_lines.quotient(line), channel = walk.channel(group) + line - tap * int(tap_lines.value);
+      cursor.channels[box] = tap < int(taps) ? channel : -Tile::box_lines;  // a box outside the map reads nothing
+      cursor.taps[box] = walk.tap(tap);
+    }
+    return cursor;
+  }
+
+  CK_DEVICE void next_tap(Cursor& cursor) const { cursor.pixel += int(run_pixels); }
+
+  CK_DEVICE void load(const Cursor& at, const TensorMap& map, int pixel, u32 tile, u32 barrier) const {
+    const auto place = walk.place(0, at.pixel + pixel);
+#pragma unroll
+    for (int box = 0; box < boxes; ++box)
+      tma_load_im2col<Rank>(tile + box * Tile::box_lines * Tile::line_bytes, map, barrier, at.channels[box],
+                            place.pixel, place.image, at.taps[box].distance);
+  }
+};
+
+// Stores rows of a result that no one stride walks, such as a residue of a stride.
+template <int Rank>
+struct PixelStorer {
+  ImageWalk<Rank> walk;
+
+  struct Cursor {
+    int channel;
+    typename ImageWalk<Rank>::Place place;
+  };
+
+  CK_DEVICE Cursor start(int layer, int row) const { return {walk.channel(layer), walk.place(layer, row)}; }
+
+  CK_DEVICE void store(const Cursor& at, const TensorMap& map, int column, u32 source) const {
+    tma_store_im2col<Rank>(map, source, at.channel + column, at.place.pixel, at.place.image);
   }
 };

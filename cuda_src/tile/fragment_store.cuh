@@ -6,26 +6,44 @@
 #include "tile/swizzle.cuh"
 
 enum class StoreBy {
-  lanes,  // each its own pairs, which suits any strides
-  rows,   // through a buffer, from which the warp stores runs of a row: for rows that TMA finds misaligned
-  tma,    // through one of two buffers, while the warp works on
+  lanes,    // each its own pairs, which suits any strides
+  rows,     // through a buffer, from which the warp stores runs of a row: RowWidth elements a lane, where TMA cannot
+  tma,      // through one of two buffers, while the warp works on
+  columns,  // through one of two buffers, from which the warpgroup stores runs of a column: for channels-first results
+};
+
+// Which row of the result a line of the tiles is. With Gaps, only the first `used` lines of each period are rows.
+template <bool Gaps>
+struct Lines {
+  Divisor period;
+  i64 used, count;
+
+  // Past the last row, for a line that is none.
+  CK_DEVICE int row(int line) const {
+    if constexpr (!Gaps) return line;
+    const int outer = period.quotient(line), inner = line - outer * int(period.value);
+    return inner < int(used) ? outer * int(used) + inner : 0x7fffffff;
+  }
 };
 
 // With ReadsAhead, a chunk's ds are loaded while the chunk before it is computed, and a tile's first during its
 // products.
-template <class Result, int Slabs, int TileColumns, int ChunkColumns, StoreBy How, bool ReadsAhead>
+template <class Result, class Storer, bool Gaps, int Slabs, int TileColumns, int ChunkColumns, StoreBy How,
+          int RowWidth, bool ReadsAhead>
 struct FragmentStore {
   using Element = typename Result::Element;
   static constexpr int width = Result::width, groups = ChunkColumns / (4 * width);
   static constexpr int line_bytes = ChunkColumns * sizeof(Element), buffer_bytes = 16 * line_bytes;
-  static constexpr int warp_bytes = int(How) * buffer_bytes;
+  static constexpr int warp_bytes = (How == StoreBy::columns ? 2 : int(How)) * buffer_bytes;
   using Chunk = typename Result::Values[groups][2];
 
   const Result& result;
+  const Lines<Gaps>& tile_lines;
+  const Storer& storer;
   const TensorMap& map;
   char* buffers;
-  int lane;
-  int buffer = 0;
+  int& buffer;                         // the next one to fill
+  int warp, lane;                      // among the consumers, and in the warp
   int layer, first_row, first_column;  // of the warp's part of the tile
   typename Result::Inputs ahead[2 * groups];
 
@@ -39,11 +57,13 @@ struct FragmentStore {
     if constexpr (ReadsAhead) read_ahead(0, 0);
   }
 
-  // Slab after slab. `outer` is the layer's place on the map's last two axes.
+  // Slab after slab.
   template <class Sums>
-  CK_DEVICE void write(const Sums& sums, int slab, Array<i32, 2> outer) {
+  CK_DEVICE void write(const Sums& sums, int slab) {
     const int top = first_row + 64 * slab, row = top + lane / 4;
-    if (top >= int(result.rows)) return;
+    const int slab_top = top - warp % 4 * 16;
+    if ((How == StoreBy::columns ? slab_top : top) >= int(tile_lines.count)) return;
+    const auto target = storer.start(layer, top);
     const typename Result::Row lines[2] = {line(slab, 0), line(slab, 1)};
 #pragma unroll
     for (int done = 0; done < TileColumns; done += ChunkColumns) {
@@ -66,27 +86,29 @@ struct FragmentStore {
             result.finish(pair, ReadsAhead ? inputs[i] : result.read(lines[i % 2], column + i / 2 * 4 * width));
       }
       if constexpr (How == StoreBy::tma) {
-        send(chunk, chunk_column, top, outer);
+        send(chunk, chunk_column, target);
       } else if constexpr (How == StoreBy::rows) {
         store_rows(chunk, chunk_column, top);
+      } else if constexpr (How == StoreBy::columns) {
+        store_columns(chunk, chunk_column, slab_top);
       } else {
 #pragma unroll
         for (int i = 0; i < 2 * groups; ++i)
-          if (row + i % 2 * 8 < int(result.rows))
+          if (tile_lines.row(row + i % 2 * 8) < int(result.rows))
             result.write(chunk[i / 2][i % 2], lines[i % 2], column + i / 2 * 4 * width);
       }
     }
   }
 
   // Shared memory must outlive the stores that read it.
-  CK_DEVICE void drain() const {
+  static CK_DEVICE void drain() {
     if constexpr (How == StoreBy::tma)
       if (elect_one()) tma_store_wait<0>();
   }
 
  private:
   CK_DEVICE typename Result::Row line(int slab, int lower) const {
-    return result.row(layer, min(first_row + 64 * slab + 8 * lower + lane / 4, int(result.rows) - 1));
+    return result.row(layer, min(tile_lines.row(first_row + 64 * slab + 8 * lower + lane / 4), int(result.rows) - 1));
   }
 
   CK_DEVICE void read_ahead(int slab, int done) {
@@ -105,34 +127,61 @@ struct FragmentStore {
       store(staged + ((own ^ i / 2 * 4 * pair_bytes) + i % 2 * 8 * line_bytes), chunk[i / 2][i % 2]);
   }
 
-  CK_DEVICE void send(const Chunk& chunk, int column, int row, Array<i32, 2> outer) {
+  CK_DEVICE void send(const Chunk& chunk, int column, const typename Storer::Cursor& target) {
     char* const staged = buffers + buffer * buffer_bytes;
     buffer ^= 1;
     if (elect_one()) tma_store_wait<1>();
     stage(chunk, staged);
     fence_async_proxy();
     sync_warp();
-    if (elect_one()) tma_store(map, shared_address(staged), column, row, outer[0], outer[1]);
+    if (elect_one()) storer.store(target, map, column, shared_address(staged));
+  }
+
+  // L2 takes whole sectors much faster than parts of them. So each warp takes 32 of the slab's rows, a lane for each,
+  // and every other vector of their columns.
+  CK_DEVICE void store_columns(const Chunk& chunk, int chunk_column, int slab_top) {
+    constexpr int count = 16 / sizeof(Element);
+    char* const staged = buffers + buffer * buffer_bytes;
+    buffer ^= 1;
+    stage(chunk, staged);
+    sync_warpgroup(1 + warp / 4);
+    const int in_slab = warp % 2 * 32 + lane, row = tile_lines.row(slab_top + in_slab);
+    if (row >= int(result.rows)) return;
+    const char* const source = staged + (in_slab / 16 - warp % 4) * warp_bytes;
+    const i64 step = result.column_steps[0];
+    char* const start = result.row(layer, row)[0];
+#pragma unroll
+    for (int pair = 0; pair < line_bytes / 32; ++pair) {
+      const int vector = 2 * pair + warp / 2 % 2, column = chunk_column + vector * count;
+      const auto values =
+          load<Vector<Element, count>>(source + Swizzle<line_bytes>::apply(lane % 16 * line_bytes + 16 * vector));
+      char* target = start + column * step;
+#pragma unroll
+      for (int i = 0; i < count; ++i, target += step)
+        if (column + i < int(result.columns)) store(target, values[i]);
+    }
   }
 
   CK_DEVICE void store_rows(const Chunk& chunk, int chunk_column, int top) const {
-    constexpr int across = ChunkColumns < 32 ? ChunkColumns : 32, runs = ChunkColumns / across, down = 32 / across;
+    using Piece = Vector<Element, RowWidth>;
+    constexpr int pieces = ChunkColumns / RowWidth, across = pieces < 32 ? pieces : 32, runs = pieces / across,
+                  down = 32 / across;
     stage(chunk, buffers);
     sync_warp();
-    Element values[16 / down][runs];
+    Piece values[16 / down][runs];
 #pragma unroll
     for (int i = 0; i < 16 / down * runs; ++i) {
-      const u32 at = (i / runs * down + lane / across) * ChunkColumns + i % runs * across + lane % across;
-      values[i / runs][i % runs] = load<Element>(buffers + Swizzle<line_bytes>::apply(at * sizeof(Element)));
+      const u32 at = (i / runs * down + lane / across) * pieces + i % runs * across + lane % across;
+      values[i / runs][i % runs] = load<Piece>(buffers + Swizzle<line_bytes>::apply(at * sizeof(Piece)));
     }
 #pragma unroll
     for (int i = 0; i < 16 / down; ++i) {
-      const int row = top + i * down + lane / across, column = chunk_column + lane % across;
+      const int row = tile_lines.row(top + i * down + lane / across), column = chunk_column + lane % across * RowWidth;
       char* const target = result.row(layer, min(row, int(result.rows) - 1))[0] + i64(column) * sizeof(Element);
 #pragma unroll
       for (int run = 0; run < runs; ++run)
-        if ((row < int(result.rows)) & (column + run * across < int(result.columns)))
-          store(target + run * across * sizeof(Element), values[i][run]);
+        if ((row < int(result.rows)) & (column + run * across * RowWidth < int(result.columns)))
+          store(target + run * across * sizeof(Piece), values[i][run]);
     }
   }
 };

@@ -9,8 +9,9 @@ struct Work {
 };
 
 // Within a layer, tiles go down bands of rows, so that those in flight together share both operands in L2.
-// A cluster's blocks take neighbouring rows.
-template <int TileRows, int TileColumns, int Cluster>
+// A cluster's blocks take neighbouring rows. Interleaved, the batches take turns, which suits groups that share cache
+// lines.
+template <int TileRows, int TileColumns, int Cluster, bool Interleaved = false>
 struct TileOrder {
   i64 tiles;  // like the heights below, in clusters
   i64 height, band_height;
@@ -18,7 +19,9 @@ struct TileOrder {
   Divisor layer_tiles, band_tiles, batches;
 
   CK_DEVICE Work work(int tile, int rank) const {
-    const int layer = layer_tiles.quotient(tile), in_layer = tile - layer * int(layer_tiles.value);
+    const int turn = Interleaved ? batches.quotient(tile) : tile, outer = layer_tiles.quotient(turn);
+    const int in_layer = turn - outer * int(layer_tiles.value);
+    const int layer = Interleaved ? tile + (outer - turn) * int(batches.value) : outer;
     const int band = band_tiles.quotient(in_layer), top = band * int(band_height);
     const u32 in_band = in_layer - band * int(band_tiles.value), rows = min(int(band_height), int(height) - top);
     const int part = batches.quotient(layer), first_round = part * int(part_rounds);

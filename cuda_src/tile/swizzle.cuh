@@ -17,27 +17,25 @@ struct Swizzle {
 };
 
 // Lines × Terms elements of an operand. A line is a row of x or a column of the result, a term a step of the sum.
-// Plain, each line's terms are adjacent. Transposed, the tile is boxes of 64 lines, in which each term's lines are.
-template <class Element, int Lines, int Terms, bool Transposed>
+// Each line's terms are adjacent. With BoxLines the tile is transposed: it is boxes, in which each term's lines are.
+template <class Element, int Lines, int Terms, int BoxLines>
 struct OperandTile {
-  static constexpr bool transposed = Transposed;
+  static constexpr bool transposed = BoxLines > 0;
   static constexpr int lines = Lines, line_bytes = Terms * sizeof(Element), bytes = Lines * line_bytes;
-  static constexpr int box_lines = 128 / sizeof(Element);
-  static constexpr int step_terms = 32 / sizeof(Element), steps = Terms / step_terms;  // a step is one wgmma
-  static_assert(!Transposed || Lines % box_lines == 0);
+  static constexpr int box_lines = transposed ? BoxLines : Lines;
+  static constexpr int run_bytes = transposed ? BoxLines * sizeof(Element) : line_bytes;  // of adjacent elements
+  static constexpr int step_terms = 32 / sizeof(Element), steps = Terms / step_terms;     // a step is one wgmma
+  static_assert(Lines % box_lines == 0);
 
   static CK_DEVICE u64 descriptor(u32 address) {
-    if constexpr (Transposed)
-      return Swizzle<128>::descriptor(address, box_lines * line_bytes);
-    else
-      return Swizzle<line_bytes>::descriptor(address, 16);
+    return Swizzle<run_bytes>::descriptor(address, transposed ? box_lines * line_bytes : 16);
   }
 
   // Where an element lies.
   static CK_DEVICE u32 offset(u32 line, u32 term) {
-    if constexpr (Transposed)
+    if constexpr (transposed)
       return line / box_lines * box_lines * line_bytes +
-             Swizzle<128>::apply(term * 128 + line % box_lines * sizeof(Element));
+             Swizzle<run_bytes>::apply(term * run_bytes + line % box_lines * sizeof(Element));
     else
       return Swizzle<line_bytes>::apply(line * line_bytes + term * sizeof(Element));
   }
@@ -45,12 +43,12 @@ struct OperandTile {
   // offset(line + lines, term + terms), given `own` = offset(line, term), where the two additions carry nowhere.
   // The swizzle is an XOR, so known steps cost at most one instruction.
   static CK_DEVICE u32 moved(u32 own, u32 lines, u32 terms) {
-    const u32 step = offset(lines, terms), cells = (Transposed ? 128 : line_bytes) - 1;
+    const u32 step = offset(lines, terms), cells = run_bytes - 1;
     return (own ^ (step & cells)) + (step & ~cells);
   }
 
   // What to add to a descriptor to move it.
   static CK_DEVICE constexpr u32 shift(int line, int step) {
-    return (line * line_bytes + step * (Transposed ? 128 * step_terms : 32)) >> 4;
+    return (line * line_bytes + step * (transposed ? run_bytes * step_terms : 32)) >> 4;
   }
 };

@@ -1,5 +1,8 @@
 // A consumer warpgroup's loop over the rounds of one tile, which it holds as Slabs of 64 rows.
+// A stage holds x's tile and then w's. With several `slides` it holds a tile of w for each, and each meets x's tile
+// `slide_lines` further down. The swizzles go by the address, so a descriptor may start at any line.
 #pragma once
+#include "arch/mma.cuh"
 #include "tile/numbers.cuh"
 #include "tile/swizzle.cuh"
 #include "tile/tf32.cuh"
@@ -14,7 +17,7 @@ CK_DEVICE void pin(T (&values)[Count]) {
       pin(values[i]);
 }
 
-template <class Config, class XTile, class WTile, class Ring, int Slabs, int StageBytes>
+template <class Config, class XTile, class WTile, class Ring, int Slabs, int XBytes, int StageBytes>
 struct Rounds {
   using Register = Choose<is_integer<typename Config::X>, i32, float>;
   using Slab = Register[WTile::lines / 2];
@@ -32,19 +35,35 @@ struct Rounds {
   }
 
  private:
-  static constexpr int pieces = Config::promotions ? Config::promotions : 1, piece_steps = XTile::steps / pieces;
+  static constexpr int steps = Config::slides * XTile::steps;
+  static constexpr int pieces = Config::promotions ? Config::promotions : 1,
+                       piece_steps = (steps + pieces - 1) / pieces;
+  // A narrow wgmma takes no less time than one twice as wide, so `stacked` planes go side by side through each.
+  static constexpr int part_planes = Config::stacked ? 2 : 1;
+  using Part = Register[part_planes * WTile::lines / 2];
+
+  // TF32 takes x through registers, where it is split, so it may lie either way and is read from memory only once.
+  static constexpr bool in_registers = is_same<typename Config::X, float>;
+  using Words = u32[piece_steps][4];
+
+  static CK_DEVICE constexpr int first_step(int piece) { return piece % pieces * piece_steps; }
+  static CK_DEVICE constexpr int step_count(int piece) {
+    return steps - first_step(piece) < piece_steps ? steps - first_step(piece) : piece_steps;
+  }
+  static CK_DEVICE constexpr int x_line(int step) { return step / XTile::steps * Config::slide_lines; }
+  static CK_DEVICE constexpr u32 w_shift(int step, int plane = 0) {
+    return WTile::shift((step / XTile::steps * Config::w_planes + plane) * WTile::lines, step % XTile::steps);
+  }
 
   CK_DEVICE u64 x_descriptor(int stage) const {
     return XTile::descriptor(shared + first_row * XTile::line_bytes) + stage * (StageBytes >> 4);
   }
-  CK_DEVICE u64 w_descriptor(int stage) const {
-    return WTile::descriptor(shared + XTile::bytes) + stage * (StageBytes >> 4);
-  }
+  CK_DEVICE u64 w_descriptor(int stage) const { return WTile::descriptor(shared + XBytes) + stage * (StageBytes >> 4); }
 
   CK_DEVICE void multiply(Slab& sums, int stage, int slab, int step, bool accumulate) const {
     wgmma<typename Config::X, typename Config::W, XTile::transposed, WTile::transposed>(
-        sums, x_descriptor(stage) + XTile::shift(64 * slab, step), w_descriptor(stage) + WTile::shift(0, step),
-        accumulate);
+        sums, x_descriptor(stage) + XTile::shift(64 * slab + x_line(step), step % XTile::steps),
+        w_descriptor(stage) + w_shift(step), accumulate);
   }
 
   // The tensor cores keep the sums. One round stays in flight, so a stage is released once the next is issued.
@@ -57,7 +76,7 @@ struct Rounds {
       pin(sums);
       wgmma_fence();
 #pragma unroll
-      for (int step = 0; step < XTile::steps; ++step)
+      for (int step = 0; step < steps; ++step)
 #pragma unroll
         for (int slab = 0; slab < Slabs; ++slab) multiply(sums[slab], ring.stage, slab, step, round > 0 || step > 0);
       wgmma_commit();
@@ -73,66 +92,101 @@ struct Rounds {
 
   // Tensor cores truncate as they add, float8 ones after 14 bits. So each piece of a round starts from zero, and
   // the ordinary cores add it to the sums, rounding to nearest. Meanwhile the tensor cores serve the other consumer.
+  // A narrow piece is too short to hide the other's reads of x as well, so those are made a piece ahead.
   template <class Issued>
   CK_DEVICE void promote(Slab (&sums)[Slabs], Ring& ring, int rounds, Issued issued) const {
 #pragma unroll
     for (int i = 0; i < Slabs * WTile::lines / 2; ++i) sums[i % Slabs][i / Slabs] = 0;
+    Words x;
+    const auto fetch = [&](const Ring& at, int piece) {
+      if (piece == 0) at.wait_until_full();
+      if constexpr (in_registers) read_x(x, at.stage, piece);
+    };
+    if constexpr (Config::reads_x_ahead) fetch(ring, 0);
 #pragma unroll 1
-    for (int round = 0; round < rounds; ++round, ring.advance()) {
-      ring.wait_until_full();
+    for (int round = 0; round < rounds; ++round) {
+      const int stage = ring.stage;
 #pragma unroll
       for (int piece = 0; piece < Slabs * pieces; ++piece) {
         const bool last = piece == Slabs * pieces - 1;
-        Slab part;
-        issue(part, ring.stage, piece / pieces, piece % pieces * piece_steps);
+        if constexpr (!Config::reads_x_ahead) fetch(ring, piece);
+        Part part;
+        issue(part, x, stage, piece);
         wgmma_commit();
-        if (last && round == rounds - 1) issued();
+        if (last) ring.advance();
+        if (last && round == rounds - 1)
+          issued();
+        else if constexpr (Config::reads_x_ahead)
+          fetch(ring, last ? 0 : piece + 1);
         wgmma_wait<0>();
         pin(part);
-        if (last) ring.release(ring.stage, lane);
+        if (last) ring.release(stage, lane);
 #pragma unroll
-        for (int i = 0; i < WTile::lines / 2; ++i) sums[piece / pieces][i] += part[i];
+        for (int i = 0; i < WTile::lines / 2; ++i)
+          sums[piece / pieces][i] +=
+              Config::stacked ? part[i] + part[i + (part_planes - 1) * WTile::lines / 2] : part[i];
       }
     }
   }
 
-  CK_DEVICE void issue(Slab& part, int stage, int slab, int first_step) const {
-    if constexpr (is_same<typename Config::X, float>) {
-      issue_tf32(part, stage, slab, first_step);
+  CK_DEVICE void read_x(Words& words, int stage, int piece) const {
+    const u32 slab = stage * StageBytes + 64 * (piece / pieces) * XTile::line_bytes;
+#pragma unroll
+    for (int at = 0; at < step_count(piece); ++at) {
+      const int step = first_step(piece) + at, top = first_row + 16 * warp + x_line(step),
+                term = step % XTile::steps * 8;
+      if constexpr (XTile::transposed) {
+        const u32 own = XTile::offset(top + lane / 4, lane % 4);
+#pragma unroll
+        for (int i = 0; i < 4; ++i)
+          words[at][i] = load<u32>(shared_memory() + slab + XTile::moved(own, i % 2 * 8, term + i / 2 * 4));
+      } else {
+        const u32 own = XTile::offset(top + lane % 16, lane / 16 * 4);
+        load_matrices<false>(words[at], shared + slab + XTile::moved(own, 0, term));
+      }
+    }
+  }
+
+  CK_DEVICE void issue(Part& part, const Words& x, int stage, int piece) const {
+    if constexpr (in_registers) {
+      issue_tf32(part, x, stage, first_step(piece), step_count(piece));
     } else {
       pin(part);
       wgmma_fence();
 #pragma unroll
-      for (int step = 0; step < piece_steps; ++step) multiply(part, stage, slab, first_step + step, step > 0);
+      for (int at = 0; at < step_count(piece); ++at)
+        multiply(part, stage, piece / pieces, first_step(piece) + at, at > 0);
     }
   }
 
-  // x passes through registers, where it is split, so it may lie either way and is read from memory only once.
   // w arrives split: its high plane, then its low one.
-  CK_DEVICE void issue_tf32(Slab& part, int stage, int slab, int first_step) const {
+  CK_DEVICE void issue_tf32(Part& part, const Words& x, int stage, int first, int count) const {
     constexpr bool split = Config::w_planes == 2;
-    const char* x = shared_memory() + stage * StageBytes + 64 * slab * XTile::line_bytes;
-    const u32 own = XTile::offset(first_row + 16 * warp + lane / 4, lane % 4);
     float high[piece_steps][4], low[piece_steps][4];
 #pragma unroll
-    for (int at = 0; at < 4 * piece_steps; ++at) {
-      const float value = load<float>(x + XTile::moved(own, at % 2 * 8, first_step * 8 + at / 2 * 4));
-      high[at / 4][at % 4] = split ? round_to_tf32(value) : round_to_tf32_keeping_nan(value);
-      low[at / 4][at % 4] = value - high[at / 4][at % 4];
+    for (int step = 0; step < count; ++step) {
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        const float value = __uint_as_float(x[step][i]);
+        high[step][i] = split ? round_to_tf32(value) : round_to_tf32_keeping_nan(value);
+        low[step][i] = value - high[step][i];
+      }
     }
-    pin(high);
-    if constexpr (split) pin(low);
+#pragma unroll
+    for (int step = 0; step < count; ++step) {
+      pin(high[step]);
+      if constexpr (split) pin(low[step]);
+    }
     pin(part);
     wgmma_fence();
-    const u64 w = w_descriptor(stage) + WTile::shift(0, first_step);
+    const u64 w = w_descriptor(stage);
     // The small products come first, while the sum is still small enough to keep their bits.
 #pragma unroll
-    for (int step = 0; split && step < piece_steps; ++step) {
-      wgmma_tf32(part, low[step], w + WTile::shift(0, step), step > 0);
-      wgmma_tf32(part, high[step], w + WTile::shift(WTile::lines, step), true);
+    for (int step = 0; split && step < count; ++step) {
+      wgmma_tf32(part, low[step], w + w_shift(first + step), step > 0);
+      if constexpr (!Config::stacked) wgmma_tf32(part, high[step], w + w_shift(first + step, 1), true);
     }
 #pragma unroll
-    for (int step = 0; step < piece_steps; ++step)
-      wgmma_tf32(part, high[step], w + WTile::shift(0, step), split || step > 0);
+    for (int step = 0; step < count; ++step) wgmma_tf32(part, high[step], w + w_shift(first + step), split || step > 0);
   }
 };

@@ -48,6 +48,11 @@ void leave_cluster() {
 
 void sync_warp() { meet(own_warp(), "sync_warp"); }
 
+void sync_warpgroup(int warpgroup) {
+  if (!warpgroup || warpgroup != self->index / WARPGROUP) fault("barrier %d is not this warpgroup's own", warpgroup);
+  meet(own_warpgroup().meeting, "sync_warpgroup");
+}
+
 int warp_uniform(int value) {
   Meeting& warp = own_warp();
   self->exchanged = value;

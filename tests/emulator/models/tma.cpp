@@ -68,7 +68,7 @@ Box tiled_box(const Map& map, const int* start, const char* access) {
   return box;
 }
 
-Box im2col_box(const Map& map, int channel, const int* start, i64 image, const u16* tap) {
+Box im2col_box(const Map& map, int channel, const int* start, i64 image, const u16* tap, const char* access) {
   const int rank = map.axes - 2, tap_bits = 16 / rank;
   i64 pixel[3], last[3];
   for (int axis = 0; axis < rank; ++axis) {
@@ -85,7 +85,7 @@ Box im2col_box(const Map& map, int channel, const int* start, i64 image, const u
     i64 index[5] = {channel};
     for (int axis = 0; axis < rank; ++axis) index[axis + 1] = pixel[axis] + tap[axis];
     index[rank + 1] = image;
-    add_row(box, map, index, "TMA load");
+    add_row(box, map, index, access);
 
     int axis = 0;
     for (; axis < rank && (pixel[axis] += map.steps[axis]) > last[axis]; ++axis) pixel[axis] = map.lower[axis];
@@ -122,22 +122,7 @@ void start_load(const Box& box, u32 rank, u32 target, u32 barrier_address) {
   });
 }
 
-}  // namespace
-
-void tma_load(u32 target, const void* map, u32 barrier, const int* start, int blocks) {
-  const Box box = tiled_box(decode_map(map, 4, false), start, "TMA load");
-  for (int rank = 0; rank < blocks; ++rank) start_load(box, blocks == 1 ? self->block->rank : rank, target, barrier);
-}
-
-void tma_load_im2col(u32 target, const void* map, u32 barrier, int rank, int channel, const int* pixel, int image,
-                     const u16* tap) {
-  start_load(im2col_box(decode_map(map, rank + 2, true), channel, pixel, image, tap), self->block->rank, target,
-             barrier);
-}
-
-void tma_store(const void* map, u32 source, const int* start) {
-  if (*std::min_element(start, start + 4) < 0) fault("a TMA store cannot start at a negative coordinate");
-  const Box box = tiled_box(decode_map(map, 4, false), start, "TMA store");
+void start_store(const Box& box, u32 source) {
   const u32 offset = tile_offset(source);
   const char* tile = fenced_shared_bytes(*self->block, offset, box.bytes(), "TMA store");
   // The engine may read at any time from now to the wait, so the source must be the same at both ends.
@@ -147,6 +132,33 @@ void tma_store(const void* map, u32 source, const int* start) {
       memcpy(global, shared, bytes);
     });
   });
+}
+
+}  // namespace
+
+void tma_load(u32 target, const void* map, u32 barrier, const int* start, int blocks) {
+  const Box box = tiled_box(decode_map(map, 4, false), start, "TMA load");
+  for (int rank = 0; rank < blocks; ++rank) start_load(box, blocks == 1 ? self->block->rank : rank, target, barrier);
+}
+
+void tma_load_im2col(u32 target, const void* map, u32 barrier, int rank, int channel, const int* pixel, int image,
+                     const u16* tap) {
+  start_load(im2col_box(decode_map(map, rank + 2, true), channel, pixel, image, tap, "TMA load"), self->block->rank,
+             target, barrier);
+}
+
+void tma_store(const void* map, u32 source, const int* start) {
+  if (*std::min_element(start, start + 4) < 0) fault("a TMA store cannot start at a negative coordinate");
+  start_store(tiled_box(decode_map(map, 4, false), start, "TMA store"), source);
+}
+
+void tma_store_im2col(const void* map, u32 source, int rank, int channel, const int* pixel, int image) {
+  const Map& walk = decode_map(map, rank + 2, true);
+  for (int axis = 0; axis < rank; ++axis)
+    if (walk.lower[axis] < 0 || walk.upper[axis] > 0)
+      fault("the bounding box of a TMA store must lie within the tensor");
+  const u16 no_tap[3] = {};
+  start_store(im2col_box(walk, channel, pixel, image, no_tap, "TMA store"), source);
 }
 
 void tma_store_wait(int pending) {

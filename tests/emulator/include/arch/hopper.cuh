@@ -15,6 +15,7 @@ static_assert(CK_HAS_PAIRS, "this target is not a Hopper");
 
 using emulator::elect_one;
 using emulator::sync_cluster;
+using emulator::sync_warpgroup;
 using emulator::warp_uniform;
 
 template <int Registers>
@@ -64,6 +65,11 @@ using emulator::fence_async_proxy;
 CK_DEVICE void tma_store(const TensorMap& map, u32 source, int c0, int c1, int c2, int c3) {
   const int start[] = {c0, c1, c2, c3};
   emulator::tma_store(&map, source, start);
+}
+
+template <int Rank>
+CK_DEVICE void tma_store_im2col(const TensorMap& map, u32 source, int channel, const int (&pixel)[Rank], int image) {
+  emulator::tma_store_im2col(&map, source, Rank, channel, pixel, image);
 }
 
 template <int Pending>

@@ -49,6 +49,7 @@ void fence_async_proxy();
 // sync.cpp
 void sync_block(int line);
 void sync_cluster();
+void sync_warpgroup(int warpgroup);
 void sync_warp();
 int warp_uniform(int value);
 bool elect_one();
@@ -77,6 +78,7 @@ void tma_load(u32 target, const void* map, u32 barrier, const int* start, int bl
 void tma_load_im2col(u32 target, const void* map, u32 barrier, int rank, int channel, const int* pixel, int image,
                      const u16* tap);
 void tma_store(const void* map, u32 source, const int* start);
+void tma_store_im2col(const void* map, u32 source, int rank, int channel, const int* pixel, int image);
 void tma_store_wait(int pending);
 
 // wgmma.cpp

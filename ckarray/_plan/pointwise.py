@@ -1,0 +1,116 @@
+"""Convolutions that the GEMM kernels can take: those with one tap, and their weight gradients, with one output."""
+
+import functools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from .._problem.problems import Problem, Product
+from .._problem.program import Program
+from .._problem.views import Shape, View, merge_axes
+from . import hopper, skinny, split, tiled, tiny
+from .family import Config
+from .steps import Step
+from .target import Target
+from .workspace import Workspace
+
+_GEMM_FAMILIES = (hopper, skinny, tiny, tiled)
+_MOST_PART_BYTES = 8 << 20  # leaves the GEMM room for its own copies and parts
+
+
+@dataclass(frozen=True)
+class AsGemm(Config):
+    route = "a pointwise convolution as a GEMM"
+
+    config: Config
+
+    def cycles(self, problem: Product, target: Target) -> float:
+        gemm, parts = _surveyed(problem)
+        return self.config.cycles(gemm, target) + split.reducer_cycles(problem, parts, target)
+
+    def steps(self, problem: Product, target: Target, workspace: Workspace) -> list[Step]:
+        gemm, reduction = _restated(problem, workspace)
+        return [*self.config.steps(gemm, target, workspace), *reduction]
+
+
+def _with_axes(view: View, start: int, stop: int, lengths: Shape, strides: Shape) -> View:
+    """These in place of its axes from `start` to `stop`."""
+    shape = (*view.shape[:start], *lengths, *view.shape[stop:])
+    return replace(view, shape=shape, strides=(*view.strides[:start], *strides, *view.strides[stop:]))
+
+
+def _of_one_tap(problem: Product) -> Product:
+    """The last pixels that one stride walks are the rows, and the others a batch that shares w."""
+    first, last = problem.batch_rank, problem.out.ndim - 1
+    steps = [
+        step * window.stride for step, window in zip(problem.x.strides[first + 1 :], problem.windows, strict=False)
+    ]
+    strides = [(problem.x.strides[first], *steps), *(view.strides[first:-1] for view in (problem.out, *problem.ds))]
+    lengths, moves = zip(*merge_axes(problem.out.shape[first:-1], strides), strict=True)
+    x, out, *ds = (
+        _with_axes(view, first, last, lengths, own)
+        for view, own in zip((problem.x, problem.out, *problem.ds), zip(*moves, strict=True), strict=True)
+    )
+    w = problem.w.arranged((*range(first + 1), -1))
+    w = _with_axes(w, first, first, lengths[:-1], (0,) * len(lengths[:-1]))
+    return replace(problem, x=x, w=w, out=out, ds=tuple(ds), windows=())
+
+
+def _summed_axes(problem: Product) -> list[tuple[int, Shape]]:
+    """Of a product with one output: the fewest that walk the sum, with x's and w's strides, the nearest last."""
+    first = problem.batch_rank + 1
+    dilations = (*(window.dilation for window in problem.windows), 1)
+    x_steps = [step * dilation for step, dilation in zip(problem.x.strides[first:], dilations, strict=True)]
+    axes = sorted(
+        zip(problem.w.shape[first:], x_steps, problem.w.strides[first:], strict=True), key=lambda a: -abs(a[1])
+    )
+    lengths, *strides = zip(*axes, strict=True)
+    return merge_axes(lengths, strides)
+
+
+def _parts(problem: Product) -> int:
+    return 1 if problem.taps == 1 else math.prod(length for length, _ in _summed_axes(problem)[:-1])
+
+
+def _of_one_output(problem: Product, workspace: Workspace) -> tuple[Product, list[Step]]:
+    """What one stride does not walk of the sum is a batch, whose results are the parts of a split sum."""
+    first, parts = problem.batch_rank, _parts(problem)
+    lengths, moves = zip(*_summed_axes(problem), strict=True)
+    x, w = (
+        _with_axes(_with_axes(view, first + 1, view.ndim, lengths[-1:], own[-1:]), 0, 0, lengths[:-1], own[:-1])
+        for view, own in zip((problem.x, problem.w), zip(*moves, strict=True), strict=True)
+    )
+    if parts == 1:
+        out, *ds = (view.arranged((*range(first + 1), -1)) for view in (problem.out, *problem.ds))
+        return replace(problem, x=x, w=w, out=out, ds=tuple(ds), windows=()), []
+    output, reduction = split.split_output(problem, parts, workspace)
+    sums = output.out
+    padded = View.contiguous(sums.slot, sums.dtype, (*x.shape[:-1], sums.shape[-1]), sums.offset)
+    out, identity = replace(padded, shape=(*x.shape[:-1], problem.columns)), Program.identity(problem.accumulator)
+    k_batch = problem.k_batch and problem.k_batch // parts
+    return replace(problem, x=x, w=w, out=out, ds=(), windows=(), epilogue=identity, k_batch=k_batch), reduction
+
+
+def _restated(problem: Product, workspace: Workspace) -> tuple[Product, list[Step]]:
+    """The GEMM, and the steps that must follow it."""
+    return (_of_one_tap(problem), []) if problem.taps == 1 else _of_one_output(problem, workspace)
+
+
+@functools.lru_cache(maxsize=4)
+def _surveyed(problem: Product) -> tuple[Product, int]:
+    return _restated(problem, Workspace())[0], _parts(problem)
+
+
+def candidates(problem: Problem, target: Target) -> Iterator[Config]:
+    if not (isinstance(problem, Product) and problem.windows and problem.depth) or problem.conjugate_w:
+        return
+    if any(window.reads_padding for window in problem.windows):
+        return
+    if problem.taps > 1:
+        if any(window.outputs > 1 for window in problem.windows):
+            return
+        parts, part_bytes = _parts(problem), problem.out.size * problem.accumulator.itemsize
+        if parts > 1 and (parts > (problem.k_batch or parts) or parts * part_bytes > _MOST_PART_BYTES):
+            return
+    for family in _GEMM_FAMILIES:
+        yield from map(AsGemm, family.candidates(_surveyed(problem)[0], target))

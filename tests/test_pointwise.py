@@ -1,0 +1,55 @@
+"""Convolutions of one tap, and their weight gradients, on the GEMM kernels."""
+
+import numpy as np
+import pytest
+
+import ckarray as ck
+from ckarray._plan.pointwise import AsGemm
+
+from .families import forced, schedule
+from .support import check, laid_out, random
+
+FIRST = {"layout": "channels_first"}
+CONV, WEIGHT = forced(ck.grouped_conv, AsGemm), forced(ck.grouped_conv_bwd_weight, AsGemm)
+
+
+def data(*shape, seed=0):
+    return laid_out(random(shape, "float32", seed), "contiguous")
+
+
+@pytest.mark.parametrize(
+    ("x_shape", "w_shape", "options", "bias_shape"),
+    [
+        ((3, 12, 5, 7), (10, 6, 1, 1), {"groups": 2, **FIRST}, (10, 1, 1)),
+        ((2, 9, 8, 6), (5, 1, 1, 6), {"stride": (2, 3)}, (5, 1, 5)),
+    ],
+)
+def test_one_tap(device, x_shape, w_shape, options, bias_shape):
+    check(device, CONV, data(*x_shape), data(*w_shape, seed=1), ds=[data(*bias_shape)], epilogue=np.add, **options)
+
+
+@pytest.mark.parametrize(
+    ("x_shape", "dy_shape", "w_shape", "options"),
+    [
+        ((3, 5, 7, 12), (3, 5, 7, 10), (10, 1, 1, 6), {"groups": 2}),
+        ((3, 12, 5, 7), (3, 10, 3, 4), (10, 6, 1, 1), {"groups": 2, "stride": 2, **FIRST}),
+    ],
+)
+def test_one_output_runs_the_epilogue_once(device, x_shape, dy_shape, w_shape, options):
+    fused = {"ds": [data(*w_shape)], "epilogue": lambda acc, d: np.maximum(acc, d)}
+    check(device, WEIGHT, data(*x_shape), data(*dy_shape, seed=1), weight_shape=w_shape, **fused, **options)
+
+
+@pytest.mark.parametrize("options", [{"padding": 1}, {"padding": 1, "boundary": "wrap"}], ids=str)
+def test_padding_is_no_gemm(options):
+    found = schedule(ck.grouped_conv, data(2, 4, 9, 9), data(4, 4, 1, 1), **options, **FIRST).candidates
+    assert not any(isinstance(config, AsGemm) for config in found)
+
+
+def test_the_images_are_no_more_parts_than_k_batch():
+    def is_offered(k_batch):
+        options = {"weight_shape": (4, 4, 1), "k_batch": k_batch, **FIRST}
+        found = schedule(ck.grouped_conv_bwd_weight, data(3, 4, 50), data(3, 4, 50), **options).candidates
+        return any(isinstance(config, AsGemm) for config in found)
+
+    assert (is_offered(2), is_offered(3)) == (False, True)
