@@ -183,7 +183,7 @@ def test_an_infinity_stays_in_its_group(hopper_card):
 
 @pytest.mark.parametrize("options", [{"stride": 9}, {"dilation": 130, "padding": 130}], ids=str)
 def test_walks_that_tma_cannot_make_go_elsewhere(options):
-    x, w = (laid_out(random(shape, "float16"), "contiguous") for shape in ((2, 20, 20, 64), (64, 3, 3, 64)))
+    x, w = (laid_out(random(shape, "float16"), "contiguous") for shape in ((2, 40, 40, 64), (64, 3, 3, 64)))
     assert not any(isinstance(c, Hopper) for c in schedule(ck.grouped_conv, x, w, **options).candidates)
 
 
