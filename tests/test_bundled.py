@@ -41,12 +41,40 @@ def test_group_widths(device, layout, groups, channels, filters, dtype):
     check(device, CONV, x, w, groups=groups, padding=[(1, 0), (0, 2)], layout=layout)
 
 
-@pytest.mark.parametrize("stages", [1, 2])
-@pytest.mark.parametrize("layout", ["channels_last", "channels_first"])
-def test_a_block_takes_many_boxes(device, stages, layout):
+@pytest.mark.parametrize(
+    ("layout", "channels", "taps", "dtype"),
+    [("channels_last", 3, 7, "float16"), ("channels_last", 4, 2, "bfloat16"), ("channels_first", 2, 3, "float32")],
+)
+def test_a_stem_puts_two_pixels_in_a_cell(device, layout, channels, taps, dtype):
+    x, w = operands(layout, 2, (17, 21), (taps, taps), 1, channels, 16, dtype)
+    x.flat[200] = np.inf  # under the zero that makes the filter's width even, too
+    check(device, CONV, x, w, stride=2, padding=taps // 2, layout=layout)
+
+
+@pytest.mark.parametrize("stride", [1, 3])
+def test_pointwise_groups(device, stride):
+    check(device, CONV, *operands("channels_last", 2, (9, 20), (1, 1), 5, 16, 8), groups=5, stride=stride)
+
+
+@pytest.mark.parametrize(
+    ("layout", "stages", "dtype"),
+    [
+        ("channels_last", 1, "float16"),
+        ("channels_last", 2, "float16"),
+        ("channels_first", 1, "float16"),
+        ("channels_first", 2, "float32"),
+    ],
+)
+def test_a_block_takes_many_boxes(device, layout, stages, dtype):
     conv = forced(ck.grouped_conv, Bundled, stages=stages)
     check(
-        device, conv, *operands(layout, 3, (9000,), (3,), 4, 8, 8), groups=4, padding="causal", stride=2, layout=layout
+        device,
+        conv,
+        *operands(layout, 3, (9000,), (3,), 4, 8, 8, dtype),
+        groups=4,
+        padding="causal",
+        stride=2,
+        layout=layout,
     )
 
 

@@ -9,7 +9,7 @@ from .._problem import dtypes
 from .._problem.problems import Problem, Product
 from . import bundled_cost, cells
 from .arguments import INDEX_LIMIT, Axes, boundary_names, config_struct, divisor, index_type, only
-from .bundled_tiling import Shape, Tiling, images_of
+from .bundled_tiling import Shape, Tiling, as_convolution, images_of
 from .family import MAX_BLOCKS, Config, ceil_div
 from .general import gather
 from .output import Output
@@ -19,7 +19,7 @@ from .workspace import Workspace
 
 _MOST_CHANNELS = 128  # of a group: a wider one leaves no room for a box
 _MOST_STRIDE = 64  # and dilation
-_MOST_SUM_TILES = 16  # of a warp, four registers each
+_MOST_SUM_TILES = 32  # of a warp, four registers each
 _WARP_ROWS = ((8, 4), (8, 2), (4, 4), (4, 2), (4, 1))  # warps, and the row tiles of each
 # Each step's three TF32 products are added at once, and from this many terms on their error is within twice that of a
 # chain of multiply-adds.
@@ -36,7 +36,7 @@ class Bundled(Shape, Config):
 
     def steps(self, problem: Product, target: Target, workspace: Workspace) -> list[Step]:
         tiling = Tiling(self, problem, target)
-        tile, windows, rank = tiling.tile, tiling.tile.windows, len(tiling.tile.windows)
+        problem, tile, windows, rank = tiling.problem, tiling.tile, tiling.tap_windows, len(tiling.grid)
         output = Output(tiling.results, 0, problem.accumulator, problem.epilogue)
         overhang = 2 * math.prod(map(math.prod, zip(tiling.grid, tile.outputs, strict=True)))
         index = index_type((problem.x, problem.w, *tiling.results), windows, overhang)
@@ -48,14 +48,22 @@ class Bundled(Shape, Config):
             Boundaries=boundary_names(problem.windows),
             channels=problem.channels,
             filters=problem.columns,
+            tap_columns=problem.windows[-1].taps if tile.paired else 1,
             box_rank=box_axes.rank,
             unrolled=1 + (self.row_tiles * tiling.slab_tiles <= 8),
             **{name: getattr(self, name) for name in ("merged", "row_tiles", "column_tiles", "stages")},
             **{name: getattr(tiling, name) for name in ("resident", "pixels_adjacent", "chunk_rows", "chunk_columns")},
             **ranks,
         )
-        arguments: list[Argument] = [tiling.boxes, tiling.slab_blocks, problem.batches, problem.taps, tiling.steps]
-        arguments += [tiling.table_at, tiling.tiles_at, tile.nbytes, *divisor(tiling.slabs), *divisor(tiling.shares)]
+        arguments: list[Argument] = [tiling.boxes, tiling.slab_blocks, problem.batches, problem.depth, tiling.taps]
+        arguments += [
+            tiling.steps,
+            tiling.table_at,
+            tiling.tiles_at,
+            tile.nbytes,
+            *divisor(tiling.slabs),
+            *divisor(tiling.shares),
+        ]
         arguments += [*box_axes.words, *cells.box_words(tuple(window.taps for window in windows))]
         arguments += [*(word for window in windows for word in (window.stride, window.dilation)), *tile.arguments()]
         arguments += [math.prod(tile.outputs), *cells.box_words(tile.outputs), *(w.outputs for w in windows)]
@@ -73,7 +81,7 @@ class Bundled(Shape, Config):
 
 
 def _takes(problem: Product) -> bool:
-    if not (problem.windows and problem.batch_rank == 1 and problem.x.size and problem.depth) or problem.fill:
+    if problem.batch_rank != 1 or not (problem.x.size and (problem.windows or problem.batches > 1)) or problem.fill:
         return False
     if problem.x.dtype != problem.w.dtype or problem.accumulator != dtypes.FLOAT32:
         return False
@@ -83,8 +91,8 @@ def _takes(problem: Product) -> bool:
         and problem.batches * problem.channels > 1
         and problem.channels <= _MOST_CHANNELS
         and problem.batches * problem.columns < min(MAX_BLOCKS, INDEX_LIMIT // _MOST_CHANNELS)
-        and max(max(window.stride, window.dilation) for window in problem.windows) <= _MOST_STRIDE
-        and images_of(problem) is not None
+        and all(max(window.stride, window.dilation) <= _MOST_STRIDE for window in problem.windows)
+        and images_of(as_convolution(problem)) is not None
     )
 
 
@@ -113,7 +121,7 @@ def candidates(problem: Problem, target: Target) -> Iterator[Config]:
         for stages in (1, 2) if row_tiles * bundles * column_tiles <= _MOST_SUM_TILES else ():
             config = Bundled(merged, bundles, column_tiles, warps, row_tiles, stages)
             tiling = Tiling(config, problem, target)
-            if not tiling.resident:
+            if not tiling.resident or (stages > 1 and not (tiling.tile.copy_width or tiling.tile.scatters)):
                 break
             found.append((bundled_cost.cycles(tiling), config))
     yield from (config for _, config in sorted(found, key=lambda pair: pair[0])[:_KEPT])

@@ -1,10 +1,10 @@
 """How the bundled kernel would divide a convolution, and lay out shared memory."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
-from .._problem.problems import Product
+from .._problem.problems import Product, Window
 from .._problem.views import VECTOR_BYTES, View
 from . import cells
 from .family import ceil_div, round_up
@@ -27,6 +27,23 @@ class Shape:
 
 
 @lru_cache(maxsize=4)
+def as_convolution(problem: Product) -> Product:
+    """A batch of GEMMs as a pointwise convolution with that many groups, and the stride of one tap as a view of x."""
+    x, windows = problem.x, [*problem.windows]
+    if not windows:
+        x, w, out, *ds = (view.arranged((0, None, 1, 2)) for view in (x, problem.w, problem.out, *problem.ds))
+        window = Window(problem.rows, 1, problem.rows)
+        return replace(problem, x=x, w=w.arranged((0, 2, 1, 3)), out=out, ds=tuple(ds), windows=(window,))
+    shape, strides = [*x.shape], [*x.strides]
+    for axis, window in enumerate(problem.windows):
+        if window.taps == 1 and not window.reads_padding:
+            windows[axis] = Window(window.outputs, 1, window.outputs)
+            shape[2 + axis], strides[2 + axis] = window.outputs, strides[2 + axis] * window.stride
+            x = replace(x, offset=x.offset - window.left * x.strides[2 + axis])
+    return replace(problem, x=replace(x, shape=tuple(shape), strides=tuple(strides)), windows=tuple(windows))
+
+
+@lru_cache(maxsize=4)
 def images_of(problem: Product) -> tuple[View, ...] | None:
     """x, out and ds, each with one axis for all of its channels, if strides allow."""
     views = tuple(found for view in (problem.x, problem.out, *problem.ds) if (found := cells.by_channel(view)))
@@ -40,17 +57,24 @@ def pixels_adjacent(view: View) -> bool:
 
 class Tiling:
     def __init__(self, shape: Shape, problem: Product, target: Target) -> None:
-        views = images_of(problem)
+        views = images_of(problem := as_convolution(problem))
         assert views is not None
         self.shape, self.problem, self.target, self.results = shape, problem, target, views[1:]
         x, out = views[:2]
         self.pixels_adjacent = pixels_adjacent(out)
         windows, self.room = cells.with_images(x.shape[0], problem.windows), 16 * shape.warps * shape.row_tiles
+        channels, last = shape.merged * problem.channels, windows[-1]
+        paired = shape.bundles == last.dilation == 1 and last.stride == 2 and channels * x.dtype.itemsize <= 8
+        self.tap_windows = windows
+        if paired:
+            self.tap_windows = (*windows[:-1], replace(last, taps=ceil_div(last.taps, 2), dilation=2))
+            windows = (*windows[:-1], replace(last, taps=round_up(last.taps, 2)))
+        self.taps = math.prod(window.taps for window in self.tap_windows)
         box = cells.best_box(windows, self.room, 16 if pixels_adjacent(x) or self.pixels_adjacent else 2)
-        self.tile = cells.CellTile(x, windows, box, shape.bundles, shape.merged * problem.channels, 32 * shape.warps)
+        self.tile = cells.CellTile(x, windows, box, shape.bundles, channels, 32 * shape.warps, paired, shape.stages > 1)
         self.grid = cells.grid(windows, box)
         self.boxes = math.prod(self.grid)
-        self.steps = ceil_div(problem.taps * self.tile.bundle_cells, 2)
+        self.steps = ceil_div(self.taps * self.tile.bundle_cells, 2)
         self.slab_tiles = shape.bundles * shape.column_tiles
         self.shares = ceil_div(shape.merged * problem.columns, 8 * shape.column_tiles)
         self.slabs = ceil_div(problem.batches, shape.merged * shape.bundles) * self.shares

@@ -74,6 +74,8 @@ class CellTile:
     bundles: int
     channels: int
     threads: int
+    paired: bool = False  # two neighbouring pixels share a cell, for a stride of 2 and an even span
+    may_scatter: bool = False  # where vectors cannot be copied, 4-byte elements are, despite their bank conflicts
 
     @cached_property
     def bundle_cells(self) -> int:
@@ -105,13 +107,18 @@ class CellTile:
         return size // itemsize * copies
 
     @property
+    def scatters(self) -> bool:
+        return self.may_scatter and not self.copy_width and self.x.dtype.itemsize >= _LEAST_COPY_BYTES
+
+    @property
     def _residue_step(self) -> int:
-        return ceil_div(self.extents[-1], self.windows[-1].stride) * self.pitch
+        return VECTOR_BYTES // 2 if self.paired else ceil_div(self.extents[-1], self.windows[-1].stride) * self.pitch
 
     @cached_property
     def _steps(self) -> Shape:
         """The tile's bytes, then a step on each axis. Padding carries the banks' order on from one row to the next."""
-        steps, size = [self.pitch], self._residue_step * min(self.windows[-1].stride, self.extents[-1])
+        residues = self.extents[-1] if self.paired else min(self.windows[-1].stride, self.extents[-1])
+        steps, size = [self.pitch], self._residue_step * residues
         for axis in reversed(range(len(self.windows) - 1)):
             wanted, stride = math.prod(self.outputs[axis + 1 :]) * self.pitch, self.windows[axis].stride
             padded = range(size, size + _BANK_BYTES, VECTOR_BYTES) if self.outputs[axis] > 1 else ()
@@ -130,7 +137,11 @@ class CellTile:
             Element=self.x.dtype,
             Boundaries=tuple(f"Boundary::{window.boundary}" for window in self.windows),  # a box may hang over any end
             stride=self.windows[-1].stride,
-            **{name: getattr(self, name) for name in ("threads", "bundles", "channels", "pitch", "copy_width")},
+            cell_bytes=VECTOR_BYTES // (1 + self.paired),
+            **{
+                name: getattr(self, name)
+                for name in ("threads", "bundles", "channels", "pitch", "copy_width", "scatters")
+            },
         )
 
     def arguments(self) -> list[Argument]:

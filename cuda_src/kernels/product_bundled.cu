@@ -28,7 +28,7 @@ constexpr int channels = Config::channels, filters = Config::filters, merged = C
 constexpr int filters_at = threads / 32 * Store::bytes, step_bytes = slab_tiles * 32 * 8;
 
 struct Arguments {
-  i64 boxes, box_step, groups, taps, steps, table_at, tiles_at, tile_bytes;
+  i64 boxes, box_step, groups, depth, taps, steps, table_at, tiles_at, tile_bytes;  // a pair of taps is one
   Divisor slabs, shares;                         // a wide bundle's filters go to that many slabs
   Axes<Index, Config::box_rank, rank> box_axes;  // a box's first output
   Box<rank> tap_box;
@@ -44,15 +44,22 @@ struct Arguments {
 // Word `at` of the slab's filters, as the lanes will hold them.
 CK_DEVICE u32 filter_word(const Arguments& arguments, Index first_bundle, int first_filter, u32 at) {
   const Given& given = arguments.repair.operands;
+  constexpr int in_word = 4 / sizeof(Element);
   const u32 lane = at / 2 % 32, tile = at / 64 % slab_tiles, cell = at / (64 * slab_tiles) * 2 + at % 2;
-  const u32 filter = first_filter + tile % column_tiles * 8 + lane / 4, tap = cell / Tile::bundle_cells;
+  const u32 filter = first_filter + tile % column_tiles * 8 + lane / 4, in_cell = lane % 4 * in_word;
   const Index group = (first_bundle + tile / column_tiles) * merged + filter / filters;
-  const bool exists = filter < merged * filters && tap < u32(arguments.taps) && group < Index(arguments.groups);
-  Vector<Element, Tile::cell / 4> word{};
+  u32 tap = cell / Tile::bundle_cells;
+  bool exists = filter < merged * filters && tap < u32(arguments.taps) && group < Index(arguments.groups);
+  if constexpr (Tile::cell * sizeof(Element) < 16) {
+    constexpr int pairs = (Config::tap_columns + 1) / 2;
+    const u32 column = tap % pairs * 2 + in_cell / Tile::cell;
+    exists &= column < Config::tap_columns;
+    tap = tap / pairs * Config::tap_columns + column;
+  }
+  Vector<Element, in_word> word{};
 #pragma unroll
-  for (int i = 0; i < Tile::cell / 4; ++i) {
-    const u32 channel =
-        cell % Tile::bundle_cells * Tile::cell + lane % 4 * (Tile::cell / 4) + i - filter / filters * channels;
+  for (int i = 0; i < in_word; ++i) {
+    const u32 channel = cell % Tile::bundle_cells * Tile::cell + in_cell % Tile::cell + i - filter / filters * channels;
     if (exists && channel < channels)
       word[i] = given.read_w<Element>(given.batches.offsets(group)[1], filter % filters,
                                       given.terms.offsets(tap * channels + channel));
@@ -143,7 +150,7 @@ CK_KERNEL(threads, Config::resident) product_bundled(CK_ARGUMENTS Arguments argu
   const auto mend = [&](float sum, Index row, Index column) {
     Array<float, 1> sums{{sum}};
     const auto place = [&](int) { return Array<Index, 2>{{row, column % filters}}; };
-    const auto terms = [&] { return Array<Index, 2>{{0, Index(arguments.taps) * channels}}; };
+    const auto terms = [&] { return Array<Index, 2>{{0, Index(arguments.depth)}}; };
     arguments.repair.apply(sums, column / filters, place, terms);
     return sums[0];
   };

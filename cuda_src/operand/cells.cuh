@@ -3,7 +3,7 @@
 //
 // A slab is Shape::bundles runs of Shape::channels channels, each padded with zeros to whole cells. The box's axes are
 // the images, then the windows'. Columns are sorted by their residue of the stride, so that those which neighbouring
-// outputs read through one tap are neighbours too.
+// outputs read through one tap are neighbours too. Or, with a stride of 2, two small pixels share each cell.
 #pragma once
 #include "operand/window.cuh"
 #include "tile/axes.cuh"
@@ -28,9 +28,9 @@ struct Box {
 template <class Shape, class Index>
 struct CellTile {
   using Element = typename Shape::Element;
-  static constexpr int rank = Shape::Boundaries::size, cell = 16 / sizeof(Element);
+  static constexpr int rank = Shape::Boundaries::size, cell = Shape::cell_bytes / sizeof(Element);
   static constexpr int bundle_cells = (Shape::channels + cell - 1) / cell, cells = Shape::bundles * bundle_cells;
-  static constexpr bool is_asynchronous = Shape::copy_width > 0;  // if not, `fetch` waits for memory
+  static constexpr bool is_asynchronous = Shape::copy_width > 0 || Shape::scatters;  // if not, `fetch` waits for memory
 
   const char* x;
   i64 channels, channel_step, pixels, residue_step;
@@ -55,8 +55,10 @@ struct CellTile {
     for (int axis = 0; axis < rank; ++axis) start[axis] -= Index(axes[axis].left);
     const int channels_left = min(Index(channels) - first_channel, Index(Shape::bundles * Shape::channels));
     const char* const slab = x + first_channel * Index(channel_step);
-    if constexpr (is_asynchronous)
+    if constexpr (Shape::copy_width > 0)
       copy(tile, slab, channels_left, start);
+    else if constexpr (Shape::scatters)
+      scatter(tile, slab, channels_left, start);
     else
       gather(tile, slab, channels_left, start);
   }
@@ -73,16 +75,20 @@ struct CellTile {
     Pixel found{0, offset(place), true};
 #pragma unroll
     for (int axis = 0; axis < rank; ++axis) {
-      Index position = start[axis] + place[axis];
-      found.exists &= fold(Boundary(Shape::Boundaries::at(axis)), position, Index(axes[axis].length));
-      found.source += position * Index(axes[axis].step);
+      using Unsigned = Word<sizeof(Index)>;  // the offset of a pixel that does not exist may wrap
+      const Boundary boundary = Boundary(Shape::Boundaries::at(axis));
+      const Index position = start[axis] + place[axis];
+      Index folded = position;
+      found.exists &= fold(boundary, folded, Index(axes[axis].length));
+      found.source =
+          found.source + Unsigned(boundary == Boundary::constant ? position : folded) * Unsigned(axes[axis].step);
     }
     return found;
   }
 
   // Neighbouring threads take neighbouring channels.
   CK_DEVICE void copy(char* tile, const char* slab, int channels_left, const Array<Index, rank>& start) const {
-    constexpr int bytes = Shape::copy_width * sizeof(Element), lanes = 16 * cells / bytes;
+    constexpr int bytes = Shape::copy_width * sizeof(Element), lanes = cell * cells / Shape::copy_width;
     static_assert(lanes <= Shape::threads && Shape::channels % Shape::copy_width == 0);
     const int lane = threadIdx.x % lanes, in_bundle = lane * Shape::copy_width % (bundle_cells * cell);
     const int channel = lane * Shape::copy_width / (bundle_cells * cell) * Shape::channels + in_bundle;
@@ -93,6 +99,23 @@ struct CellTile {
       const Pixel at = pixel(flat, start);
       copy_async_or_zero<bytes>(tile + lane * bytes + at.target, slab + channel * sizeof(Element) + at.source,
                                 exists & at.exists);
+    }
+  }
+
+  // Neighbouring threads take neighbouring pixels, and copy an element at a time.
+  CK_DEVICE void scatter(char* tile, const char* slab, int channels_left, const Array<Index, rank>& start) const {
+#pragma unroll 1
+    for (int flat = threadIdx.x; flat < int(pixels); flat += Shape::threads) {
+      const Pixel at = pixel(flat, start);
+      const char* source = slab + at.source;
+#pragma unroll
+      for (int i = 0; i < cells * cell; ++i) {
+        const int in_bundle = i % (bundle_cells * cell),
+                  channel = i / (bundle_cells * cell) * Shape::channels + in_bundle;
+        const bool exists = at.exists && in_bundle < Shape::channels && channel < channels_left;
+        copy_async_or_zero<sizeof(Element)>(tile + at.target + i * sizeof(Element), source, exists);
+        if (in_bundle < Shape::channels) source += channel_step;
+      }
     }
   }
 
