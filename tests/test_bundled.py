@@ -51,6 +51,12 @@ def test_a_stem_puts_two_pixels_in_a_cell(device, layout, channels, taps, dtype)
     check(device, CONV, x, w, stride=2, padding=taps // 2, layout=layout)
 
 
+@pytest.mark.parametrize(("row_tiles", "stride", "stacked"), [(2, 2, True), (4, 1, True), (8, 1, True), (4, 2, False)])
+def test_row_tiles_side_by_side_or_stacked(device, row_tiles, stride, stacked):
+    conv = forced(ck.grouped_conv, Bundled, row_tiles=row_tiles, stacked=stacked)
+    check(device, conv, *operands("channels_last", 3, (3, 23, 13), (2, 5, 3), 1, 8, 8), stride=stride, padding=1)
+
+
 @pytest.mark.parametrize("stride", [1, 3])
 def test_pointwise_groups(device, stride):
     check(device, CONV, *operands("channels_last", 2, (9, 20), (1, 1), 5, 16, 8), groups=5, stride=stride)

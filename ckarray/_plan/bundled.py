@@ -19,8 +19,9 @@ from .workspace import Workspace
 
 _MOST_CHANNELS = 128  # of a group: a wider one leaves no room for a box
 _MOST_STRIDE = 64  # and dilation
-_MOST_SUM_TILES = 32  # of a warp, four registers each
-_WARP_ROWS = ((8, 4), (8, 2), (4, 4), (4, 2), (4, 1))  # warps, and the row tiles of each
+_MOST_STACKED_TAPS = 11
+_MOST_SUM_TILES = 16  # of a warp, four registers each
+_WARP_ROWS = ((8, 8), (8, 4), (8, 2), (4, 8), (4, 4), (4, 2), (4, 1))  # warps, and the row tiles of each
 # Each step's three TF32 products are added at once, and from this many terms on their error is within twice that of a
 # chain of multiply-adds.
 _SHORTEST_SPLIT_SUM = 16
@@ -36,7 +37,7 @@ class Bundled(Shape, Config):
 
     def steps(self, problem: Product, target: Target, workspace: Workspace) -> list[Step]:
         tiling = Tiling(self, problem, target)
-        problem, tile, windows, rank = tiling.problem, tiling.tile, tiling.tap_windows, len(tiling.grid)
+        problem, tile, windows, rank = tiling.problem, tiling.tile, tiling.windows, len(tiling.grid)
         output = Output(tiling.results, 0, problem.accumulator, problem.epilogue)
         overhang = 2 * math.prod(map(math.prod, zip(tiling.grid, tile.outputs, strict=True)))
         index = index_type((problem.x, problem.w, *tiling.results), windows, overhang)
@@ -48,10 +49,11 @@ class Bundled(Shape, Config):
             Boundaries=boundary_names(problem.windows),
             channels=problem.channels,
             filters=problem.columns,
-            tap_columns=problem.windows[-1].taps if tile.paired else 1,
+            tap_rows=tiling.tap_rows,
+            row_stride=tiling.row_stride,
             box_rank=box_axes.rank,
-            unrolled=1 + (self.row_tiles * tiling.slab_tiles <= 8),
-            **{name: getattr(self, name) for name in ("merged", "row_tiles", "column_tiles", "stages")},
+            unrolled=1 + (self.row_tiles * tiling.slab_tiles * tiling.tap_rows <= 8),
+            **{name: getattr(self, name) for name in ("merged", "row_tiles", "column_tiles", "stacked", "stages")},
             **{name: getattr(tiling, name) for name in ("resident", "pixels_adjacent", "chunk_rows", "chunk_columns")},
             **ranks,
         )
@@ -64,9 +66,15 @@ class Bundled(Shape, Config):
             *divisor(tiling.slabs),
             *divisor(tiling.shares),
         ]
-        arguments += [*box_axes.words, *cells.box_words(tuple(window.taps for window in windows))]
-        arguments += [*(word for window in windows for word in (window.stride, window.dilation)), *tile.arguments()]
-        arguments += [math.prod(tile.outputs), *cells.box_words(tile.outputs), *(w.outputs for w in windows)]
+        arguments += [*box_axes.words, *cells.box_words(tiling.tap_box)]
+        for window, step in zip(windows, tiling.tap_steps, strict=True):
+            arguments += [window.stride, window.taps, step]
+        arguments += [
+            *tile.arguments(),
+            math.prod(tile.stacks),
+            *cells.box_words(tile.stacks),
+            *(w.outputs for w in windows),
+        ]
         arguments += [problem.rows, problem.columns, *operands, *output.arguments()]
         box = "x".join(map(str, tile.outputs))
         launch = Launch(
@@ -113,15 +121,24 @@ def _slabs(problem: Product) -> Iterator[tuple[int, int, int]]:
                     yield merged, bundles, column_tiles
 
 
+def _stacks(problem: Product, row_tiles: int) -> bool:
+    """Whether rows of outputs share enough rows of input, and few enough to unroll."""
+    if len(problem.windows) < 2 or row_tiles == 1:
+        return False
+    rows = problem.windows[-2]
+    return rows.dilation == 1 and rows.stride < rows.taps <= _MOST_STACKED_TAPS and rows.stride <= 2
+
+
 def candidates(problem: Problem, target: Target) -> Iterator[Config]:
     if not (target.has_mma and isinstance(problem, Product) and _takes(problem)):
         return
     found = []
-    for (merged, bundles, column_tiles), (warps, row_tiles) in itertools.product(_slabs(problem), _WARP_ROWS):
-        for stages in (1, 2) if row_tiles * bundles * column_tiles <= _MOST_SUM_TILES else ():
-            config = Bundled(merged, bundles, column_tiles, warps, row_tiles, stages)
+    for slab, (warps, row_tiles) in itertools.product(_slabs(problem), _WARP_ROWS):
+        if row_tiles * math.prod(slab[1:]) > _MOST_SUM_TILES:
+            continue
+        for stacked, stages in itertools.product((False, True)[: 1 + _stacks(problem, row_tiles)], (1, 2)):
+            config = Bundled(*slab, warps, row_tiles, stacked, stages)
             tiling = Tiling(config, problem, target)
-            if not tiling.resident or (stages > 1 and not (tiling.tile.copy_width or tiling.tile.scatters)):
-                break
-            found.append((bundled_cost.cycles(tiling), config))
+            if tiling.resident and (stages == 1 or tiling.tile.copy_width or tiling.tile.scatters):
+                found.append((bundled_cost.cycles(tiling), config))
     yield from (config for _, config in sorted(found, key=lambda pair: pair[0])[:_KEPT])

@@ -4,31 +4,68 @@ from ..epilogue._emit import cost
 from .bundled_tiling import Tiling
 from .family import LAUNCH_CYCLES, ceil_div, memory_cycles, overlapped
 
+_SHARED_SLOWNESS = 1.15
+_LINE_WAVEFRONTS = 1.0
+_PRODUCT_CYCLES = 1.7
+_ISSUED = 3.0
+_COPY_INSTRUCTIONS = 36
+_ELEMENT_INSTRUCTIONS = 5
+_STORE_INSTRUCTIONS = 45
+_BOX_INSTRUCTIONS = 200
+_WARP_CYCLES = 4.0
+_BARRIER_CYCLES = 200
+_COPY_CYCLES = 800
+_GATHER_CYCLES = 1200
+_START_CYCLES = 2500
+_WORD_CYCLES = 15
+_WORD_WAIT = 150
+_RUN_BYTES = 8
+_MEMORY_SLOWNESS = 1.0
+
 
 def cycles(tiling: Tiling) -> float:
     shape, problem, tile = tiling.shape, tiling.problem, tiling.tile
-    split = problem.x.dtype.itemsize == 4
-    steps = shape.warps * tiling.steps
-    reads, products = steps * shape.row_tiles * shape.bundles, steps * shape.row_tiles * tiling.slab_tiles
-    loaded, sums = tile.pixels * tile.cells / (32 + 32 * tile.paired), tiling.room * tiling.slab_tiles / 32
-    pieces = 16 // (problem.x.dtype.itemsize * max(tile.copy_width, 1))
+    split, itemsize = problem.x.dtype.itemsize == 4, problem.x.dtype.itemsize
+    # Of a box, in instructions of one warp.
+    steps = tiling.busy_warps * tiling.steps
+    reads, weights = steps * tiling.lines * shape.bundles, steps * tiling.tap_rows * tiling.slab_tiles
+    products = weights * shape.row_tiles
+    cells = tile.pixels * tile.cells / (32 + 32 * tile.paired)
+    loads = cells * 16 / (itemsize * max(tile.copy_width, 1))
+    sums = tiling.busy_warps * shape.row_tiles * tiling.slab_tiles / 2  # eight for each lane
     stores = sums * 8 / tiling.store_width
-    shared = 4 * reads + steps * (1 + 2 * tiling.slab_tiles) + loaded * (4 + 2 * pieces) + 16 * sums + 6 * stores
-    shared += loaded * 8 * tile.scatters
-    tensor = products * (4.5 if split else 1.5)
-    issue = reads * (1.5 + 12 * split) + products * (1 + 6 * split) + steps * (5 + tiling.slab_tiles * (1 + 6 * split))
-    issue += loaded * pieces * (30 if tile.copy_width else 5) + tile.pixels * (not tile.copy_width)
-    issue += stores * (25 if tiling.pixels_adjacent else 45) + sums * (16 + 8 * cost(problem.epilogue))
-    issue += 100 * shape.warps
-    busy = overlapped(shared, tensor, issue / 3)
-    blocks = tiling.slabs * tiling.slab_blocks
-    on_each, turns = ceil_div(blocks, tiling.target.processors), ceil_div(tiling.boxes, tiling.slab_blocks)
-    together = min(on_each, tiling.resident)
-    waiting = 400 if shape.stages == 2 else 1200 if tile.copy_width else 1200 * max(loaded / 4 / shape.warps, 1)
-    alone = overlapped(busy, 2.5 * issue / shape.warps) + waiting
-    words = tiling.steps * tiling.slab_tiles * 2
-    start = 2000 + words * (15 * together + 150 / shape.warps)
-    computing = ceil_div(on_each, together) * (start + turns * overlapped(together * busy, alone))
-    run = tile.cells * 16 if tiling.slabs > 1 and tile.copy_width else 128
-    memory = memory_cycles(problem.x, problem.out, *problem.ds) * (1 + 8 / min(run, 128))
+
+    # Shared memory and L1 share one path, which takes a cache line a cycle.
+    store_lines = (
+        (1 + shape.stacked) * tiling.store_width
+        if tiling.pixels_adjacent
+        else 32 * tiling.store_width / tiling.chunk_columns
+    )
+    load_lines = (
+        max(4, 32 * tile.copy_width * itemsize / (16 * tile.cells)) if tile.copy_width else 2 + 4 * tile.scatters
+    )
+    shared = 4 * reads + 2 * weights + steps + 4 * cells + 16 * sums
+    shared += _LINE_WAVEFRONTS * (loads * load_lines + stores * store_lines)
+    issued = reads * (1.5 + 12 * split) + weights * (1 + 6 * split) + products * (1 + 6 * split) + 5 * steps
+    issued += loads * _COPY_INSTRUCTIONS if tile.copy_width else loads * _ELEMENT_INSTRUCTIONS + tile.pixels
+    issued += stores * _STORE_INSTRUCTIONS * (0.6 if tiling.pixels_adjacent else 1) + sums * (
+        20 + 8 * cost(problem.epilogue)
+    )
+    issued += _BOX_INSTRUCTIONS * shape.warps
+    tensor = products * (1 + 2 * split) * _PRODUCT_CYCLES
+    busy = overlapped(_SHARED_SLOWNESS * shared, tensor, issued / _ISSUED)
+
+    # A block alone is held up by latencies, which the others on its processor hide.
+    if shape.stages > 1:
+        waiting: float = _BARRIER_CYCLES
+    else:
+        waiting = _COPY_CYCLES if tile.copy_width else _GATHER_CYCLES * (0.5 + cells / 4 / shape.warps)
+    alone = max(busy, _WARP_CYCLES * issued / tiling.busy_warps) + waiting
+    on_each = ceil_div(tiling.slabs * tiling.slab_blocks, tiling.target.processors)
+    together, turns = min(on_each, tiling.resident), ceil_div(tiling.boxes, tiling.slab_blocks)
+    words = 2 * tiling.steps * tiling.tap_rows * tiling.slab_tiles
+    start = _START_CYCLES + words * (_WORD_CYCLES * together + _WORD_WAIT / shape.warps)
+    computing = ceil_div(on_each, together) * (start + turns * overlapped(together * busy, alone, sharpness=3))
+    run = min(tile.cells * 16, 128) if tiling.slabs > 1 and tile.copy_width else 128
+    memory = memory_cycles(problem.x, problem.out, *problem.ds) * (_MEMORY_SLOWNESS + _RUN_BYTES / run)
     return LAUNCH_CYCLES + overlapped(computing, memory)

@@ -23,6 +23,7 @@ class Shape:
     column_tiles: int  # of a bundle, 8 filters each
     warps: int
     row_tiles: int  # of a warp, 16 pixels each
+    stacked: bool  # they lie one below the other
     stages: int
 
 
@@ -65,13 +66,19 @@ class Tiling:
         windows, self.room = cells.with_images(x.shape[0], problem.windows), 16 * shape.warps * shape.row_tiles
         channels, last = shape.merged * problem.channels, windows[-1]
         paired = shape.bundles == last.dilation == 1 and last.stride == 2 and channels * x.dtype.itemsize <= 8
-        self.tap_windows = windows
-        if paired:
-            self.tap_windows = (*windows[:-1], replace(last, taps=ceil_div(last.taps, 2), dilation=2))
-            windows = (*windows[:-1], replace(last, taps=round_up(last.taps, 2)))
-        self.taps = math.prod(window.taps for window in self.tap_windows)
-        box = cells.best_box(windows, self.room, 16 if pixels_adjacent(x) or self.pixels_adjacent else 2)
-        self.tile = cells.CellTile(x, windows, box, shape.bundles, channels, 32 * shape.warps, paired, shape.stages > 1)
+        stack, rows = shape.row_tiles if shape.stacked else 1, windows[-2]
+        self.tap_rows, self.row_stride = (rows.taps, rows.stride) if shape.stacked else (1, 1)
+        self.lines = min((shape.row_tiles - 1) * self.row_stride + self.tap_rows, shape.row_tiles * self.tap_rows)
+        self.windows = windows
+        self.tap_box = (*(w.taps for w in windows[:-2]), rows.taps // self.tap_rows, ceil_div(last.taps, 1 + paired))
+        self.tap_steps = (*(w.dilation for w in windows[:-1]), last.dilation + paired)
+        self.taps = math.prod(self.tap_box)
+        windows = (*windows[:-1], replace(last, taps=round_up(last.taps, 1 + paired)))
+        box = cells.best_box(windows, self.room, 16 if pixels_adjacent(x) or self.pixels_adjacent else 2, stack)
+        self.tile = cells.CellTile(
+            x, windows, box, shape.bundles, channels, 32 * shape.warps, stack, paired, shape.stages > 1
+        )
+        self.busy_warps = ceil_div(math.prod(box), 16 * shape.row_tiles)
         self.grid = cells.grid(windows, box)
         self.boxes = math.prod(self.grid)
         self.steps = ceil_div(self.taps * self.tile.bundle_cells, 2)
@@ -84,11 +91,12 @@ class Tiling:
         most = 3 if self.chunk_rows > 16 else 7 if self.slab_tiles % 2 else 4
         self.chunk_columns = 8 * max(count for count in range(1, most + 1) if self.slab_tiles % count == 0)
         buffers = shape.warps * self.chunk_rows * 4 * (self.chunk_columns | 8)
-        self.table_at = buffers + self.steps * self.slab_tiles * _STEP_BYTES
+        self.table_at = buffers + self.steps * self.tap_rows * self.slab_tiles * _STEP_BYTES
         self.tiles_at = round_up(self.table_at + 8 * (self.steps + 1), VECTOR_BYTES)
         self.shared_bytes = self.tiles_at + shape.stages * self.tile.nbytes
 
         sums = 4 * shape.row_tiles * self.slab_tiles
+        sums += shape.stacked * (self.lines + shape.row_tiles * self.row_stride * 3 * x.dtype.itemsize - 30)
         self.resident = min(
             _REGISTERS // (self.tile.threads * (_OTHER_REGISTERS + max(sums, 16))),
             (target.shared_bytes + _RESERVED_BYTES) // (self.shared_bytes + _RESERVED_BYTES),

@@ -51,17 +51,20 @@ def _boxes(lengths: Shape, room: int) -> Iterator[Shape]:
 
 
 @lru_cache(maxsize=32)
-def best_box(windows: tuple[Window, ...], pixels: int, row_pixels: int) -> Shape:
+def best_box(windows: tuple[Window, ...], pixels: int, row_pixels: int, stack: int = 1) -> Shape:
     """The box of at most `pixels` outputs that covers the result with the least work, idle places and halos included.
 
-    Starting a row costs as much as `row_pixels` of it, which matters where its pixels are adjacent in memory.
+    Starting a row costs as much as `row_pixels` of it, which matters where its pixels are adjacent in memory. The
+    box's rows come in whole stacks.
     """
 
     def work(outputs: Shape) -> int:
         *outer, columns = spans(windows, outputs)
         return math.prod(grid(windows, outputs)) * (2 * pixels + math.prod(outer) * (columns + row_pixels))
 
-    return min(_boxes(tuple(window.outputs for window in windows), pixels), key=lambda box: (work(box), box))
+    *outer, rows, columns = (window.outputs for window in windows)
+    stacks = _boxes((*outer, ceil_div(rows, stack), columns), pixels // stack)
+    return min(((*box[:-2], box[-2] * stack, box[-1]) for box in stacks), key=lambda box: (work(box), box))
 
 
 @dataclass(frozen=True)
@@ -74,6 +77,7 @@ class CellTile:
     bundles: int
     channels: int
     threads: int
+    stack: int = 1  # neighbouring lanes read outputs this many rows apart
     paired: bool = False  # two neighbouring pixels share a cell, for a stride of 2 and an even span
     may_scatter: bool = False  # where vectors cannot be copied, 4-byte elements are, despite their bank conflicts
 
@@ -89,6 +93,10 @@ class CellTile:
     def pitch(self) -> int:
         """Of a pixel: an odd number of cells, so that any eight neighbours fall in different banks."""
         return (self.cells | 1) * VECTOR_BYTES
+
+    @property
+    def stacks(self) -> Shape:
+        return *self.outputs[:-2], self.outputs[-2] // self.stack, self.outputs[-1]
 
     @cached_property
     def extents(self) -> Shape:
@@ -120,8 +128,9 @@ class CellTile:
         residues = self.extents[-1] if self.paired else min(self.windows[-1].stride, self.extents[-1])
         steps, size = [self.pitch], self._residue_step * residues
         for axis in reversed(range(len(self.windows) - 1)):
-            wanted, stride = math.prod(self.outputs[axis + 1 :]) * self.pitch, self.windows[axis].stride
-            padded = range(size, size + _BANK_BYTES, VECTOR_BYTES) if self.outputs[axis] > 1 else ()
+            wanted, stride = math.prod(self.stacks[axis + 1 :]) * self.pitch, self.windows[axis].stride
+            stride *= self.outputs[axis] // self.stacks[axis]
+            padded = range(size, size + _BANK_BYTES, VECTOR_BYTES) if self.stacks[axis] > 1 else ()
             steps.append(next((step for step in padded if (step * stride - wanted) % _BANK_BYTES == 0), size))
             size = steps[-1] * self.extents[axis]
         return size, *reversed(steps)

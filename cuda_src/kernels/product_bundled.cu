@@ -5,7 +5,9 @@
 // input lies in a tile of cells (operand/cells.cuh). A step multiplies two cells of each pixel, which may belong to
 // different taps; a table says how far each lies from the start of the pixel's window.
 //
-// Roles. Every thread loads. A warp takes 16 × row_tiles pixels of the box and all of the slab's filters.
+// Roles. Every thread loads. A warp takes 16 × row_tiles pixels of the box and all of the slab's filters. If its
+// row tiles are `stacked`, one below the other, a step covers all rows of the filter, and each line of 16 input pixels
+// is read once for them all. Shared memory's bandwidth is what limits this kernel.
 //
 // Barriers. One a box shows the tile that has landed. With two stages it also frees the other one; with a single stage
 // a second barrier does that, and blocks that share a processor hide each other's loads.
@@ -23,17 +25,19 @@ using Store = PixelStore<Result, Index, Config, Tile::rank>;
 constexpr int rank = Tile::rank, threads = TileShape::threads, bundles = TileShape::bundles, stages = Config::stages;
 constexpr int row_tiles = Config::row_tiles, column_tiles = Config::column_tiles, slab_tiles = bundles * column_tiles;
 constexpr int channels = Config::channels, filters = Config::filters, merged = Config::merged;
+constexpr int tap_rows = Config::tap_rows, row_stride = Config::row_stride;  // 1 unless stacked
+constexpr int lines = (row_tiles - 1) * row_stride + tap_rows;
 
-// Shared memory: the warps' store buffers, the filters by step, column tile and lane, the table, the stages.
-constexpr int filters_at = threads / 32 * Store::bytes, step_bytes = slab_tiles * 32 * 8;
+// Shared memory: the warps' store buffers, the filters by step, tap row, column tile and lane, the table, the stages.
+constexpr int filters_at = threads / 32 * Store::bytes, step_bytes = tap_rows * slab_tiles * 32 * 8;
 
 struct Arguments {
-  i64 boxes, box_step, groups, depth, taps, steps, table_at, tiles_at, tile_bytes;  // a pair of taps is one
+  i64 boxes, box_step, groups, depth, taps, steps, table_at, tiles_at, tile_bytes;
   Divisor slabs, shares;                         // a wide bundle's filters go to that many slabs
   Axes<Index, Config::box_rank, rank> box_axes;  // a box's first output
-  Box<rank> tap_box;
+  Box<rank> tap_box;  // has `taps` places: one for a pair of pixels, and one for all stacked rows
   struct {
-    i64 stride, dilation;
+    i64 stride, taps, tap_step;
   } windows[rank];
   Tile tile;
   Store store;
@@ -43,19 +47,19 @@ struct Arguments {
 
 // Word `at` of the slab's filters, as the lanes will hold them.
 CK_DEVICE u32 filter_word(const Arguments& arguments, Index first_bundle, int first_filter, u32 at) {
-  const Given& given = arguments.repair.operands;
-  constexpr int in_word = 4 / sizeof(Element);
-  const u32 lane = at / 2 % 32, tile = at / 64 % slab_tiles, cell = at / (64 * slab_tiles) * 2 + at % 2;
+  constexpr int in_word = 4 / sizeof(Element), cell_pixels = 4 * in_word / Tile::cell;
+  const u32 lane = at / 2 % 32, tile = at / 64 % slab_tiles, cell = at / (step_bytes / 4) * 2 + at % 2;
   const u32 filter = first_filter + tile % column_tiles * 8 + lane / 4, in_cell = lane % 4 * in_word;
   const Index group = (first_bundle + tile / column_tiles) * merged + filter / filters;
-  u32 tap = cell / Tile::bundle_cells;
-  bool exists = filter < merged * filters && tap < u32(arguments.taps) && group < Index(arguments.groups);
-  if constexpr (Tile::cell * sizeof(Element) < 16) {
-    constexpr int pairs = (Config::tap_columns + 1) / 2;
-    const u32 column = tap % pairs * 2 + in_cell / Tile::cell;
-    exists &= column < Config::tap_columns;
-    tap = tap / pairs * Config::tap_columns + column;
-  }
+  auto place = arguments.tap_box.place(cell / Tile::bundle_cells);
+  place[rank - 2] += at / (64 * slab_tiles) % tap_rows;
+  place[rank - 1] = place[rank - 1] * cell_pixels + in_cell / Tile::cell;
+  bool exists = place[0] == 0 && filter < merged * filters && group < Index(arguments.groups);
+  exists &= place[rank - 1] < int(arguments.windows[rank - 1].taps);
+  u32 tap = 0;
+#pragma unroll
+  for (int axis = 1; axis < rank; ++axis) tap = tap * u32(arguments.windows[axis].taps) + place[axis];
+  const Given& given = arguments.repair.operands;
   Vector<Element, in_word> word{};
 #pragma unroll
   for (int i = 0; i < in_word; ++i) {
@@ -85,14 +89,14 @@ CK_DEVICE void prepare(const Arguments& arguments, Index first_bundle, int first
   for (int cell = threadIdx.x; cell < 2 * int(arguments.steps) + 2; cell += threads) {
     auto place = arguments.tap_box.place(min(cell / Tile::bundle_cells, int(arguments.taps) - 1));
 #pragma unroll
-    for (int axis = 0; axis < rank; ++axis) place[axis] *= int(arguments.windows[axis].dilation);
+    for (int axis = 0; axis < rank; ++axis) place[axis] *= int(arguments.windows[axis].tap_step);
     store(shared + arguments.table_at + 4 * cell, u32(arguments.tile.offset(place) + cell % Tile::bundle_cells * 16));
   }
 }
 
-// `windows` are the shared addresses at which this lane's pixel of each row tile starts.
-CK_DEVICE void multiply(const Arguments& arguments, float (&sums)[row_tiles][slab_tiles][4],
-                        const u32 (&windows)[row_tiles], u32 stage, int lane) {
+// `starts` are the shared addresses of this lane's pixel in each line.
+CK_DEVICE void multiply(const Arguments& arguments, float (&sums)[row_tiles][slab_tiles][4], const u32 (&starts)[lines],
+                        u32 stage, int lane) {
   const char* table = shared_memory() + u32(arguments.table_at) + lane / 16 * 4;
   const char* weights = shared_memory() + filters_at + lane * 8;
   u32 next = load<u32>(table);
@@ -102,17 +106,25 @@ CK_DEVICE void multiply(const Arguments& arguments, float (&sums)[row_tiles][sla
     next = load<u32>(table += 8);
 #pragma unroll
     for (int bundle = 0; bundle < bundles; ++bundle) {
-      Fragment<Element, 2> w[column_tiles];
+      Fragment<Element, 4> x[lines];
 #pragma unroll
-      for (int j = 0; j < column_tiles; ++j)
-        w[j] = fragment_of<Element>(load<Vector<u32, 2>>(weights + (bundle * column_tiles + j) * 256).values);
+      for (int tap = 0; tap < tap_rows; ++tap) {
+        const int first = bundle * column_tiles;
+        Fragment<Element, 2> w[column_tiles];
 #pragma unroll
-      for (int i = 0; i < row_tiles; ++i) {
-        u32 words[4];
-        load_matrices<false>(words, windows[i] + distance + bundle * Tile::bundle_cells * 16);
-        const auto x = fragment_of<Element>(words);
+        for (int j = 0; j < column_tiles; ++j)
+          w[j] = fragment_of<Element>(load<Vector<u32, 2>>(weights + (tap * slab_tiles + first + j) * 256).values);
 #pragma unroll
-        for (int j = 0; j < column_tiles; ++j) multiply_add(sums[i][bundle * column_tiles + j], x, w[j]);
+        for (int i = 0; i < row_tiles; ++i) {
+          const int line = i * row_stride + tap;
+          if (tap < row_stride || i == row_tiles - 1) {
+            u32 words[4];
+            load_matrices<false>(words, starts[line] + distance + bundle * Tile::bundle_cells * 16);
+            x[line] = fragment_of<Element>(words);
+          }
+#pragma unroll
+          for (int j = 0; j < column_tiles; ++j) multiply_add(sums[i][first + j], x[line], w[j]);
+        }
       }
     }
   }
@@ -137,13 +149,15 @@ CK_KERNEL(threads, Config::resident) product_bundled(CK_ARGUMENTS Arguments argu
   if constexpr (Tile::is_asynchronous) fetch(first_box, 0);
   prepare(arguments, first_bundle, first_filter);
 
-  u32 windows[row_tiles];
+  const bool busy = arguments.store.pixel(first_pixel).exists;
+  u32 starts[lines];
 #pragma unroll
-  for (int i = 0; i < row_tiles; ++i) {
-    auto place = arguments.store.box.place(min(first_pixel + 16 * i + lane % 16, int(arguments.store.pixels) - 1));
+  for (int line = 0; line < lines; ++line) {
+    auto [place, exists] = arguments.store.pixel(first_pixel + (Config::stacked ? 0 : 16 * line) + lane % 16);
 #pragma unroll
-    for (int axis = 0; axis < rank; ++axis) place[axis] *= int(arguments.windows[axis].stride);
-    windows[i] = shared_address(tiles) + arguments.tile.offset(place);
+    for (int axis = 0; axis < rank; ++axis) place[axis] *= exists ? int(arguments.windows[axis].stride) : 0;
+    place[rank - 2] += Config::stacked ? line : 0;
+    starts[line] = shared_address(tiles) + arguments.tile.offset(place);
   }
 
   // The zeros of a block-diagonal filter, of a last odd cell and of a split float32 all turn an infinity into NaN.
@@ -164,7 +178,7 @@ CK_KERNEL(threads, Config::resident) product_bundled(CK_ARGUMENTS Arguments argu
     __syncthreads();
     if constexpr (Tile::is_asynchronous && stages == 2) fetch(box + Index(arguments.box_step), other);
     float sums[row_tiles][slab_tiles][4] = {};
-    if (first_pixel < int(arguments.store.pixels)) multiply(arguments, sums, windows, stage, lane);
+    if (busy) multiply(arguments, sums, starts, stage, lane);
     if constexpr (stages == 1) __syncthreads();
     if constexpr (Tile::is_asynchronous && stages == 1) fetch(box + Index(arguments.box_step), other);
     arguments.store.write(arguments.result, shared_memory() + warp * Store::bytes, sums,

@@ -12,7 +12,7 @@ struct PixelStore {
   static_assert(bundle_filters % width == 0 && 8 % width == 0);
 
   i64 pixels;
-  Box<Rank> box;
+  Box<Rank> box;  // both count a stack of rows once
   i64 outputs[Rank];
 
   // Where a warp's sums start.
@@ -23,6 +23,20 @@ struct PixelStore {
     int filter;
   };
 
+  struct Pixel {
+    Array<int, Rank> place;
+    bool exists;
+  };
+
+  // Where in the box the block's row `at` of sums lies.
+  CK_DEVICE Pixel pixel(u32 at) const {
+    constexpr int stack = Config::stacked ? Config::row_tiles : 1;
+    const int flat = at / (16 * stack) * 16 + at % 16;
+    Pixel found{box.place(flat), flat < int(pixels)};
+    found.place[Rank - 2] = found.place[Rank - 2] * stack + at / 16 % stack;
+    return found;
+  }
+
   // `mend(sum, row, column)` is called on the sums of a lane that has one which is not finite.
   template <int RowTiles, int ColumnTiles, class Mend>
   CK_DEVICE void write(const Result& result, char* buffer, const float (&sums)[RowTiles][ColumnTiles][4],
@@ -32,7 +46,7 @@ struct PixelStore {
 #pragma unroll 1
     for (int chunk = 0; chunk < chunks; ++chunk) {
       const int top = chunk / across * rows, left = chunk % across * columns;
-      if (origin.pixel + top >= int(pixels)) return;
+      if (!pixel(origin.pixel + top).exists) return;
       float probe = 0;
       sync_warp();
 #pragma unroll
@@ -71,8 +85,8 @@ struct PixelStore {
   }
 
   CK_DEVICE Place place(const Result& result, const Origin& origin, u32 row, u32 column) const {
-    const auto in_box = box.place(origin.pixel + row);
-    Place found{0, 0, origin.pixel + int(row) < int(pixels)};
+    const auto [in_box, exists] = pixel(origin.pixel + row);
+    Place found{0, 0, exists};
 #pragma unroll
     for (int axis = 0; axis < Rank; ++axis) {
       const Index position = origin.box[axis] + in_box[axis];
