@@ -13,7 +13,7 @@ from .bundled_tiling import Shape, Tiling, as_convolution, images_of
 from .family import MAX_BLOCKS, Config, ceil_div
 from .general import gather
 from .output import Output
-from .steps import Argument, Kernel, Launch, Step
+from .steps import Address, Argument, Kernel, Launch, Step
 from .target import Target
 from .workspace import Workspace
 
@@ -38,7 +38,7 @@ class Bundled(Shape, Config):
     def steps(self, problem: Product, target: Target, workspace: Workspace) -> list[Step]:
         tiling = Tiling(self, problem, target)
         problem, tile, windows, rank = tiling.problem, tiling.tile, tiling.windows, len(tiling.grid)
-        output = Output(tiling.results, 0, problem.accumulator, problem.epilogue)
+        w, output = problem.w, Output(tiling.results, 0, problem.accumulator, problem.epilogue)
         overhang = 2 * math.prod(map(math.prod, zip(tiling.grid, tile.outputs, strict=True)))
         index = index_type((problem.x, problem.w, *tiling.results), windows, overhang)
         box_axes = Axes(tiling.grid, [only(axis, extent, rank) for axis, extent in enumerate(tile.outputs)])
@@ -57,7 +57,8 @@ class Bundled(Shape, Config):
             **{name: getattr(tiling, name) for name in ("resident", "pixels_adjacent", "chunk_rows", "chunk_columns")},
             **ranks,
         )
-        arguments: list[Argument] = [tiling.boxes, tiling.slab_blocks, problem.batches, problem.depth, tiling.taps]
+        arguments: list[Argument] = [Address.of(w), w.strides[0], w.strides[1], w.strides[-1]]
+        arguments += [tiling.boxes, tiling.slab_blocks, problem.batches, problem.depth, tiling.taps]
         arguments += [
             tiling.steps,
             tiling.table_at,
@@ -67,13 +68,13 @@ class Bundled(Shape, Config):
             *divisor(tiling.shares),
         ]
         arguments += [*box_axes.words, *cells.box_words(tiling.tap_box)]
-        for window, step in zip(windows, tiling.tap_steps, strict=True):
-            arguments += [window.stride, window.taps, step]
+        for window, *steps in zip(windows, tiling.tap_steps, (0, *w.strides[2:-1]), strict=True):
+            arguments += [window.stride, window.taps, *steps]
         arguments += [
             *tile.arguments(),
             math.prod(tile.stacks),
             *cells.box_words(tile.stacks),
-            *(w.outputs for w in windows),
+            *(window.outputs for window in windows),
         ]
         arguments += [problem.rows, problem.columns, *operands, *output.arguments()]
         box = "x".join(map(str, tile.outputs))

@@ -8,9 +8,9 @@ _SHARED_SLOWNESS = 1.15
 _LINE_WAVEFRONTS = 1.0
 _PRODUCT_CYCLES = 1.7
 _ISSUED = 3.0
-_COPY_INSTRUCTIONS = 36
+_COPY_SLOWNESS = 1.0
 _ELEMENT_INSTRUCTIONS = 5
-_STORE_INSTRUCTIONS = 45
+_STORE_INSTRUCTIONS = 30
 _BOX_INSTRUCTIONS = 200
 _WARP_CYCLES = 4.0
 _BARRIER_CYCLES = 200
@@ -47,7 +47,8 @@ def cycles(tiling: Tiling) -> float:
     shared = 4 * reads + 2 * weights + steps + 4 * cells + 16 * sums
     shared += _LINE_WAVEFRONTS * (loads * load_lines + stores * store_lines)
     issued = reads * (1.5 + 12 * split) + weights * (1 + 6 * split) + products * (1 + 6 * split) + 5 * steps
-    issued += loads * _COPY_INSTRUCTIONS if tile.copy_width else loads * _ELEMENT_INSTRUCTIONS + tile.pixels
+    issued += _COPY_SLOWNESS * shape.warps * tile.copy_instructions if tile.copy_width or tile.scatters else tile.pixels
+    issued += loads * _ELEMENT_INSTRUCTIONS * (not tile.copy_width)
     issued += stores * _STORE_INSTRUCTIONS * (0.6 if tiling.pixels_adjacent else 1) + sums * (
         20 + 8 * cost(problem.epilogue)
     )

@@ -13,6 +13,7 @@ from .steps import Address, Argument
 
 _BANK_BYTES = 128
 _LEAST_COPY_BYTES = 4  # of cp.async
+_STRIP_INSTRUCTIONS, _ROW_INSTRUCTIONS = 36, 12
 _EXTENTS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128)
 
 
@@ -119,6 +120,25 @@ class CellTile:
         return self.may_scatter and not self.copy_width and self.x.dtype.itemsize >= _LEAST_COPY_BYTES
 
     @property
+    def _pixels_at_once(self) -> int:
+        cell_bytes = VECTOR_BYTES // (1 + self.paired)
+        lanes = self.cells * cell_bytes // (self.copy_width * self.x.dtype.itemsize) if self.copy_width else 1
+        return self.threads // lanes
+
+    def _copy_instructions(self, strip_rows: int) -> int:
+        strips = self.pixels // self.extents[-2] * ceil_div(self.extents[-2], strip_rows)
+        return ceil_div(strips, self._pixels_at_once) * (_STRIP_INSTRUCTIONS + strip_rows * _ROW_INSTRUCTIONS)
+
+    @cached_property
+    def _strip_rows(self) -> int:
+        return min({ceil_div(self.extents[-2], cuts) for cuts in (1, 2, 3, 4, 6, 8, 16)}, key=self._copy_instructions)
+
+    @property
+    def copy_instructions(self) -> int:
+        """Roughly, what each thread spends on addresses for asynchronous copies."""
+        return self._copy_instructions(self._strip_rows)
+
+    @property
     def _residue_step(self) -> int:
         return VECTOR_BYTES // 2 if self.paired else ceil_div(self.extents[-1], self.windows[-1].stride) * self.pitch
 
@@ -154,7 +174,9 @@ class CellTile:
         )
 
     def arguments(self) -> list[Argument]:
-        words = [self.x.shape[-1], self.x.strides[-1], self.pixels, self._residue_step, *box_words(self.extents)]
+        strips = (*self.extents[:-2], ceil_div(self.extents[-2], self._strip_rows), self.extents[-1])
+        words = [self.x.shape[-1], self.x.strides[-1], self.pixels, self._residue_step]
+        words += [math.prod(strips), self._strip_rows, *box_words(self.extents), *box_words(strips)]
         for window, step, shared_step in zip(self.windows, self.x.strides[:-1], self._steps[1:], strict=True):
             words += [window.length, window.left, step, shared_step]
         return [Address.of(self.x), *words]

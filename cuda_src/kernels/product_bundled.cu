@@ -26,18 +26,21 @@ constexpr int rank = Tile::rank, threads = TileShape::threads, bundles = TileSha
 constexpr int row_tiles = Config::row_tiles, column_tiles = Config::column_tiles, slab_tiles = bundles * column_tiles;
 constexpr int channels = Config::channels, filters = Config::filters, merged = Config::merged;
 constexpr int tap_rows = Config::tap_rows, row_stride = Config::row_stride;  // 1 unless stacked
+constexpr int cell_pixels = 16 / TileShape::cell_bytes;
 constexpr int lines = (row_tiles - 1) * row_stride + tap_rows;
 
 // Shared memory: the warps' store buffers, the filters by step, tap row, column tile and lane, the table, the stages.
 constexpr int filters_at = threads / 32 * Store::bytes, step_bytes = tap_rows * slab_tiles * 32 * 8;
 
 struct Arguments {
+  const char* w;
+  i64 group_step, filter_step, channel_step;
   i64 boxes, box_step, groups, depth, taps, steps, table_at, tiles_at, tile_bytes;
   Divisor slabs, shares;                         // a wide bundle's filters go to that many slabs
   Axes<Index, Config::box_rank, rank> box_axes;  // a box's first output
   Box<rank> tap_box;  // has `taps` places: one for a pair of pixels, and one for all stacked rows
   struct {
-    i64 stride, taps, tap_step;
+    i64 stride, taps, tap_step, w_step;
   } windows[rank];
   Tile tile;
   Store store;
@@ -45,44 +48,43 @@ struct Arguments {
   Result result;
 };
 
-// Word `at` of the slab's filters, as the lanes will hold them.
-CK_DEVICE u32 filter_word(const Arguments& arguments, Index first_bundle, int first_filter, u32 at) {
-  constexpr int in_word = 4 / sizeof(Element), cell_pixels = 4 * in_word / Tile::cell;
-  const u32 lane = at / 2 % 32, tile = at / 64 % slab_tiles, cell = at / (step_bytes / 4) * 2 + at % 2;
-  const u32 filter = first_filter + tile % column_tiles * 8 + lane / 4, in_cell = lane % 4 * in_word;
+// The cell of the slab's filters with this number: by step, tap row, column tile, filter and half of the step.
+CK_DEVICE Vector<u32, 4> filter_cell(const Arguments& arguments, Index first_bundle, int first_filter, u32 at) {
+  const u32 tile = at / 16 % slab_tiles, cell = at / (step_bytes / 16) * 2 + at % 2;
+  const u32 filter = first_filter + tile % column_tiles * 8 + at / 2 % 8;
   const Index group = (first_bundle + tile / column_tiles) * merged + filter / filters;
   auto place = arguments.tap_box.place(cell / Tile::bundle_cells);
-  place[rank - 2] += at / (64 * slab_tiles) % tap_rows;
-  place[rank - 1] = place[rank - 1] * cell_pixels + in_cell / Tile::cell;
-  bool exists = place[0] == 0 && filter < merged * filters && group < Index(arguments.groups);
-  exists &= place[rank - 1] < int(arguments.windows[rank - 1].taps);
-  u32 tap = 0;
+  place[rank - 2] += at / (16 * slab_tiles) % tap_rows;
+  place[rank - 1] *= cell_pixels;
+  const bool exists = place[0] == 0 && filter < merged * filters && group < Index(arguments.groups);
+  const u32 first_channel = cell % Tile::bundle_cells * Tile::cell - filter / filters * channels;
+  i64 offset = group * arguments.group_step + filter % filters * arguments.filter_step;
 #pragma unroll
-  for (int axis = 1; axis < rank; ++axis) tap = tap * u32(arguments.windows[axis].taps) + place[axis];
-  const Given& given = arguments.repair.operands;
-  Vector<Element, in_word> word{};
+  for (int axis = 1; axis < rank; ++axis) offset += place[axis] * arguments.windows[axis].w_step;
+  Vector<Element, cell_pixels * Tile::cell> found{};
 #pragma unroll
-  for (int i = 0; i < in_word; ++i) {
-    const u32 channel = cell % Tile::bundle_cells * Tile::cell + in_cell % Tile::cell + i - filter / filters * channels;
-    if (exists && channel < channels)
-      word[i] = given.read_w<Element>(given.batches.offsets(group)[1], filter % filters,
-                                      given.terms.offsets(tap * channels + channel));
+  for (int i = 0; i < cell_pixels * Tile::cell; ++i) {
+    const u32 column = i / Tile::cell, channel = first_channel + i % Tile::cell;
+    const auto& last = arguments.windows[rank - 1];
+    if (exists && channel < channels && (!column || place[rank - 1] + 1 < int(last.taps)))
+      found[i] = load<Element>(arguments.w + (offset + column * last.w_step + channel * arguments.channel_step));
   }
-  return bit_cast<u32>(word);
+  return bit_cast<Vector<u32, 4>>(found);
 }
 
 CK_DEVICE void prepare(const Arguments& arguments, Index first_bundle, int first_filter) {
   char* const shared = shared_memory();
-  constexpr int batch = 8;  // loads in flight
-  const int words = int(arguments.steps) * (step_bytes / 4);
+  constexpr int batch = 3;  // cells in flight
+  const int cells = int(arguments.steps) * (step_bytes / 16);
 #pragma unroll 1
-  for (int first = threadIdx.x; first < words; first += batch * threads) {
-    u32 found[batch];
+  for (int first = threadIdx.x; first < cells; first += batch * threads) {
+    Vector<u32, 4> found[batch];
 #pragma unroll
-    for (int i = 0; i < batch; ++i) found[i] = filter_word(arguments, first_bundle, first_filter, first + i * threads);
+    for (int i = 0; i < batch; ++i) found[i] = filter_cell(arguments, first_bundle, first_filter, first + i * threads);
 #pragma unroll
-    for (int i = 0; i < batch; ++i)
-      if (first + i * threads < words) store(shared + filters_at + 4 * (first + i * threads), found[i]);
+    for (int i = 0; i < 4 * batch; ++i)  // a lane finds its words of both halves together
+      if (const int at = first + i / 4 * threads; at < cells)
+        store(shared + filters_at + at / 2 * 32 + i % 4 * 8 + at % 2 * 4, found[i / 4][i % 4]);
   }
   // The table runs one step past the last, which the main loop reads ahead.
 #pragma unroll 1
@@ -135,7 +137,7 @@ CK_KERNEL(threads, Config::resident) product_bundled(CK_ARGUMENTS Arguments argu
   const int slab = blockIdx.x - first_box * int(arguments.slabs.value), set = arguments.shares.quotient(slab);
   const Index first_bundle = Index(set) * bundles;
   const int first_filter = (slab - set * int(arguments.shares.value)) * 8 * column_tiles;
-  const int lane = threadIdx.x % 32, warp = threadIdx.x / 32, first_pixel = warp * row_tiles * 16;
+  const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
   char* const tiles = shared_memory() + u32(arguments.tiles_at);
 
   const auto fetch = [&](Index box, u32 stage) {
@@ -149,11 +151,11 @@ CK_KERNEL(threads, Config::resident) product_bundled(CK_ARGUMENTS Arguments argu
   if constexpr (Tile::is_asynchronous) fetch(first_box, 0);
   prepare(arguments, first_bundle, first_filter);
 
-  const bool busy = arguments.store.pixel(first_pixel).exists;
+  const bool busy = arguments.store.pixel(0, 0).exists;
   u32 starts[lines];
 #pragma unroll
   for (int line = 0; line < lines; ++line) {
-    auto [place, exists] = arguments.store.pixel(first_pixel + (Config::stacked ? 0 : 16 * line) + lane % 16);
+    auto [place, exists] = arguments.store.pixel(Config::stacked ? 0 : line, lane % 16);
 #pragma unroll
     for (int axis = 0; axis < rank; ++axis) place[axis] *= exists ? int(arguments.windows[axis].stride) : 0;
     place[rank - 2] += Config::stacked ? line : 0;
@@ -182,7 +184,7 @@ CK_KERNEL(threads, Config::resident) product_bundled(CK_ARGUMENTS Arguments argu
     if constexpr (stages == 1) __syncthreads();
     if constexpr (Tile::is_asynchronous && stages == 1) fetch(box + Index(arguments.box_step), other);
     arguments.store.write(arguments.result, shared_memory() + warp * Store::bytes, sums,
-                          {arguments.box_axes.offsets(box), first_pixel, first_bundle, first_filter}, mend);
+                          {arguments.box_axes.offsets(box), first_bundle, first_filter}, mend);
     stage = other;
   }
 }

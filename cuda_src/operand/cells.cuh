@@ -33,8 +33,8 @@ struct CellTile {
   static constexpr bool is_asynchronous = Shape::copy_width > 0 || Shape::scatters;  // if not, `fetch` waits for memory
 
   const char* x;
-  i64 channels, channel_step, pixels, residue_step;
-  Box<rank> box;
+  i64 channels, channel_step, pixels, residue_step, strips, strip_rows;
+  Box<rank> box, strip_box;  // a strip is a few rows of one column
   struct {
     i64 length, left, step, shared_step;
   } axes[rank];
@@ -70,20 +70,39 @@ struct CellTile {
     bool exists;
   };
 
-  CK_DEVICE Pixel pixel(int flat, const Array<Index, rank>& start) const {
-    const auto place = box.place(flat);
+  // Moves a pixel of the input along one axis, from position 0. The offset of one that does not exist may wrap.
+  CK_DEVICE Pixel moved(Pixel from, int axis, Index position) const {
+    using Unsigned = Word<sizeof(Index)>;
+    const Boundary boundary = Boundary(Shape::Boundaries::at(axis));
+    Index folded = position;
+    from.exists &= fold(boundary, folded, Index(axes[axis].length));
+    from.source =
+        from.source + Unsigned(boundary == Boundary::constant ? position : folded) * Unsigned(axes[axis].step);
+    return from;
+  }
+
+  CK_DEVICE Pixel pixel(const Array<int, rank>& place, const Array<Index, rank>& start, int skipped_axis = -1) const {
     Pixel found{0, offset(place), true};
 #pragma unroll
-    for (int axis = 0; axis < rank; ++axis) {
-      using Unsigned = Word<sizeof(Index)>;  // the offset of a pixel that does not exist may wrap
-      const Boundary boundary = Boundary(Shape::Boundaries::at(axis));
-      const Index position = start[axis] + place[axis];
-      Index folded = position;
-      found.exists &= fold(boundary, folded, Index(axes[axis].length));
-      found.source =
-          found.source + Unsigned(boundary == Boundary::constant ? position : folded) * Unsigned(axes[axis].step);
-    }
+    for (int axis = 0; axis < rank; ++axis)
+      if (axis != skipped_axis) found = moved(found, axis, start[axis] + place[axis]);
     return found;
+  }
+
+  // Lanes threads share each strip. Going down a strip takes far less arithmetic than finding a pixel anew.
+  template <int Lanes, class Visit>
+  CK_DEVICE void each_pixel(const Array<Index, rank>& start, Visit visit) const {
+    constexpr int down = rank - 2, at_once = Shape::threads / Lanes;
+    if (threadIdx.x >= at_once * Lanes) return;
+#pragma unroll 1
+    for (int strip = threadIdx.x / Lanes; strip < int(strips); strip += at_once) {
+      auto place = strip_box.place(strip);
+      const int top = place[down] *= int(strip_rows), end = min(top + int(strip_rows), int(box.extents[down].value));
+      Pixel column = pixel(place, start, down);
+#pragma unroll 1
+      for (Index row = start[down] + top; row < start[down] + end; ++row, column.target += u32(axes[down].shared_step))
+        visit(moved(column, down, row));
+    }
   }
 
   // Neighbouring threads take neighbouring channels.
@@ -93,20 +112,15 @@ struct CellTile {
     const int lane = threadIdx.x % lanes, in_bundle = lane * Shape::copy_width % (bundle_cells * cell);
     const int channel = lane * Shape::copy_width / (bundle_cells * cell) * Shape::channels + in_bundle;
     const bool exists = in_bundle < Shape::channels && channel < channels_left;
-    if (threadIdx.x >= Shape::threads / lanes * lanes) return;
-#pragma unroll 2
-    for (int flat = threadIdx.x / lanes; flat < int(pixels); flat += Shape::threads / lanes) {
-      const Pixel at = pixel(flat, start);
-      copy_async_or_zero<bytes>(tile + lane * bytes + at.target, slab + channel * sizeof(Element) + at.source,
-                                exists & at.exists);
-    }
+    const char* const source = slab + channel * sizeof(Element);
+    each_pixel<lanes>(start, [&](Pixel at) {
+      copy_async_or_zero<bytes>(tile + lane * bytes + at.target, source + at.source, exists & at.exists);
+    });
   }
 
   // Neighbouring threads take neighbouring pixels, and copy an element at a time.
   CK_DEVICE void scatter(char* tile, const char* slab, int channels_left, const Array<Index, rank>& start) const {
-#pragma unroll 1
-    for (int flat = threadIdx.x; flat < int(pixels); flat += Shape::threads) {
-      const Pixel at = pixel(flat, start);
+    each_pixel<1>(start, [&](Pixel at) {
       const char* source = slab + at.source;
 #pragma unroll
       for (int i = 0; i < cells * cell; ++i) {
@@ -116,7 +130,7 @@ struct CellTile {
         copy_async_or_zero<sizeof(Element)>(tile + at.target + i * sizeof(Element), source, exists);
         if (in_bundle < Shape::channels) source += channel_step;
       }
-    }
+    });
   }
 
   // Neighbouring threads take neighbouring pixels, and each reads about four cells before it stores any.
@@ -128,7 +142,7 @@ struct CellTile {
     for (int first = threadIdx.x; first < int(pixels); first += batch * Shape::threads) {
       Pixel at[batch];
 #pragma unroll
-      for (int i = 0; i < batch; ++i) at[i] = pixel(min(first + i * Shape::threads, int(pixels) - 1), start);
+      for (int i = 0; i < batch; ++i) at[i] = pixel(box.place(min(first + i * Shape::threads, int(pixels) - 1)), start);
 #pragma unroll 1
       for (int done = 0; done < cells; done += together) {
         Vector<Bits, cell> values[batch][together];

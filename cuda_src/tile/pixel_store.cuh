@@ -18,7 +18,6 @@ struct PixelStore {
   // Where a warp's sums start.
   struct Origin {
     Array<Index, Rank> box;
-    int pixel;
     Index bundle;
     int filter;
   };
@@ -28,12 +27,12 @@ struct PixelStore {
     bool exists;
   };
 
-  // Where in the box the block's row `at` of sums lies.
-  CK_DEVICE Pixel pixel(u32 at) const {
+  // Where in the box a row of one of this warp's row tiles lies.
+  CK_DEVICE Pixel pixel(u32 tile, u32 row) const {
     constexpr int stack = Config::stacked ? Config::row_tiles : 1;
-    const int flat = at / (16 * stack) * 16 + at % 16;
+    const int flat = (Config::stacked ? threadIdx.x / 32 : threadIdx.x / 32 * Config::row_tiles + tile) * 16 + row;
     Pixel found{box.place(flat), flat < int(pixels)};
-    found.place[Rank - 2] = found.place[Rank - 2] * stack + at / 16 % stack;
+    found.place[Rank - 2] = found.place[Rank - 2] * stack + (Config::stacked ? tile : 0);
     return found;
   }
 
@@ -45,8 +44,8 @@ struct PixelStore {
     const u32 lane = threadIdx.x % 32;
 #pragma unroll 1
     for (int chunk = 0; chunk < chunks; ++chunk) {
-      const int top = chunk / across * rows, left = chunk % across * columns;
-      if (!pixel(origin.pixel + top).exists) return;
+      const int top = chunk / across * (rows / 16), left = chunk % across * columns;
+      if (!pixel(top, 0).exists) return;
       float probe = 0;
       sync_warp();
 #pragma unroll
@@ -65,7 +64,7 @@ struct PixelStore {
       for (int i = 0; probe != 0 && i < rows * columns / 32; ++i) {
         const u32 row = i / (columns / 4) * 8 + lane / 4, column = i / 2 % (columns / 8) * 8 + lane % 4 * 2 + i % 2;
         char* const sum = buffer + at(row, column);
-        if (const Place found = place(result, origin, top + row, left + column); found.exists)
+        if (const Place found = place(result, origin, top, row, left + column); found.exists)
           store(sum, mend(load<float>(sum), found.row, found.column));
       }
       sync_warp();
@@ -84,8 +83,8 @@ struct PixelStore {
     return row * pitch + (4 * column ^ (Config::pixels_adjacent ? row / 4 : row) % 2 * 16);
   }
 
-  CK_DEVICE Place place(const Result& result, const Origin& origin, u32 row, u32 column) const {
-    const auto [in_box, exists] = pixel(origin.pixel + row);
+  CK_DEVICE Place place(const Result& result, const Origin& origin, u32 top, u32 row, u32 column) const {
+    const auto [in_box, exists] = pixel(top + row / 16, row % 16);
     Place found{0, 0, exists};
 #pragma unroll
     for (int axis = 0; axis < Rank; ++axis) {
@@ -123,7 +122,7 @@ struct PixelStore {
 #pragma unroll
           for (int k = 0; k < read_width; ++k) sums[j + k] = some[k];
         }
-        places[i] = place(result, origin, top + row, left + column);
+        places[i] = place(result, origin, top, row, left + column);
         places[i].exists &= items % 32 == 0 || item < items;
         lines[i] = result.row(0, places[i].row);
         values[i] = result.finish(sums, lines[i], places[i].column);
