@@ -4,23 +4,22 @@ from ..epilogue._emit import cost
 from .bundled_tiling import Tiling
 from .family import LAUNCH_CYCLES, ceil_div, memory_cycles, overlapped
 
-_SHARED_SLOWNESS = 1.15
-_LINE_WAVEFRONTS = 1.0
-_PRODUCT_CYCLES = 1.7
-_ISSUED = 3.0
-_COPY_SLOWNESS = 1.0
-_ELEMENT_INSTRUCTIONS = 5
-_STORE_INSTRUCTIONS = 30
-_BOX_INSTRUCTIONS = 200
-_WARP_CYCLES = 4.0
-_BARRIER_CYCLES = 200
-_COPY_CYCLES = 800
-_GATHER_CYCLES = 1200
-_START_CYCLES = 2500
+_SHARED_SLOWNESS = 0.807
+_LINE_WAVEFRONTS = 1.74
+_PRODUCT_CYCLES = 1.62
+_ISSUED = 2.65
+_COPY_SLOWNESS = 2.09
+_ELEMENT_INSTRUCTIONS = 9.71
+_STORE_INSTRUCTIONS = 60
+_BOX_INSTRUCTIONS = 61.8
+_WARP_CYCLES = 2.28
+_BARRIER_CYCLES = 159
+_COPY_CYCLES = 606
+_GATHER_CYCLES = 2180
+_START_CYCLES = 2360
 _WORD_CYCLES = 15
-_WORD_WAIT = 150
-_RUN_BYTES = 8
-_MEMORY_SLOWNESS = 1.0
+_WORD_WAIT = 166
+_RUN_BYTES = 4.11
 
 
 def cycles(tiling: Tiling) -> float:
@@ -68,5 +67,5 @@ def cycles(tiling: Tiling) -> float:
     start = _START_CYCLES + words * (_WORD_CYCLES * together + _WORD_WAIT / shape.warps)
     computing = ceil_div(on_each, together) * (start + turns * overlapped(together * busy, alone, sharpness=3))
     run = min(tile.cells * 16, 128) if tiling.slabs > 1 and tile.copy_width else 128
-    memory = memory_cycles(problem.x, problem.out, *problem.ds) * (_MEMORY_SLOWNESS + _RUN_BYTES / run)
-    return LAUNCH_CYCLES + overlapped(computing, memory)
+    memory = memory_cycles(problem.x, problem.out, *problem.ds) * (1 + _RUN_BYTES / run)
+    return LAUNCH_CYCLES + overlapped(computing, memory, sharpness=6)

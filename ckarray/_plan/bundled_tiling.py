@@ -11,7 +11,7 @@ from .family import ceil_div, round_up
 from .target import Target
 
 _REGISTERS = 65536  # of a processor
-_OTHER_REGISTERS = 64  # of a thread, beside its sums
+_OTHER_REGISTERS = 64  # of a thread, beside its sums and factors
 _RESERVED_BYTES = 1024  # of shared memory, for each block
 _STEP_BYTES = 256  # of the filters, for one step and column tile
 
@@ -95,12 +95,20 @@ class Tiling:
         self.tiles_at = round_up(self.table_at + 8 * (self.steps + 1), VECTOR_BYTES)
         self.shared_bytes = self.tiles_at + shape.stages * self.tile.nbytes
 
-        sums = 4 * shape.row_tiles * self.slab_tiles
-        sums += shape.stacked * (self.lines + shape.row_tiles * self.row_stride * 3 * x.dtype.itemsize - 30)
         self.resident = min(
-            _REGISTERS // (self.tile.threads * (_OTHER_REGISTERS + max(sums, 16))),
+            _REGISTERS // (self.tile.threads * self._registers),
             (target.shared_bytes + _RESERVED_BYTES) // (self.shared_bytes + _RESERVED_BYTES),
         )
+
+    @property
+    def _registers(self) -> int:
+        """That a thread needs if it is not to spill, by trial with NVRTC."""
+        shape = self.shape
+        if self.problem.x.dtype.itemsize == 4:
+            factors = 24 + shape.stacked * 4 * self.lines * min(self.slab_tiles, 2)
+        else:
+            factors = shape.stacked * max(self.lines + 6 * shape.row_tiles * self.row_stride - 30, 0)
+        return _OTHER_REGISTERS + 4 * max(shape.row_tiles * self.slab_tiles, 4) + factors
 
     @property
     def slab_blocks(self) -> int:
