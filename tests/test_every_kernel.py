@@ -9,6 +9,7 @@ from ckarray._plan.fft import Fft
 from ckarray._plan.general import General
 from ckarray._plan.hopper import Hopper
 from ckarray._plan.narrow import Narrow
+from ckarray._plan.narrow_gradient import NarrowGradient
 from ckarray._plan.planner import InPasses
 from ckarray._plan.pooling import BlockPerWindow, ThreadPerWindow
 from ckarray._plan.skinny import Skinny
@@ -35,6 +36,7 @@ FUSED = {"ds": [data(72), data(136, 72), 0.5], "epilogue": lambda acc, b, r, s: 
 IMAGES, FILTERS = data(2, 13, 12, 64, dtype="float16"), data(64, 3, 3, 64, dtype="float16")
 WINDOWS = {"stride": 2, "padding": 1, "layout": "channels_last", "return_indices": True}
 ADJOINT = {"input_shape": (2, 13, 12, 3), "padding": 1, "boundary": "mirror"}
+NARROW_GRADIENT = {"weight_shape": (64, 3, 3, 4), "groups": 16, "padding": 1}
 
 # Each: the function, the family and the fields of its config, the operands and the options.
 SAMPLES = {
@@ -58,6 +60,8 @@ SAMPLES = {
     ),
     "narrow": (ck.grouped_conv, Narrow, {}, (IMAGES, data(64, 3, 3, 2, dtype="float16")), {"groups": 32, "padding": 1}),
     "bundled": (ck.grouped_conv, Bundled, {}, (IMAGES, data(64, 3, 3, 4, dtype="float16")), {"groups": 16}),
+    "narrow gradient": (ck.grouped_conv_bwd_weight, NarrowGradient, {}, (IMAGES, IMAGES), NARROW_GRADIENT),
+    "tf32 gradient": (ck.grouped_conv_bwd_weight, NarrowGradient, {}, (IMAGES.astype("f4"),) * 2, NARROW_GRADIENT),
     "stencil": (ck.correlate, Stencil, {}, (data(70, 301, dtype="uint8"), data(5, 5)), {"boundary": "reflect"}),
     "marching": (ck.correlate, Stencil, {"marching": True}, (data(12, 30, 44), data(3, 3, 3)), {"cval": 1.0}),
     "separable": (ck.convolve_separable, Stencil, {}, (data(70, 140), [data(9), data(9)]), {}),

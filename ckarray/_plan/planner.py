@@ -12,6 +12,7 @@ from . import (
     general,
     hopper,
     narrow,
+    narrow_gradient,
     pointwise,
     pooling,
     skinny,
@@ -27,7 +28,21 @@ from .workspace import Workspace, copy
 
 _LONG_JOB_CYCLES = 2_000_000  # about a millisecond
 
-FAMILIES = (hopper, pointwise, bundled, stencil, narrow, skinny, tiny, tiled, general, split, fold, pooling)
+FAMILIES = (
+    hopper,
+    pointwise,
+    bundled,
+    stencil,
+    narrow,
+    narrow_gradient,
+    skinny,
+    tiny,
+    tiled,
+    general,
+    split,
+    fold,
+    pooling,
+)
 
 
 def schedule(problem: Problem, target: Target, config: Config | None = None) -> Schedule:

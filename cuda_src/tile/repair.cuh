@@ -9,7 +9,8 @@ struct Repair {
   i64 rows, columns;
   Operands operands;
 
-  // `place(i)` gives the row and the column of sum i, and `terms()` the first term and the end.
+  // `place(i)` gives the row and the column of sum i, and `terms()` the first term and the end. Where the terms are
+  // no one run, it gives instead a function that passes each to its argument, until that returns false.
   template <int Count, class Place, class Terms>
   CK_DEVICE void apply(Array<Sum, Count>& sums, Index batch, Place place, Terms terms) const {
     float probe = 0;
@@ -34,15 +35,23 @@ struct Repair {
   static CK_DEVICE float poison(Complex<float> sum, float probe) { return poison(sum.re, poison(sum.im, probe)); }
 
   CK_DEVICE Sum recomputed(Index batch, Array<Index, 2> at, Array<Index, 2> terms) const {
+    return recomputed(batch, at, [&](auto add) {
+#pragma unroll 1
+      for (Index next = terms[0]; next < terms[1] && add(next);) ++next;
+    });
+  }
+
+  template <class EachTerm>
+  CK_DEVICE Sum recomputed(Index batch, Array<Index, 2> at, EachTerm each_term) const {
     const auto offsets = operands.batches.offsets(batch);
     const auto row = operands.rows.offsets(at[0]);
     Sum sum{};
-#pragma unroll 1
-    for (Index next = terms[0]; next < terms[1] && !is_nan(sum); ++next) {
+    each_term([&](Index next) {
       const auto term = operands.terms.offsets(next);
       const Sum w = convert<Sum>(operands.template read_w<Element>(offsets[1], at[1], term));
       multiply_add(sum, operands.template read_x<Element>(offsets[0], row, term, Sum{}), ConjugateW ? conjugate(w) : w);
-    }
+      return !is_nan(sum);
+    });
     return sum;
   }
 };

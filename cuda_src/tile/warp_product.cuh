@@ -31,17 +31,26 @@ CK_DEVICE Fragment<Element, Count> fragment_of(const u32 (&words)[Count]) {
   return found;
 }
 
-// In float32 the three products start from zero, the small ones first, and the ordinary cores add them to the sums.
+// The three products of a few steps start from zero, the small ones first, and the ordinary cores add them to the sums.
+template <int Steps>
+CK_DEVICE void multiply_add(float (&sums)[4], const Fragment<float, 4> (&a)[Steps],
+                            const Fragment<float, 2> (&b)[Steps]) {
+  float part[4] = {};
+#pragma unroll
+  for (int step = 0; step < Steps; ++step) {
+    mma_tf32(part, a[step].low, b[step].high);
+    mma_tf32(part, a[step].high, b[step].low);
+  }
+#pragma unroll
+  for (int step = 0; step < Steps; ++step) mma_tf32(part, a[step].high, b[step].high);
+#pragma unroll
+  for (int i = 0; i < 4; ++i) sums[i] += part[i];
+}
+
 template <class Element>
 CK_DEVICE void multiply_add(float (&sums)[4], const Fragment<Element, 4>& a, const Fragment<Element, 2>& b) {
-  if constexpr (is_same<Element, float>) {
-    float part[4] = {};
-    mma_tf32(part, a.low, b.high);
-    mma_tf32(part, a.high, b.low);
-    mma_tf32(part, a.high, b.high);
-#pragma unroll
-    for (int i = 0; i < 4; ++i) sums[i] += part[i];
-  } else {
+  if constexpr (is_same<Element, float>)
+    multiply_add<1>(sums, {a}, {b});
+  else
     mma_pairs<Element::is_bfloat>(sums, a.words, b.words);
-  }
 }
