@@ -9,7 +9,7 @@ from ._front.conv_backward import grouped_conv_bwd_data, grouped_conv_bwd_weight
 from ._front.gemm import gemm
 from ._front.operator import convolution_operator
 from ._front.plans import Plan, plan
-from ._front.pool import pool
+from ._front.pool import pool, pool_bwd
 from ._front.signal import convolve, convolve_separable, correlate, correlate_separable
 from ._problem.descriptors import ConvParam, GemmParam, PoolParam
 
@@ -31,6 +31,7 @@ __all__ = [
     "grouped_conv_bwd_weight",
     "plan",
     "pool",
+    "pool_bwd",
 ]
 
 # Pickles then name the public place, and outlive any move of the private modules.

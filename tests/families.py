@@ -24,7 +24,9 @@ def forced(function, family, **fields):
         assert configs, f"no {family.__name__} with {fields} among {candidates}"
         plan = ck.plan(function, *operands, config=configs[0], **options)
         assert str(plan).startswith(family.route)
-        return plan(*operands[: 1 if function is ck.pool else 2], ds=request.ds, out=request.out)
+        if function in (ck.pool, ck.pool_bwd):
+            return plan(operands[0], indices=options.get("indices"), out=request.out)
+        return plan(*operands[:2], ds=request.ds, out=request.out)
 
     return run
 

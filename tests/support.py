@@ -133,6 +133,8 @@ def check(executor, function, *args, form="contiguous", **options):
     args = [put(value) for value in args]
     if "ds" in options:
         options["ds"] = [put(d) for d in options["ds"]]
+    if "indices" in options:
+        options["indices"] = put(options["indices"])
     if form is not None:
         out = Fenced(
             executor, options["out"] if "out" in options else blank(expected.value.shape, expected.dtype), form

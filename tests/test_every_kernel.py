@@ -11,7 +11,10 @@ from ckarray._plan.hopper import Hopper
 from ckarray._plan.narrow import Narrow
 from ckarray._plan.narrow_gradient import NarrowGradient
 from ckarray._plan.planner import InPasses
-from ckarray._plan.pooling import BlockPerWindow, ThreadPerWindow
+from ckarray._plan.pool_direct import GroupPerWindow, ThreadPerRun, ThreadPerWindow
+from ckarray._plan.pool_gradient import Gather
+from ckarray._plan.pool_sliding import Sliding
+from ckarray._plan.pooling import LongWindow
 from ckarray._plan.skinny import Skinny
 from ckarray._plan.stencil import Stencil
 from ckarray._plan.steps import Launch
@@ -69,7 +72,11 @@ SAMPLES = {
     "real fft": (ck.convolve, Fft, {}, (data(10, 40, 41, dtype="float16"), data(3, 11, 11)), {"method": "fft"}),
     "complex fft": (ck.correlate, Fft, {}, (data(9000, dtype="c16"), data(99, dtype="c16")), {"method": "fft"}),
     "vector pool": (ck.pool, ThreadPerWindow, {"width": 8}, (IMAGES, 3), WINDOWS),
-    "wide pool": (ck.pool, BlockPerWindow, {}, (data(150, 150, dtype="bfloat16"), 150), {"op": "l2"}),
+    "wide pool": (ck.pool, GroupPerWindow, {}, (data(150, 150, dtype="bfloat16"), 150), {"op": "l2"}),
+    "pool of runs": (ck.pool, ThreadPerRun, {"run": 8}, (data(20, 48, dtype="uint16"), 2), {}),
+    "sliding pool": (ck.pool, Sliding, {"marches_down": True}, (data(150, 70), 7), {"stride": 1, "padding": 3}),
+    "long pool": (ck.pool, LongWindow, {}, (data(900), 70), {"stride": 1, "op": "sum"}),
+    "pool gradient": (ck.pool_bwd, Gather, {}, (data(9, 8), 3), {"op": "mean", "stride": 2, "input_shape": (19, 17)}),
 }
 
 

@@ -1,4 +1,4 @@
-"""The general product kernel's tiles and splits, and the pooling kernels' two forms, each forced in turn."""
+"""The general product kernel's tiles and splits, each forced in turn."""
 
 import numpy as np
 import pytest
@@ -7,10 +7,9 @@ import ckarray as ck
 import ckarray.epilogue as ep
 from ckarray._plan import arguments, general
 from ckarray._plan.general import General
-from ckarray._plan.pooling import BlockPerWindow, ThreadPerWindow
 
-from .families import forced, taking
-from .support import BOUNDARIES, assert_equal, check, for_executor, laid_out, random
+from .families import forced
+from .support import check, for_executor, laid_out, random
 
 
 @pytest.mark.parametrize(("rows", "columns"), general._TILES)
@@ -39,8 +38,6 @@ def test_64_bit_indices(device, monkeypatch):
     monkeypatch.setattr(arguments, "INDEX_LIMIT", 0)
     x, w = laid_out(random((2, 9, 8, 6), "float32"), "reversed"), random((4, 3, 2, 3), "float32")
     check(device, forced(ck.grouped_conv, General), x, w, groups=2, padding=4, boundary="mirror", k_batch=2)
-    for family in (ThreadPerWindow, BlockPerWindow):
-        check(device, forced(ck.pool, family), x, 6, axes=(1, 2), stride=2, padding=2, return_indices=True)
 
 
 @pytest.mark.parametrize("value", [1, 2, 3, 7, 56, 641, 65535, 65537, (1 << 30) + 1, (1 << 31) - 1])
@@ -50,50 +47,3 @@ def test_divisors_are_exact_for_every_i32(value):
     top = (1 << 31) - 1
     for dividend in (0, value - 1, value, top // value * value - 1, top // value * value, top):
         assert (((dividend * multiplier >> 32) + dividend) & 0xFFFFFFFF) >> shift == dividend // value
-
-
-POOLS = [(ThreadPerWindow, {}), (BlockPerWindow, {"parts": 1}), (BlockPerWindow, {"parts": 2})]
-
-
-@pytest.fixture(params=POOLS, ids=["thread", "block", "parts"])
-def pool(request):
-    family, fields = request.param
-    return forced(ck.pool, family, **fields)
-
-
-def tied(shape, dtype):
-    """Few distinct values, so that most windows have ties; both zeros, -inf and a few NaNs."""
-    values = np.random.default_rng(0).choice([-np.inf, -2, -0.0, 0.0, np.nan], shape, p=[0.3, 0.3, 0.2, 0.1995, 5e-4])
-    return laid_out(values.astype(dtype), "contiguous")
-
-
-@pytest.mark.parametrize(
-    ("op", "dtype", "skip_nan"), [("max", "float16", False), ("absmax", "bfloat16", False), ("min", "float32", True)]
-)
-def test_ties_and_nans_in_each_pooling_kernel(device, pool, op, dtype, skip_nan):
-    options = {"axes": (0, 1), "stride": 20, "padding": 3, "skip_nan": skip_nan, "return_indices": True}
-    check(device, pool, tied((40, 42, 8), dtype), 24, op=op, **options)
-
-
-@pytest.mark.parametrize(("op", "dtype"), [("mean", "float16"), ("l2", "complex64"), ("sum", "uint8")])
-def test_sums_in_each_pooling_kernel(device, pool, op, dtype):
-    options = {"stride": 400, "padding": 50, "ceil_mode": True, "count_include_pad": True}
-    check(device, pool, random((2, 1000), dtype), 600, op=op, axes=1, **options)
-
-
-@pytest.mark.parametrize("boundary", BOUNDARIES[1:])
-def test_a_block_reports_the_first_tap_under_any_boundary(device, boundary):
-    pool = forced(ck.pool, BlockPerWindow)
-    check(device, pool, tied(300, "float32"), 700, stride=250, padding=500, boundary=boundary, return_indices=True)
-
-
-@pytest.mark.parametrize(("dtype", "width"), [("uint8", 16), ("float16", 8), ("float32", 4), ("float64", 2)])
-def test_channels_last_pooling_moves_16_bytes(device, dtype, width):
-    x = laid_out(random((2, 9, 9, 32), dtype), "contiguous")
-    pool = forced(ck.pool, ThreadPerWindow, width=width)
-    check(device, pool, x, 3, stride=2, padding=1, layout="channels_last", return_indices=True)
-
-
-def test_one_large_window_fills_the_card(device):
-    ones = np.ones((for_executor(device, emulator=400, otherwise=5000), 5000), "float16")
-    assert_equal(check(device, taking(ck.pool, "pool_block", "pool_block"), ones, ones.shape, op="mean"), 1)

@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 
 from .._problem.adjoint import Adjoint
-from .._problem.pooling import Pooling
+from .._problem.pooling import Pooling, Unpooling
 from .._problem.problems import Compound, Problem, Product
 from .._problem.views import Shape, View
 from .blocks import Block
 from .fold import fold
+from .pool_gradient import unpool
 from .pooling import pool
 from .product import Multiplier
 
@@ -30,7 +31,7 @@ def _step(problem: Problem) -> Step:
         return lambda arrays, numbers: None
     if problem.aliased or isinstance(problem, Compound):
         return functools.partial(_in_passes, problem)
-    if isinstance(problem, Pooling):
+    if isinstance(problem, (Pooling, Unpooling)):
         return functools.partial(_pool, problem)
     assert isinstance(problem, Product)
     multiply, ds = Multiplier(problem), [d.without_broadcast() for d in problem.ds]
@@ -42,9 +43,13 @@ def _step(problem: Problem) -> Step:
     return step
 
 
-def _pool(problem: Pooling, arrays: Sequence[np.ndarray], numbers: Sequence[Any]) -> None:
+def _pool(problem: Pooling | Unpooling, arrays: Sequence[np.ndarray], numbers: Sequence[Any]) -> None:
     indices = None if problem.indices is None else _array(problem.indices, arrays)
-    pool(problem, _array(problem.x, arrays), _array(problem.out, arrays), indices)
+    x, out = _array(problem.x, arrays), _array(problem.out, arrays)
+    if isinstance(problem, Pooling):
+        pool(problem, x, out, indices)
+    else:
+        unpool(problem, x, indices, out)
 
 
 def _in_passes(problem: Problem, arrays: Sequence[np.ndarray], numbers: Sequence[Any]) -> None:

@@ -58,7 +58,7 @@ class _Pooler:
     def reduced(self, partial: Partial, axes: Sequence[Reach], combine: Combine) -> Partial:
         # From the last axis, so that the first among equals is the first in C order.
         for axis, reach in reversed(list(enumerate(axes, self.first))):
-            partial = _reduce_axis(partial, axis, reach, combine)
+            partial = reduce_axis(partial, axis, reach, combine)
         return partial
 
     @property
@@ -76,13 +76,12 @@ class _Sums(_Pooler):
         if self.problem.op == "l2":
             return np.sqrt(total)
         if self.problem.op == "mean":
-            counts = map(self._count, self.problem.windows, block[self.first :])
+            axes = zip(self.problem.windows, block[self.first :], strict=True)
+            counts = (counted_taps(*axis, self.problem.count_include_pad) for axis in axes)
             divisor = functools.reduce(np.multiply.outer, counts)
             if self.problem.skip_nan:
                 divisor = divisor - self._sum(block, lambda patch: np.isnan(patch).astype(np.int64))
-            # Part by part: a complex division would spread an inf from one to the other.
-            for part in (total.real, total.imag) if np.iscomplexobj(total) else (total,):
-                part /= divisor.astype(part.dtype)
+            divide(total, divisor)
         return total
 
     def _sum(self, block: Block, terms: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
@@ -99,17 +98,6 @@ class _Sums(_Pooler):
         if self.problem.op in ("sum", "mean"):
             return patch
         return np.square(patch.real) + np.square(patch.imag) if np.iscomplexobj(patch) else np.square(patch)
-
-    def _count(self, window: Window, outputs: slice) -> np.ndarray:
-        """How many taps of each output count in a mean."""
-        padded = self.problem.count_include_pad or window.boundary != "constant"
-        ends = (-window.left, window.length + window.right) if padded else (0, window.length)
-        starts = np.array(outputs.start * window.stride - window.left, ndmin=1)
-        if outputs.stop - outputs.start > 1:
-            starts = starts + np.arange(outputs.stop - outputs.start) * window.stride
-        dilation = window.dilation if window.taps > 1 else 1
-        low, high = (np.clip(-((starts - end) // dilation), 0, window.taps) for end in ends)
-        return (high - low).astype(np.float64)
 
 
 class _Extremes(_Pooler):
@@ -143,7 +131,7 @@ class _Extremes(_Pooler):
         index: Any = -1
         if self.x.size:
             batch = np.ogrid[block][: self.first]
-            position = (*batch, *_unravel(np.maximum(place, 0), self.x.shape[self.first :]))
+            position = (*batch, *unravel(np.maximum(place, 0), self.x.shape[self.first :]))
             if self.floating and self.problem.op != "absmax":
                 np.copyto(values, rounded(self.x[position], values.dtype), where=found)
             if self.indices is not None:
@@ -184,7 +172,25 @@ class _Extremes(_Pooler):
         return best, a[1] + beaten * (b[1] - a[1])  # np.where branches, and these branches are unpredictable
 
 
-def _reduce_axis(partial: Partial, axis: int, reach: Reach, combine: Combine) -> Partial:
+def counted_taps(window: Window, outputs: slice, count_include_pad: bool) -> np.ndarray:
+    """How many taps of each output count in a mean."""
+    padded = count_include_pad or window.boundary != "constant"
+    ends = (-window.left, window.length + window.right) if padded else (0, window.length)
+    starts = np.array(outputs.start * window.stride - window.left, ndmin=1)
+    if outputs.stop - outputs.start > 1:
+        starts = starts + np.arange(outputs.stop - outputs.start) * window.stride
+    dilation = window.dilation if window.taps > 1 else 1
+    low, high = (np.clip(-((starts - end) // dilation), 0, window.taps) for end in ends)
+    return (high - low).astype(np.float64)
+
+
+def divide(total: np.ndarray, divisor: np.ndarray) -> None:
+    """In place, and part by part: a complex division would spread an inf from one to the other."""
+    for part in (total.real, total.imag) if np.iscomplexobj(total) else (total,):
+        part /= divisor.astype(part.dtype)
+
+
+def reduce_axis(partial: Partial, axis: int, reach: Reach, combine: Combine) -> Partial:
     """Combines each output's taps along `axis`. Every round joins neighbouring taps, for all outputs at once."""
 
     def run(start: int, step: int, count: int) -> Partial:
@@ -240,7 +246,7 @@ def _has_nan_or_minus_zero(x: np.ndarray) -> bool:
     return any(np.isnan(part).any() or (part.view(f"u{x.itemsize}") == minus_zero).any() for part in parts)
 
 
-def _unravel(place: np.ndarray, shape: Shape) -> list[np.ndarray]:
+def unravel(place: np.ndarray, shape: Shape) -> list[np.ndarray]:
     """`np.unravel_index`, several times as fast: NumPy vectorises a division by one number."""
     position = []
     for length in shape[:0:-1]:

@@ -76,6 +76,7 @@ class Request(NamedTuple):
     ds: Sequence[Any] = ()
     trace: Trace = NO_EPILOGUE
     gather: Callable[[Any, Any], dict[str, Any]] | None = None  # gives `operands`, where the second is a list of them
+    own_dtypes: bool = False  # an operand that is a list does not take the dtype of another
 
 
 class Binding:
@@ -101,7 +102,7 @@ class Binding:
         homes = {HOMES[type(array)](array) if type(array) in HOMES else None for array in arrays}
         home = homes.pop()
         if homes or home is None:
-            home, arrays = intake.take(self.names(), arrays, len(request.operands))
+            home, arrays = intake.take(self.names(), arrays, 0 if request.own_dtypes else len(request.operands))
         if request.out is not None and isinstance(arrays[-1], np.ndarray) and not arrays[-1].flags.writeable:
             raise ValueError("out must be writable, but it is read-only")
         self.home: Home = home

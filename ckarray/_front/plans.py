@@ -14,6 +14,7 @@ _MAX_VARIANTS = 64
 class Plan:
     """A prepared call, made by `plan`. Call it as ``p(x, w, ds=..., out=...)``, or with `ws` for a separable one.
 
+    That of `pool_bwd` is called as ``p(dy, indices=...)``.
     The arrays must have the planned shapes, dtypes and strides; their alignment and overlap are checked again.
     `str(p)` shows the route, tile, grid, split and any extra pass over memory.
 
@@ -46,9 +47,13 @@ class Plan:
     def __str__(self) -> str:
         return str(self._runner)
 
-    def __call__(self, *operands: Any, ds: Sequence[Any] = (), out: Any = None) -> Any:
-        describe, names, options, _, _, trace, gather = self._request
+    def __call__(self, *operands: Any, ds: Sequence[Any] = (), out: Any = None, indices: Any = None) -> Any:
+        describe, names, options, _, _, trace, gather, own_dtypes = self._request
         check_ds(ds)
+        if indices is not None:
+            if "indices" not in names:
+                raise TypeError(f"this plan takes {' and '.join(names)}, and no indices")
+            operands = (*operands, indices)
         if gather is not None:
             if len(operands) != 2:
                 raise TypeError(f"this plan takes x and the list ws, but was given {len(operands)} operands")
@@ -58,7 +63,9 @@ class Plan:
                 f"this plan takes {' and '.join(names)} and {self._ds_count} of ds, "
                 f"but was given {len(operands)} operands and {len(ds)} of ds"
             )
-        binding = Binding(Request(describe, dict(zip(names, operands, strict=True)), options, out, ds, trace))
+        binding = Binding(
+            Request(describe, dict(zip(names, operands, strict=True)), options, out, ds, trace, None, own_dtypes)
+        )
         job = self._jobs.get(binding.signature()) or self._variant(binding)
         result, workspace = job.run(binding)
         if workspace is not None and isinstance(job.home, DeviceHome):

@@ -1,4 +1,4 @@
-"""`pool`."""
+"""`pool` and `pool_bwd`."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,7 +7,7 @@ from numpy.typing import DTypeLike
 
 from .._problem import dtypes, geometry, layouts
 from .._problem.descriptors import Padding, PoolParam, Sizes
-from .._problem.pooling import EXTREMES, POOL_OPS, Pooling
+from .._problem.pooling import EXTREMES, POOL_OPS, Pooling, Unpooling
 from .._problem.problems import Window
 from .._problem.views import Shape, View, contiguous_strides
 from .calls import Call, Description, Request, operation
@@ -109,18 +109,17 @@ def _describe(
     dtype = natural if asked is None else asked
     if op not in EXTREMES or dtypes.kind(x.dtype) == dtypes.COMPLEX:
         accumulator = dtypes.in_double(accumulator, dtype)
-    shape = tuple(windows[axis].outputs if axis in windows else length for axis, length in enumerate(x.shape))
+    shape = _pooled_shape(x.shape, windows)
     results = [call.destination(shape, dtype)]
     if return_indices:
         results.append(View.contiguous(call.free_slot + (call.out is None), dtypes.INT64, shape))
 
-    order = [*(axis for axis in range(x.ndim) if axis not in windows), *windows]
-    index_strides = contiguous_strides(x.shape, 1)
+    order, index_strides = _pooled_last(x.shape, windows)
     problem = Pooling(
         x=x.arranged(order),
         out=results[0].arranged(order),
         indices=results[1].arranged(order) if return_indices else None,
-        index_strides=tuple(index_strides[axis] for axis in order),
+        index_strides=index_strides,
         windows=tuple(windows.values()),
         op=op,
         accumulator=accumulator,
@@ -128,6 +127,128 @@ def _describe(
         skip_nan=skip_nan,
     )
     return Description(problem, tuple(results))
+
+
+@operation
+def pool_bwd(
+    dy: Any,
+    window: Sizes | PoolParam,
+    *,
+    input_shape: Sequence[int] | None = None,
+    indices: Any = None,
+    op: str = "max",
+    stride: Sizes | None = None,
+    padding: Padding = 0,
+    dilation: Sizes = 1,
+    ceil_mode: bool = False,
+    axes: Sizes | None = None,
+    layout: str | None = None,
+    boundary: str | Sequence[str] = "constant",
+    count_include_pad: bool = False,
+    out: Any = None,
+    out_dtype: DTypeLike | None = None,
+) -> Request:
+    """The gradient of `pool` with respect to x.
+
+    Parameters
+    ----------
+    dy : array_like
+        Shaped as the result of `pool`.
+    window, stride, padding, dilation, ceil_mode, axes, layout, boundary, count_include_pad
+        Those of the `pool` whose gradient this is.
+    input_shape : sequence of int, optional
+        The whole shape of x, and so of the result. It is needed unless `out` says it.
+    indices : array_like of int64, optional
+        For "max" and "min": those that `pool` returned. One that its window cannot reach is skipped, as -1 is.
+    op : {"max", "min", "sum", "mean"}
+    out, out_dtype
+        As in `gemm`.
+
+    Returns
+    -------
+    array
+        In the dtype that a mean of dy has if `op` is "mean", and otherwise in that of a sum.
+
+    Examples
+    --------
+    >>> import ckarray as ck
+    >>> _, indices = ck.pool([1.0, 9.0, 2.0], 2, stride=1, return_indices=True)
+    >>> ck.pool_bwd([1.0, 1.0], 2, stride=1, input_shape=(3,), indices=indices)
+    array([0., 2., 0.])
+    """
+    options = {
+        "window": window,
+        # A plan may be called without the out that gave its shape.
+        "input_shape": getattr(out, "shape", None) if input_shape is None else input_shape,
+        "op": op,
+        "stride": stride,
+        "padding": padding,
+        "dilation": dilation,
+        "ceil_mode": ceil_mode,
+        "axes": axes,
+        "layout": layout,
+        "boundary": boundary,
+        "count_include_pad": count_include_pad,
+        "out_dtype": out_dtype,
+    }
+    return Request(
+        _describe_gradient,
+        {"dy": dy} | ({} if indices is None else {"indices": indices}),
+        options,
+        out,
+        own_dtypes=True,
+    )
+
+
+def _describe_gradient(
+    call: Call, input_shape: Any, op: Any, count_include_pad: Any, out_dtype: Any, **placement: Any
+) -> Description:
+    dy, *indices = call.operands
+    op = geometry.word("op", op, ("max", "min", "sum", "mean"))
+    if op in EXTREMES and not indices:
+        raise TypeError(f"op={op!r} needs indices, which pool gives with return_indices=True")
+    for given in indices:
+        if op not in EXTREMES:
+            raise ValueError(f"indices need op to be 'max' or 'min', not {op!r}")
+        if given.dtype != dtypes.INT64:
+            raise TypeError(f"indices must be int64, as pool gives them, not {given.dtype}")
+        if given.shape != dy.shape:
+            raise ValueError(f"indices has shape {given.shape}, but dy has shape {dy.shape}")
+    if input_shape is None:
+        raise TypeError("input_shape must be given, or else out: a stride leaves x's lengths open")
+    lengths = input_shape if geometry.is_sequence(input_shape) else [input_shape]
+    shape = tuple(geometry.integer("input_shape", length, 0) for length in lengths)
+    if len(shape) != dy.ndim:
+        raise ValueError(f"input_shape must be the whole shape of x, with as many axes as dy's {dy.shape}, not {shape}")
+    windows = _windows(shape, **placement)
+    if dy.shape != (pooled := _pooled_shape(shape, windows)):
+        raise ValueError(f"dy has shape {dy.shape}, but pooling an input_shape of {shape} gives shape {pooled}")
+
+    accumulator, natural = dtypes.of_pooling("mean" if op == "mean" else "sum", dy.dtype)
+    asked = call.asked_dtype(out_dtype, natural)
+    dx = call.destination(shape, natural if asked is None else asked)
+    order, index_strides = _pooled_last(shape, windows)
+    problem = Unpooling(
+        x=dy.arranged(order),
+        out=dx.arranged(order),
+        indices=indices[0].arranged(order) if indices else None,
+        index_strides=index_strides,
+        windows=tuple(windows.values()),
+        op=op,
+        accumulator=dtypes.in_double(accumulator, dx.dtype),
+        count_include_pad=geometry.flag("count_include_pad", count_include_pad),
+    )
+    return Description(problem, (dx,))
+
+
+def _pooled_shape(shape: Shape, windows: dict[int, Window]) -> Shape:
+    return tuple(windows[axis].outputs if axis in windows else length for axis, length in enumerate(shape))
+
+
+def _pooled_last(shape: Shape, windows: dict[int, Window]) -> tuple[list[int], Shape]:
+    """The axes with the pooled ones last, and what a step along each adds to an index."""
+    order = [*(axis for axis in range(len(shape)) if axis not in windows), *windows]
+    return order, tuple(contiguous_strides(shape, 1)[axis] for axis in order)
 
 
 def _windows(

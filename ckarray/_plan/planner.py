@@ -14,6 +14,7 @@ from . import (
     narrow,
     narrow_gradient,
     pointwise,
+    pool_gradient,
     pooling,
     skinny,
     split,
@@ -42,6 +43,7 @@ FAMILIES = (
     split,
     fold,
     pooling,
+    pool_gradient,
 )
 
 

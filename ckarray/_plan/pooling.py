@@ -1,133 +1,131 @@
-"""The two pooling kernels (cuda_src/kernels/pool_thread.cu and pool_block.cu), which take any dtype and view."""
+"""The pooling family: the kernels that take a stage whole, and the two ways to cut a sliding one into passes."""
 
+import math
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from functools import lru_cache
 
-from .._problem import dtypes
 from .._problem.pooling import Pooling
-from .._problem.problems import Problem
-from .._problem.views import VECTOR_BYTES
-from .arguments import Axes, boundary_names, config_struct, divisor, index_type, only
-from .family import LAUNCH_CYCLES, MAX_BLOCKS, Config, ceil_div, round_up
-from .steps import Address, Argument, Kernel, Launch, Step
+from .._problem.problems import Problem, Window
+from . import pool_direct, pool_sliding
+from .family import Config, ceil_div
+from .pool_family import THREADS, StageConfig, lines_touched, stage_of, thread_blocks, thread_cycles, write_cost
+from .pool_stage import Move, Program, Stage, overlap
+from .steps import Address, Launch, Step
 from .target import Target
 from .workspace import Workspace
 
-_THREADS = 256
-_MOST_COMPILED_TAPS = 27  # a larger window is looped over, and so needs no kernel of its own
-_MOST_THREAD_TAPS = 1 << 14  # that one thread sums: 256 blocks of 64, which keeps the rounding error small
-_LATENCY_CYCLES = 150  # of a tap, with four loads in flight
+_LEAST_SLIDING_OVERLAP = 16  # strided windows that overlap less are not worth a temporary
+_RUN = 8
 
 
-def _vectors(problem: Pooling) -> tuple[int | None, int]:
-    """An axis that is not pooled along which x can be read in vectors, and their width."""
-    for width in (16, 8, 4, 2):
-        if width * problem.x.dtype.itemsize <= VECTOR_BYTES and width * problem.accumulator.itemsize <= 64:
-            for axis in range(problem.batch_rank):
-                if problem.x.holds_vectors(axis, width):
-                    return axis, width
-    return None, 1
+@lru_cache(maxsize=32)
+def best(stage: Stage, target: Target, whole: bool = False) -> tuple[float, StageConfig]:
+    """The fewest cycles, and the config that takes them. With `whole`, one that does not go an axis at a time."""
+    configs = (config for config in stage_candidates(stage, target) if not (whole and isinstance(config, ByAxes)))
+    return min(((config.stage_cycles(stage, target), config) for config in configs), key=lambda pair: pair[0])
 
 
-def _pooled(problem: Pooling, lanes: int | None, width: int, parts: int = 1) -> tuple[dict[str, Any], list[Argument]]:
-    """The config and the words of a `Pooled`, whose vectors run along the axis `lanes`."""
-    x, out, windows, first = problem.x, problem.out, problem.windows, problem.batch_rank
-    indices, unpooled = problem.indices or out, (0,) * len(windows)
-    steps = [x.strides[:first] + unpooled, out.strides, indices.strides, problem.index_strides[:first] + unpooled]
-    lane_steps = [0 if lanes is None else step[lanes] for step in steps[1:]]
-    steps += [tuple(only(first + axis, window.stride, x.ndim)) for axis, window in enumerate(windows)]
-    order = sorted(range(x.ndim), key=lambda axis: (axis == lanes, -abs(x.strides[axis])))
-    scale = [width if axis == lanes else 1 for axis in range(x.ndim)]
-    origins = Axes([out.shape[a] // scale[a] for a in order], [[step[a] * scale[a] for a in order] for step in steps])
-
-    config = {
-        "Index": index_type((x, out, indices), windows, problem.taps, out.size * parts),
-        "In": x.dtype,
-        "Accumulator": problem.accumulator,
-        "Out": out.dtype,
-        "Boundaries": boundary_names(windows),
-        "op": f"Op::{problem.op}",
-        "skip_nan": problem.skip_nan,
-        "count_include_pad": problem.count_include_pad and problem.op == "mean",
-        "with_indices": problem.indices is not None,
-        "width": width,
-        "out_holds_vectors": lanes is None or out.holds_vectors(lanes, width),
-        "indices_hold_vectors": lanes is None or indices.holds_vectors(lanes, width),
-        "may_read_anywhere": x.size > 0,  # a tap on padding then reads some element, which needs no branch
-        "output_rank": origins.rank,
-    }
-    words: list[Argument] = [*map(Address.of, (x, out, indices)), out.size // width, *lane_steps, *origins.words]
-    for w, step, flat_step in zip(windows, x.strides[first:], problem.index_strides[first:], strict=True):
-        words += [w.length, w.taps, w.dilation, w.left, w.right, step, flat_step]
-    return config, words
-
-
-def _kernel(name: str, config: dict[str, Any]) -> Kernel:
-    return Kernel(name, config_struct(["operand/window.cuh", "tile/reduction.cuh"], **config))
+def best_steps(stage: Stage, target: Target, workspace: Workspace, whole: bool = False) -> list[Step]:
+    with workspace.scratch():
+        return best(stage, target, whole)[1].stage_steps(stage, target, workspace)
 
 
 @dataclass(frozen=True)
-class ThreadPerWindow(Config):
-    route = "pooling, a thread for each window"
+class ByAxes(StageConfig):
+    """The later axes go first, because the first among equals is the first in C order."""
+
+    route = "pooling, in passes over its axes"
+
+    cut: int  # the windows before it wait for the second pass
+
+    def passes(self, stage: Stage, workspace: Workspace) -> tuple[Stage, Stage]:
+        first = stage.into_cells(stage.windows[self.cut :], workspace)
+        axes = range(stage.x.ndim)
+        waiting = axes[stage.batch_rank : stage.batch_rank + self.cut]
+        order = [*(axis for axis in axes if axis not in waiting), *waiting]
+        return first.simplified(), replace(stage, x=first.out).arranged(order, stage.windows[: self.cut]).simplified()
+
+    def stage_cycles(self, stage: Stage, target: Target) -> float:
+        first, second = self.passes(stage, Workspace())
+        return best(first, target, True)[0] + best(second, target)[0]
+
+    def stage_steps(self, stage: Stage, target: Target, workspace: Workspace) -> list[Step]:
+        first, second = self.passes(stage, workspace)
+        return best_steps(first, target, workspace, True) + best_steps(second, target, workspace)
+
+
+@dataclass(frozen=True)
+class LongWindow(StageConfig):
+    """One pass reduces whole runs of x, and a window `_RUN` times shorter slides over those (pool_long.cu)."""
+
+    route = "pooling, a long sliding window"
 
     lanes: int | None
     width: int
 
-    def cycles(self, problem: Pooling, target: Target) -> float:
-        warps = ceil_div(problem.out.size // self.width, 32 * target.processors)
-        # Along the pooled axis itself, a warp's loads touch more cache lines the further apart its windows are.
-        spread = min(32, problem.windows[-1].stride * problem.x.dtype.itemsize / 4) if problem.x.is_dense(-1) else 1
-        return LAUNCH_CYCLES + problem.taps * max(_LATENCY_CYCLES, warps * max(4 + self.width, spread))
+    @staticmethod
+    def passes(stage: Stage, workspace: Workspace) -> tuple[Stage, Stage]:
+        (window,) = stage.windows
+        runs, whole = ceil_div(window.outputs, _RUN), window.taps // _RUN - 1
+        totals = stage.into_cells([replace(window, taps=_RUN, stride=_RUN, outputs=runs + whole)], workspace)
+        cells = totals.out
+        later = replace(cells, shape=(*cells.shape[:-1], runs + whole - 1), offset=cells.offset + cells.strides[-1])
+        return totals, replace(totals, x=later).into_cells([Window(runs + whole - 1, whole, runs)], workspace)
 
-    def steps(self, problem: Pooling, target: Target, workspace: Workspace) -> list[Step]:
-        config, words = _pooled(problem, self.lanes, self.width)
-        config["Taps"] = tuple(window.taps * (problem.taps <= _MOST_COMPILED_TAPS) for window in problem.windows)
-        blocks = min(ceil_div(problem.out.size // self.width, _THREADS), MAX_BLOCKS)
-        return [Launch(_kernel("pool_thread", config), blocks, _THREADS, tuple(words), summary=f"width {self.width}")]
+    def stage_cycles(self, stage: Stage, target: Target) -> float:
+        window, reads = stage.windows[0], 2 * _RUN + stage.windows[0].taps % _RUN
+        gaps = [view.dtype.itemsize * (_RUN if view.is_dense(-1) else self.width) for view in stage.views]
+        joins = (reads + _RUN) * self.width * stage.rule.join_slots(self.width)
+        return sum(best(each, target)[0] for each in self.passes(stage, Workspace())) + thread_cycles(
+            stage,
+            target,
+            stage.out.size // (window.outputs * self.width) * ceil_div(window.outputs, _RUN),
+            slots=60 + 10 * reads + joins + _RUN * write_cost(stage, self.width),
+            lines=reads * lines_touched(gaps[0], 1) + sum(2 * _RUN * lines_touched(gap, 1) for gap in gaps[1:]),
+            trips=3,
+            l2_bytes=stage.out.size * stage.x.dtype.itemsize * reads / _RUN,
+        )
+
+    def stage_steps(self, stage: Stage, target: Target, workspace: Workspace) -> list[Step]:
+        totals, middles = self.passes(stage, workspace)
+        steps = [step for each in (totals, middles) for step in best_steps(each, target, workspace)]
+        last, strides = stage.x.ndim - 1, middles.out.strides
+        walk = [
+            move._replace(own=strides[move.axis or 0] * (1 if move.axis == last else move.outputs))
+            for move in stage.items({self.lanes: self.width, last: _RUN})
+        ]
+        program = Program(stage, walk, self.width, self.lanes, lane=Move(self.lanes), window=Move(last))
+        program.guard(0)
+        words = (*program.words, Address.of(middles.out), stage.taps // _RUN * _RUN)
+        blocks = thread_blocks(program.items)
+        return [
+            *steps,
+            Launch(program.kernel("pool_long", run=_RUN), blocks, THREADS, words, summary=f"width {self.width}"),
+        ]
 
 
-@dataclass(frozen=True)
-class BlockPerWindow(Config):
-    route = "pooling, a block for each window"
+def _long_windows(stage: Stage) -> Iterator[LongWindow]:
+    window = stage.windows[0]
+    if window.stride == window.dilation == 1 and window.taps >= 8 * _RUN and window.outputs > _RUN and stage.x.size:
+        totals, middles = LongWindow.passes(stage, Workspace())
+        lanes, width = stage.lanes(16 * stage.x.dtype.itemsize // max(stage.rule.cell.itemsize, 2))
+        if totals.out.size <= stage.x.size:
+            yield LongWindow(lanes, width) if lanes is None or middles.out.is_dense(lanes) else LongWindow(None, 1)
 
-    lanes: int | None
-    width: int
-    parts: int
 
-    def cycles(self, problem: Pooling, target: Target) -> float:
-        blocks = ceil_div(problem.out.size // self.width * self.parts, target.processors)
-        taps = ceil_div(problem.taps, self.parts * _THREADS)
-        busy = taps * 8 * (10 + self.width if problem.x.is_dense(-1) else 32) + 300 * self.width  # and the tree
-        return LAUNCH_CYCLES * min(self.parts, 2) + max(blocks * busy, taps * _LATENCY_CYCLES + 1500)
-
-    def steps(self, problem: Pooling, target: Target, workspace: Workspace) -> list[Step]:
-        config, words = _pooled(problem, self.lanes, self.width, self.parts)
-        outputs, windows = problem.out.size // self.width, problem.windows
-        distances = [only(axis, window.dilation, len(windows)) for axis, window in enumerate(windows)]
-        taps = Axes([window.taps for window in windows], distances)
-        part_bytes = round_up(self.width * (2 * problem.accumulator.itemsize + 8) + 8, VECTOR_BYTES)
-        config |= {"tap_rank": taps.rank, "part_bytes": part_bytes}
-        parts = workspace.array(dtypes.UINT8, (outputs * self.parts * part_bytes,)) if self.parts > 1 else None
-        words += [Address.of(parts) if parts else 0, problem.taps, ceil_div(problem.taps, self.parts)]
-        words += [*divisor(self.parts), *taps.words]
-
-        def launch(merges_parts: bool, blocks: int, summary: str) -> Launch:
-            kernel = _kernel("pool_block", config | {"merges_parts": merges_parts})
-            return Launch(kernel, min(blocks, MAX_BLOCKS), _THREADS, tuple(words), summary=summary)
-
-        scan = launch(False, outputs * self.parts, f"width {self.width}, split {self.parts}")
-        return [scan, launch(True, outputs, f"merges {self.parts} parts")] if parts else [scan]
+def stage_candidates(stage: Stage, target: Target) -> Iterator[StageConfig]:
+    yield from pool_direct.candidates(stage, target)
+    yield from pool_sliding.candidates(stage, target)
+    windows = stage.windows
+    if len(windows) == 1:
+        yield from _long_windows(stage)
+    elif math.prod(map(overlap, windows)) > _LEAST_SLIDING_OVERLAP:
+        for config in map(ByAxes, range(1, len(windows))):
+            if 0 < config.passes(stage, Workspace())[0].out.size <= max(stage.x.size, stage.out.size):
+                yield config
 
 
 def candidates(problem: Problem, target: Target) -> Iterator[Config]:
-    if not isinstance(problem, Pooling):
-        return
-    lanes, width = _vectors(problem)
-    if problem.taps <= _MOST_THREAD_TAPS:
-        yield ThreadPerWindow(lanes, width)
-    if problem.taps > _MOST_COMPILED_TAPS:
-        fewest = ceil_div(problem.taps, _THREADS * _MOST_THREAD_TAPS)
-        filling = min(8 * target.processors * width // problem.out.size, problem.taps // _THREADS)
-        for parts in sorted({fewest, max(fewest, filling)}):
-            yield BlockPerWindow(lanes, width, ceil_div(problem.taps, ceil_div(problem.taps, parts)))
+    if isinstance(problem, Pooling):
+        yield from stage_candidates(stage_of(problem), target)

@@ -1,7 +1,9 @@
-"""A reduction over windows."""
+"""A reduction over windows, and its gradient."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 from .problems import Problem
 from .views import Shape, View
@@ -30,3 +32,22 @@ class Pooling(Problem):
     @property
     def taps(self) -> int:
         return math.prod(window.taps for window in self.windows)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Unpooling(Problem):
+    """The gradient of a `Pooling` under max, min, sum or mean. x is dy, and out is dx."""
+
+    indices: View | None  # an input, as the pooling gave it
+    index_strides: Shape
+    op: str
+    count_include_pad: bool = False
+
+    def with_inputs(self, change: Callable[[View], View]) -> Self:
+        return replace(self, x=change(self.x), indices=self.indices and change(self.indices))
+
+    @property
+    def forward(self) -> Pooling:
+        """The pooling, over arrays of the same layouts."""
+        fields: dict[str, Any] = vars(self) | {"x": self.out, "out": self.x}
+        return Pooling(**fields)

@@ -8,7 +8,7 @@ from ._backward import grouped_conv_bwd_data, grouped_conv_bwd_weight
 from ._check import check
 from ._conv import grouped_conv
 from ._gemm import gemm
-from ._pool import pool
+from ._pool import pool, pool_bwd
 from ._signal import convolve, convolve_separable, correlate, correlate_separable
 
 __all__ = [
@@ -22,4 +22,5 @@ __all__ = [
     "grouped_conv_bwd_data",
     "grouped_conv_bwd_weight",
     "pool",
+    "pool_bwd",
 ]

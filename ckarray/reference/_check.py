@@ -18,7 +18,7 @@ from ._backward import (
 from ._bounds import Ball, Expected
 from ._conv import expect_grouped_conv, grouped_conv
 from ._gemm import expect_gemm, gemm
-from ._pool import expect_pool, pool
+from ._pool import expect_pool, expect_pool_bwd, pool, pool_bwd
 
 Result = TypeVar("Result")
 
@@ -33,6 +33,7 @@ _OPERATIONS: dict[str, tuple[Callable[..., Any], Callable[..., Expected]]] = {
     "grouped_conv_bwd_data": (grouped_conv_bwd_data, expect_grouped_conv_bwd_data),
     "grouped_conv_bwd_weight": (grouped_conv_bwd_weight, expect_grouped_conv_bwd_weight),
     "pool": (pool, expect_pool),
+    "pool_bwd": (pool_bwd, expect_pool_bwd),
 }
 
 

@@ -78,14 +78,7 @@ def expect_pool(
     return_indices: bool,
 ) -> Expected:
     x = host(x)
-    param = window if hasattr(window, "window_lengths") else None
-    if param is not None:
-        window, stride, dilation = param.window_lengths, param.strides, param.dilations
-    pooled = _pooled_axes(x.ndim, window, axes, layout)
-    if param is not None:
-        padding = pads_of(param, len(pooled))
-    moves = slides(x.shape, pooled, window, window if stride is None else stride, dilation, padding, boundary)
-    positions = _positions(x.shape, moves, ceil_mode)
+    positions = _placed(x.shape, window, stride, padding, dilation, ceil_mode, axes, layout, boundary)
 
     accumulator, natural = dtypes.of_pooling(op, x.dtype)
     dtype = asked_dtype(out, out_dtype)
@@ -94,6 +87,113 @@ def expect_pool(
     if op in ("max", "min", "absmax"):
         return _extreme(x, positions, op, natural, dtype, skip_nan, return_indices)
     return _summed(x, positions, op, dtypes.in_double(accumulator, dtype), dtype, skip_nan, count_include_pad)
+
+
+def pool_bwd(
+    dy: Any,
+    window: Any,
+    *,
+    input_shape: Sequence[int] | None = None,
+    indices: Any = None,
+    op: str = "max",
+    stride: Any = None,
+    padding: Any = 0,
+    dilation: Any = 1,
+    ceil_mode: bool = False,
+    axes: int | Sequence[int] | None = None,
+    layout: str | None = None,
+    boundary: str | Sequence[str] = "constant",
+    count_include_pad: bool = False,
+    out: Any = None,
+    out_dtype: Any = None,
+) -> np.ndarray:
+    """`ckarray.pool_bwd` in double precision, by scattering dy over the positions that each window holds.
+
+    Parameters
+    ----------
+    dy, window, input_shape, indices, op, stride, padding, dilation, ceil_mode, axes, layout, boundary
+        As for `ckarray.pool_bwd`. A GPU array is copied to the host.
+    count_include_pad, out, out_dtype
+        As for `ckarray.pool_bwd`. `out` is never written.
+
+    Returns
+    -------
+    numpy.ndarray
+        float64, complex128 or int64 (uint64 where ckarray's result is), before any rounding into the result's dtype.
+
+    Examples
+    --------
+    >>> from ckarray import reference
+    >>> reference.pool_bwd([2.0, 4.0], 2, op="mean", stride=1, input_shape=(3,))
+    array([1., 3., 2.])
+    """
+    return expect_pool_bwd(**locals()).value
+
+
+@np.errstate(all="ignore")
+def expect_pool_bwd(
+    dy: Any,
+    input_shape: Any,
+    indices: Any,
+    op: str,
+    count_include_pad: bool,
+    out: Any,
+    out_dtype: Any,
+    **placement: Any,
+) -> Expected:
+    dy, shape = host(dy), tuple(per_axis(out.shape if input_shape is None else input_shape, 1))
+    accumulator, natural = dtypes.of_pooling("mean" if op == "mean" else "sum", dy.dtype)
+    dtype = asked_dtype(out, out_dtype)
+    dtype = natural if dtype is None else dtype
+    accumulator = dtypes.in_double(accumulator, dtype)
+    shares = widened(dy if dtypes.kind(dy.dtype) >= dtypes.REAL else dy.astype(accumulator))
+    targets = _placed(shape, **placement)
+    taps = tuple(range(dy.ndim, targets.ndim))
+    if indices is not None:
+        indices = host(indices)
+        reached = (targets == np.expand_dims(indices, taps)).any(axis=taps)
+        targets, taps = np.where(reached, indices, _PADDING), ()
+    elif op == "mean":
+        divisor = ((targets >= 0) | (targets == _PADDING) & count_include_pad).sum(axis=taps)
+        shares = shares.copy()
+        for part in (shares.real, shares.imag) if np.iscomplexobj(shares) else (shares,):
+            part /= divisor
+
+    def scattered(terms: np.ndarray) -> np.ndarray:
+        table = _table(np.zeros(shape, terms.dtype), 0)
+        np.add.at(table, targets.ravel(), np.broadcast_to(np.expand_dims(terms, taps), targets.shape).ravel())
+        return table[:-2].reshape(shape)
+
+    value = scattered(shares)
+
+    def balls() -> list[Ball]:
+        if dtypes.kind(accumulator) == dtypes.INTEGER:
+            return [Ball(value)]
+        terms = int(scattered(np.ones(dy.shape, int)).max(initial=0))
+        return [Ball(value, sum_radius(value, scattered(np.abs(finite_part(shares))), terms, accumulator))]
+
+    return Expected(value, dtype, balls)
+
+
+def _placed(
+    shape: tuple[int, ...],
+    window: Any,
+    stride: Any,
+    padding: Any,
+    dilation: Any,
+    ceil_mode: bool,
+    axes: Any,
+    layout: Any,
+    boundary: Any,
+) -> np.ndarray:
+    param = window if hasattr(window, "window_lengths") else None
+    if param is not None:
+        window, stride, dilation = param.window_lengths, param.strides, param.dilations
+    pooled = _pooled_axes(len(shape), window, axes, layout)
+    if param is not None:
+        padding = pads_of(param, len(pooled))
+    moves = slides(shape, pooled, window, window if stride is None else stride, dilation, padding, boundary)
+    return _positions(shape, moves, ceil_mode)
 
 
 def _pooled_axes(ndim: int, window: Any, axes: Any, layout: str | None) -> Sequence[int]:

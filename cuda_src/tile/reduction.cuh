@@ -1,8 +1,11 @@
 // The pooling operations, each defined once, on Width neighbouring windows at a time.
 //
-// A window is fed from its last tap to its first. "At least as good, or NaN" then needs one comparison, and still
-// leaves the first among equals, the first NaN, and an -inf that is all that the window holds.
+// A reduction grows by taking in what comes earlier in the window. "At least as good, or NaN" then needs one
+// comparison, and still leaves the first among equals, the first NaN, and an -inf that is all that the window holds.
 // Nothing here branches on a tap, since the compiler would sink the tap's load into the branch and wait for it there.
+//
+// `Rule` has the op, x's Element type, the Partial type that is compared or summed, the Accumulator type in which a
+// sum is finished, and the flags. A reduction goes to memory as cells, which a later pass takes in place of elements.
 #pragma once
 #include "tile/vocabulary.cuh"
 
@@ -10,61 +13,123 @@ enum class Op { max, min, absmax, sum, mean, sumsq, l2 };
 
 template <class Index>
 struct Tap {
-  Index place;   // what a winner reports
-  bool exists;   // it is an element, or a copy of one
-  bool counted;  // in a mean's divisor
+  Index place;  // what a winner reports
+  bool exists;  // it is an element, or a copy of one
 };
 
-template <Op Which, class In, class Key, class Index, int Width, bool SkipNan>
+// A cell with a winner's place, or with the number of NaNs that a mean has skipped.
+template <class Value, class Note>
+struct alignas(2 * sizeof(Choose<(sizeof(Value) > sizeof(Note)), Value, Note>)) Noted {
+  Value value;
+  Note note;
+};
+
+template <class Rule>
+using CellOf = Choose<Rule::noted, Noted<typename Rule::Partial, typename Rule::Note>, typename Rule::Partial>;
+template <class Rule>
+using InputOf = Choose<Rule::takes_cells, CellOf<Rule>, typename Rule::Element>;
+
+// With Ranks, a winner's place is the one that its tap gives, even if it is a cell or no indices are asked for.
+template <class Rule, int Width, bool Ranks>
 struct Extreme {
+  using Key = typename Rule::Partial;
+  using Place = Choose<Ranks, typename Rule::Index, typename Rule::Note>;
+  using Cell = CellOf<Rule>;
+  using In = InputOf<Rule>;
+  static constexpr bool rounds = false, placed = Rule::noted || Ranks;
+
   Vector<Key, Width> best;
-  Array<Index, Width> places;
+  Array<Place, Width> places;  // -1 for none
+
+  // What stands for a tap that does not exist.
+  static CK_DEVICE In neutral() {
+    if constexpr (Rule::takes_cells)
+      return cell(worst<Key>(), -1);
+    else
+      return worst<In>();
+  }
 
   static CK_DEVICE Extreme empty() {
     Extreme none;
 #pragma unroll
-    for (int i = 0; i < Width; ++i) none.best[i] = of_nothing(), none.places[i] = -1;
+    for (int i = 0; i < Width; ++i) none.best[i] = worst<Key>(), none.places[i] = -1;
     return none;
   }
 
-  CK_DEVICE void add_earlier(const Vector<In, Width>& x, Tap<Index> tap) {
-#if CK_HAS_PAIRS
-    if constexpr (is_16_bit_float<In> && Width % 2 == 0 && !SkipNan)
-      add_pairs(x, tap);
-    else
-#endif
-      add_singly(x, tap);
+  // `tap(i)` is the Tap of x[i], which must be neutral if it does not exist.
+  template <class Taps>
+  static CK_DEVICE Extreme of(const Array<In, Width>& x, Taps tap) {
+    Extreme one;
+#pragma unroll
+    for (int i = 0; i < Width; ++i)
+      one.best[i] = key(x[i]), one.places[i] = exists(x[i], tap(i)) ? place(x[i], tap(i)) : -1;
+    return one;
   }
 
-  CK_DEVICE void end_block() {}
-
-  // The two may interleave, so places must rise with the taps.
-  CK_DEVICE void merge(const Extreme& other) {
+  static CK_DEVICE Extreme of(const Array<Cell, Width>& cells) {
+    Extreme kept{};
 #pragma unroll
-    for (int i = 0; i < Width; ++i) {
-      if (other.places[i] < 0) continue;
-      const bool earlier = places[i] < 0 || other.places[i] < places[i];
-      if (earlier ? displaces(other.best[i], best[i]) : !displaces(best[i], other.best[i]))
-        best[i] = other.best[i], places[i] = other.places[i];
+    for (int i = 0; i < Width; ++i)
+      if constexpr (Rule::noted)
+        kept.best[i] = cells[i].value, kept.places[i] = cells[i].note;
+      else
+        kept.best[i] = cells[i];
+    return kept;
+  }
+
+  template <class Taps>
+  CK_DEVICE void add_earlier(const Array<In, Width>& x, Taps tap) {
+    Vector<Key, Width> keys;
+#pragma unroll
+    for (int i = 0; i < Width; ++i) keys[i] = key(x[i]);
+    take(keys, [&](int i) { return Tap<Place>{place(x[i], tap(i)), exists(x[i], tap(i))}; });
+  }
+
+  CK_DEVICE void add_earlier(const Extreme& other) {
+    take(other.best, [&](int i) { return Tap<Place>{other.places[i], !placed || other.places[i] >= 0}; });
+  }
+
+  // The two may interleave. Where the order of equals shows, places must rise with the taps.
+  CK_DEVICE void merge(const Extreme& other) {
+    if constexpr (!placed) add_earlier(other);
+#pragma unroll
+    for (int i = 0; i < Width * placed; ++i) {
+      const bool earlier = Word<sizeof(Place)>(other.places[i]) < Word<sizeof(Place)>(places[i]);
+      const bool takes = earlier ? displaces(other.best[i], best[i]) : !displaces(best[i], other.best[i]);
+      if (takes & (other.places[i] >= 0)) best[i] = other.best[i], places[i] = other.places[i];
     }
   }
 
-  CK_DEVICE const Array<Key, Width>& values() const { return best; }
+  CK_DEVICE Cell cell(int i) const { return cell(best[i], places[i]); }
+  CK_DEVICE Key value(int i, typename Rule::Index) const { return best[i]; }
+  CK_DEVICE i64 index(int i) const { return Rule::skip_nan && is_nan(best[i]) ? -1 : places[i]; }
 
  private:
-  static CK_DEVICE Key of_nothing() {
-    if constexpr (SkipNan)
-      return convert<Key>(__uint_as_float(0x7fc00000));
-    else if constexpr (is_same<Key, E5M2> && Which != Op::absmax)
-      return {Which == Op::max ? 0xfc : 0x7c};  // convert would saturate
-    else if constexpr (Which == Op::absmax || (is_same<Key, bool> && Which == Op::max))
-      return Key{};
+  static constexpr Op op = Rule::op;
+
+  template <class T>
+  static CK_DEVICE T worst() {
+    if constexpr (Rule::skip_nan)
+      return convert<T>(__uint_as_float(0x7fc00000));
+    else if constexpr (op == Op::absmax || (is_same<T, bool> && op == Op::max))
+      return T{};
+    else if constexpr (is_same<T, E5M2>)
+      return {op == Op::max ? 0xfc : 0x7c};  // convert would saturate
     else
-      return convert<Key>(__uint_as_float(Which == Op::max ? 0xff800000 : 0x7f800000));
+      return convert<T>(__uint_as_float(op == Op::max ? 0xff800000 : 0x7f800000));
+  }
+
+  static CK_DEVICE Cell cell(Key key, Place place) {
+    if constexpr (Rule::noted)
+      return {key, place};
+    else
+      return key;
   }
 
   static CK_DEVICE Key key(In x) {
-    if constexpr (Which != Op::absmax) {
+    if constexpr (Rule::takes_cells && Rule::noted) {
+      return x.value;
+    } else if constexpr (Rule::takes_cells || op != Op::absmax) {
       return x;
     } else if constexpr (is_complex<In>) {
       return is_nan(x) ? Key(x.re + x.im) : hypot(Key(x.re), Key(x.im));  // hypot alone prefers inf to NaN
@@ -76,90 +141,204 @@ struct Extreme {
     }
   }
 
-  static CK_DEVICE bool displaces(Key earlier, Key later) {
-    const auto a = widen(earlier), b = widen(later);
-    if constexpr (SkipNan) return (a == a) & !(Which == Op::min ? a > b : a < b);
-    return (Which == Op::min ? a <= b : a >= b) | (a != a);
+  template <class Index>
+  static CK_DEVICE bool exists(const In& x, Tap<Index> tap) {
+    if constexpr (Rule::takes_cells && Rule::noted) return tap.exists & (x.note >= 0);
+    return tap.exists;
   }
 
-  CK_DEVICE void add_singly(const Vector<In, Width>& x, Tap<Index> tap) {
+  template <class Index>
+  static CK_DEVICE Place place(const In& x, Tap<Index> tap) {
+    if constexpr (Rule::takes_cells && Rule::noted && !Ranks) return x.note;
+    return tap.place;
+  }
+
+  static CK_DEVICE bool displaces(Key earlier, Key later) {
+    const auto a = widen(earlier), b = widen(later);
+    if constexpr (Rule::skip_nan) return (a == a) & !(op == Op::min ? a > b : a < b);
+    return (op == Op::min ? a <= b : a >= b) | (a != a);
+  }
+
+  template <class Taps>
+  CK_DEVICE void take(const Vector<Key, Width>& keys, Taps tap) {
+#if CK_HAS_PAIRS
+    if constexpr (is_16_bit_float<Key> && Width % 2 == 0 && !Rule::skip_nan)
+      take_pairs(keys, tap);
+    else
+#endif
+      take_singly(keys, tap);
+  }
+
+  template <class Taps>
+  CK_DEVICE void take_singly(const Vector<Key, Width>& keys, Taps tap) {
 #pragma unroll
     for (int i = 0; i < Width; ++i) {
-      const Key value = key(x[i]);
-      const bool takes = tap.exists & displaces(value, best[i]);
-      best[i] = takes ? value : best[i];
-      places[i] = takes ? tap.place : places[i];
+      const bool takes = tap(i).exists & displaces(keys[i], best[i]);
+      best[i] = takes ? keys[i] : best[i];
+      places[i] = takes ? tap(i).place : places[i];
     }
   }
 
 #if CK_HAS_PAIRS
   // Two elements an instruction: one at a time, a 3 × 3 window of float16 would be bound by arithmetic.
-  CK_DEVICE void add_pairs(const Vector<In, Width>& x, Tap<Index> tap) {
+  template <class Taps>
+  CK_DEVICE void take_pairs(const Vector<Key, Width>& keys, Taps tap) {
     using Pairs = Vector<u32, Width / 2>;
-    Pairs found = bit_cast<Pairs>(x), kept = bit_cast<Pairs>(best);
+    Pairs found = bit_cast<Pairs>(keys), kept = bit_cast<Pairs>(best);
 #pragma unroll
     for (int i = 0; i < Width / 2; ++i) {
-      const u32 a = found[i] & (Which == Op::absmax ? 0x7fff7fffu : ~0u), b = kept[i];
-      const u32 as_good = Which == Op::min ? at_least_pair<In::is_bfloat>(b, a) : at_least_pair<In::is_bfloat>(a, b);
-      const u32 takes = (as_good | ~at_least_pair<In::is_bfloat>(a, a)) & -u32(tap.exists);
+      const u32 a = found[i], b = kept[i];
+      const auto low = tap(2 * i), high = tap(2 * i + 1);
+      const u32 as_good = op == Op::min ? at_least_pair<Key::is_bfloat>(b, a) : at_least_pair<Key::is_bfloat>(a, b);
+      const u32 exist = (low.exists ? 0xffffu : 0) | (high.exists ? 0xffff0000u : 0);
+      const u32 takes = (as_good | ~at_least_pair<Key::is_bfloat>(a, a)) & exist;
       kept[i] = (a & takes) | (b & ~takes);
-      if (takes & 0xffff) places[2 * i] = tap.place;
-      if (takes >> 16) places[2 * i + 1] = tap.place;
+      if (takes & 0xffff) places[2 * i] = low.place;
+      if (takes >> 16) places[2 * i + 1] = high.place;
     }
     best = bit_cast<Vector<Key, Width>>(kept);
   }
 #endif
 };
 
-template <Op Which, class In, class Sum, class Index, int Width, bool SkipNan>
-struct Total {
-  Array<Sum, Width> block, sums;  // two levels, so that rounding errors do not pile up
-  Array<Index, Width> counts;
+// A reciprocal, which neighbours can share, and one step of refinement. That rounds as a division would, without the
+// division's branch.
+template <class Sum, class Index>
+CK_DEVICE Sum divided(Sum sum, Index count) {
+  if constexpr (is_complex<Sum>) {
+    return {divided(sum.re, count), divided(sum.im, count)};
+  } else {
+    const Sum divisor = count, reciprocal = is_same<Sum, float> ? fast_reciprocal(divisor) : 1 / divisor;
+    const Sum rough = sum * reciprocal, refined = fma(fma(-rough, divisor, sum), reciprocal, rough);
+    return refined == refined ? refined : rough;
+  }
+}
 
+template <class Rule, int Width>
+struct Total {
+  using Sum = typename Rule::Partial;
+  using Cell = CellOf<Rule>;
+  using In = InputOf<Rule>;
+  static constexpr bool rounds = !is_integer<Sum>, placed = false;
+
+  Array<Sum, Width> sums;
+  Array<typename Rule::Note, Width> skipped;
+
+  static CK_DEVICE In neutral() { return {}; }
   static CK_DEVICE Total empty() { return {}; }
 
-  CK_DEVICE void add_earlier(const Vector<In, Width>& x, Tap<Index> tap) {
+  template <class Taps>
+  static CK_DEVICE Total of(const Array<In, Width>& x, Taps) {
+    if constexpr (Rule::takes_cells) {
+      return of(x);
+    } else {
+      Total one;
 #pragma unroll
-    for (int i = 0; i < Width; ++i) {
-      const bool skipped = SkipNan && tap.exists && is_nan(x[i]);
-      counts[i] += tap.counted && !skipped;
-      const In value = tap.exists && !skipped ? x[i] : In{};
-      if constexpr (Which == Op::sum || Which == Op::mean) {
-        accumulate(block[i], convert<Sum>(value));
-      } else if constexpr (is_complex<In>) {
-        multiply_add(block[i], Sum(value.re), Sum(value.re));
-        multiply_add(block[i], Sum(value.im), Sum(value.im));
-      } else {
-        multiply_add(block[i], convert<Sum>(value), convert<Sum>(value));
+      for (int i = 0; i < Width; ++i) {
+        one.skipped[i] = Rule::skip_nan && is_nan(x[i]);
+        one.sums[i] = term(one.skipped[i] ? In{} : x[i]);
       }
+      return one;
     }
   }
 
-  CK_DEVICE void end_block() {
-#pragma unroll
-    for (int i = 0; i < Width; ++i) accumulate(sums[i], block[i]), block[i] = Sum{};
-  }
-
-  // Like `values`, for totals whose last block has ended.
-  CK_DEVICE void merge(const Total& other) {
-#pragma unroll
-    for (int i = 0; i < Width; ++i) accumulate(sums[i], other.sums[i]), counts[i] += other.counts[i];
-  }
-
-  CK_DEVICE Array<Sum, Width> values() const {
-    Array<Sum, Width> found = sums;
+  static CK_DEVICE Total of(const Array<Cell, Width>& cells) {
+    Total kept{};
 #pragma unroll
     for (int i = 0; i < Width; ++i)
-      if constexpr (Which == Op::l2)
-        found[i] = sqrt(sums[i]);
-      else if constexpr (Which == Op::mean && is_complex<Sum>)
-        found[i] = {sums[i].re / counts[i], sums[i].im / counts[i]};
-      else if constexpr (Which == Op::mean)
-        found[i] = sums[i] / counts[i];
-    return found;
+      if constexpr (Rule::noted)
+        kept.sums[i] = cells[i].value, kept.skipped[i] = cells[i].note;
+      else
+        kept.sums[i] = cells[i];
+    return kept;
+  }
+
+  template <class Taps>
+  CK_DEVICE void add_earlier(Array<In, Width> x, Taps tap) {
+#pragma unroll
+    for (int i = 0; i < Width; ++i) x[i] = tap(i).exists ? x[i] : In{};
+    merge(of(x, tap));
+  }
+
+  CK_DEVICE void add_earlier(const Total& other) { merge(other); }
+
+  CK_DEVICE void merge(const Total& other) {
+#pragma unroll
+    for (int i = 0; i < Width; ++i) accumulate(sums[i], other.sums[i]), skipped[i] += other.skipped[i];
+  }
+
+  CK_DEVICE Cell cell(int i) const {
+    if constexpr (Rule::noted)
+      return {sums[i], skipped[i]};
+    else
+      return sums[i];
+  }
+
+  // `counted` is the number of taps in a mean's divisor, NaNs among them.
+  CK_DEVICE auto value(int i, typename Rule::Index counted) const {
+    const auto sum = convert<typename Rule::Accumulator>(sums[i]);
+    if constexpr (Rule::noted) counted -= skipped[i];
+    if constexpr (Rule::op == Op::l2)
+      return sqrt(sum);
+    else if constexpr (Rule::op == Op::mean)
+      return divided(sum, counted);
+    else
+      return sum;
+  }
+
+ private:
+  static CK_DEVICE Sum term(In x) {
+    if constexpr (Rule::op == Op::sum || Rule::op == Op::mean) {
+      return convert<Sum>(x);
+    } else if constexpr (is_complex<In>) {
+      return fma(Sum(x.re), Sum(x.re), Sum(x.im) * Sum(x.im));
+    } else if constexpr (is_integer<Sum>) {
+      return Sum(Word<sizeof(Sum)>(x) * Word<sizeof(Sum)>(x));
+    } else {
+      return convert<Sum>(x) * convert<Sum>(x);
+    }
   }
 };
 
-template <Op Which, class In, class Accumulator, class Index, int Width, bool SkipNan>
-using Reduction = Choose<(Which <= Op::absmax), Extreme<Which, In, Accumulator, Index, Width, SkipNan>,
-                         Total<Which, In, Accumulator, Index, Width, SkipNan>>;
+template <class Rule, int Width, bool Ranks = false>
+using Reduction = Choose<(Rule::op <= Op::absmax), Extreme<Rule, Width, Ranks>, Total<Rule, Width>>;
+
+template <class Pool>
+CK_DEVICE Pool joined(const Pool& earlier, Pool later) {
+  later.add_earlier(earlier);
+  return later;
+}
+
+// A long reduction by one thread. A floating sum goes through Levels of blocks, so that its errors do not pile up.
+template <class Pool, int Levels>
+struct Chain {
+  static constexpr int block = 64, levels = Pool::rounds ? Levels : 1;
+
+  Pool pools[levels];  // taps go into the first
+  int counts[levels];
+
+  static CK_DEVICE Chain empty() {
+    Chain none;
+#pragma unroll
+    for (int level = 0; level < levels; ++level) none.pools[level] = Pool::empty(), none.counts[level] = 0;
+    return none;
+  }
+
+  // Follows each run of at most a block of taps.
+  CK_DEVICE void settle(int taps) {
+    if constexpr (levels > 1) counts[0] += taps;
+#pragma unroll
+    for (int level = 0; level < levels - 1; ++level)
+      if (counts[level] >= block) {
+        pools[level + 1].merge(pools[level]), ++counts[level + 1];
+        pools[level] = Pool::empty(), counts[level] = 0;
+      }
+  }
+
+  CK_DEVICE Pool whole() const {
+    Pool all = pools[0];
+#pragma unroll
+    for (int level = 1; level < levels; ++level) all.merge(pools[level]);
+    return all;
+  }
+};
