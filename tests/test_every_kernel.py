@@ -4,6 +4,7 @@ import pytest
 
 import ckarray as ck
 import ckarray.epilogue as ep
+from ckarray._plan.boxed import Boxed
 from ckarray._plan.bundled import Bundled
 from ckarray._plan.fft import Fft
 from ckarray._plan.general import General
@@ -50,6 +51,20 @@ SAMPLES = {
     "im2col": (ck.grouped_conv, Hopper, {}, (IMAGES, FILTERS), {"padding": 1, "stride": (1, 2)}),
     "tiled float64": (ck.gemm, Tiled, {}, matrices(136, 72, 77, "float64"), FUSED),
     "tiled float32": (ck.gemm, Tiled, {}, matrices(131, 77, 301, "float32"), {}),
+    "unrolled": (
+        ck.grouped_conv,
+        Tiled,
+        {},
+        (data(2, 6, 13, 12), data(20, 6, 3, 3)),
+        {"padding": 1, "layout": "channels_first"},
+    ),
+    "boxed": (
+        ck.grouped_conv,
+        Boxed,
+        {},
+        (data(2, 13, 12, 20, dtype="f8"), data(12, 3, 3, 20, dtype="f8")),
+        {"padding": 1},
+    ),
     "skinny": (ck.gemm, Skinny, {}, matrices(77, 3, 1001, "float32"), {"k_batch": 2}),
     "packed": (ck.gemm, Skinny, {"packs_w": True}, (data(70, 600), data(600, 5, dtype="complex128")), {}),
     "tiny": (ck.gemm, Tiny, {}, (data(301, 3, 5, dtype="complex64"), data(301, 5, 3)), {}),

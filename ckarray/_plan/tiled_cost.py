@@ -8,12 +8,21 @@ from .tiled_tiling import Tiling
 
 # For a processor and a cycle; an engine has two more rates.
 _L2_BYTES = 46
-_ELEMENT_CYCLES, _SCATTER_CYCLES, _FOLD_CYCLES = 1 / 28, 2, 0.1
 _EPILOGUE_BYTES = 400  # of sums, through one instruction of the epilogue
 _MEMORY_SLOWNESS = 1.08  # against a copy
 _LOAD_CYCLES = 1200  # from a copy's start until it lands
 _ROUND_CYCLES = 30  # that a block idles at each barrier
 _TILE_CYCLES = 3300  # that a block idles before its first round and in its epilogue
+_SCATTERED_STORE_CYCLES = 3  # for a row that is shorter than a sector
+
+# Of an unrolled operand.
+_COPY_CYCLES = 1.4  # to issue a warp's copy, which the products must wait for
+_FOLD_CYCLES = 3  # more, for each axis that folds
+_BYTE_CYCLES = 0.022  # on its way through L1
+_SCATTER_CYCLES = 0.46  # for each cache line that a copy touches
+_SITE_CYCLES = 0.66  # to find a line's site
+_UNROLLED_ROUND_CYCLES = 6.1  # for each warp
+_UNROLLED_TILE_CYCLES = 1300
 
 
 def cycles(tiling: Tiling, target: Target) -> float:
@@ -24,22 +33,29 @@ def cycles(tiling: Tiling, target: Target) -> float:
     together = min(on_each, tiling.resident(target))
 
     feeding = 1 + engine.factor_cost * (1 / tile.warp_rows + 1 / tile.warp_columns)
-    multiplying = area * feeding / engine.multiply_adds
-    fetching = 0.0
+    issuing, fetching, starting, idle = area * feeding / engine.multiply_adds, 0.0, 0.0, float(_TILE_CYCLES)
     for (operand, lines), whole in zip(tiling.operands, (seen.rows, seen.columns), strict=True):
         unrolled, width = tiling.loading(operand, lines)
         if unrolled:
-            each = max(_ELEMENT_CYCLES * max(itemsize, 8 / width), _SCATTER_CYCLES * operand.scatter)
-            fetching += lines * (each + _FOLD_CYCLES * operand.folds * len(operand.padded))
+            issuing += lines / (32 * width) * (_COPY_CYCLES + _FOLD_CYCLES * operand.folds * len(operand.padded))
+            issuing += tile.threads / 32 * _UNROLLED_ROUND_CYCLES / engine.tile_terms
+            filled = min(1, seen.depth / engine.tile_terms)
+            fetching += lines * itemsize * _BYTE_CYCLES + min(lines, whole) * filled * operand.scatter * _SCATTER_CYCLES
+            starting += (
+                lines * _SITE_CYCLES * (engine.tile_terms / width if operand.terms_adjacent else tile.threads / 32) / 4
+            )
+            idle += _UNROLLED_TILE_CYCLES
         else:
             fetching += min(lines, whole) * itemsize / _L2_BYTES
-    each_round = engine.tile_terms * overlapped(multiplying, fetching)
+    each_round = engine.tile_terms * overlapped(issuing, fetching)
     instructions = 12 + (2 * cost(problem.epilogue) + 4 * len(problem.ds)) * (tiling.parts == 1)
-    busy = rounds * each_round + area * itemsize * instructions / _EPILOGUE_BYTES
+    busy = starting + rounds * each_round + area * itemsize * instructions / _EPILOGUE_BYTES
+    if seen.interleaved and not tiling.rows_adjacent and seen.columns * itemsize < 32:
+        busy += tile.rows * _SCATTERED_STORE_CYCLES
 
     # One block's idle time is another's turn, though never all of it.
     waiting = max(_LOAD_CYCLES / (tiling.stages - 1) - each_round, 0)
-    idle = _TILE_CYCLES + rounds * _ROUND_CYCLES + max(rounds - tiling.stages, 0) * waiting
+    idle += rounds * _ROUND_CYCLES + max(rounds - tiling.stages, 0) * waiting
     waves = ceil_div(on_each, together)
     computing = max(on_each * busy + waves * idle / together, waves * (busy + idle))
     memory = _MEMORY_SLOWNESS * seen.memory_cycles

@@ -158,7 +158,11 @@ class Matrices:
 
     @functools.cached_property
     def memory_cycles(self) -> float:
-        return memory_cycles(self.x.view, self.w.view, self.problem.out, *self.problem.ds)
+        """A stride that steps over whole cache lines leaves them unread."""
+        x, read = self.x.view, 1.0
+        for window, step in zip(self.problem.windows, x.strides[self.x.batch_rank + 1 :], strict=False):
+            read *= min(1, max(window.taps, _LINE_BYTES / max(abs(step), 1)) * window.outputs / max(window.length, 1))
+        return read * memory_cycles(x) + memory_cycles(self.w.view, self.problem.out, *self.problem.ds)
 
 
 def runs_along_last(view: View) -> bool:
