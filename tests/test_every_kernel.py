@@ -4,7 +4,6 @@ import pytest
 
 import ckarray as ck
 import ckarray.epilogue as ep
-from ckarray._plan.boxed import Boxed
 from ckarray._plan.bundled import Bundled
 from ckarray._plan.fft import Fft
 from ckarray._plan.general import General
@@ -57,13 +56,6 @@ SAMPLES = {
         {},
         (data(2, 6, 13, 12), data(20, 6, 3, 3)),
         {"padding": 1, "layout": "channels_first"},
-    ),
-    "boxed": (
-        ck.grouped_conv,
-        Boxed,
-        {},
-        (data(2, 13, 12, 20, dtype="f8"), data(12, 3, 3, 20, dtype="f8")),
-        {"padding": 1},
     ),
     "skinny": (ck.gemm, Skinny, {}, matrices(77, 3, 1001, "float32"), {"k_batch": 2}),
     "packed": (ck.gemm, Skinny, {"packs_w": True}, (data(70, 600), data(600, 5, dtype="complex128")), {}),

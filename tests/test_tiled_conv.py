@@ -118,16 +118,6 @@ def test_past_2_to_the_31(device):
     assert (y[1:-2, 1:-1] == 18).all()
 
 
-def assert_no_spill(family, function, dtype, layout, filters):
-    pytest.importorskip("cuda.bindings.nvrtc", reason="NVRTC is missing: install the compile extra")
-    param = ck.ConvParam(1, 8, filters, 32, 3, (56, 56), left_pads=1, right_pads=1)
-    x, w, dy = arrays(param, layout, dtype)
-    operands = x, w if function is ck.grouped_conv else dy, param
-    config = next(c for c in schedule(function, *operands, layout=layout).candidates if isinstance(c, family))
-    log = compiler.build(schedule(function, *operands, layout=layout, config=config).steps[0].kernel, H100.arch).log
-    assert set(re.findall(r"(\d+) bytes spill", log)) == {"0"}, log
-
-
 @pytest.mark.parametrize(
     ("function", "dtype", "layout", "filters"),
     [
@@ -137,4 +127,10 @@ def assert_no_spill(family, function, dtype, layout, filters):
     ],
 )
 def test_no_spills(function, dtype, layout, filters):
-    assert_no_spill(Tiled, function, dtype, layout, filters)
+    pytest.importorskip("cuda.bindings.nvrtc", reason="NVRTC is missing: install the compile extra")
+    param = ck.ConvParam(1, 8, filters, 32, 3, (56, 56), left_pads=1, right_pads=1)
+    x, w, dy = arrays(param, layout, dtype)
+    operands = x, w if function is ck.grouped_conv else dy, param
+    config = next(c for c in schedule(function, *operands, layout=layout).candidates if isinstance(c, Tiled))
+    log = compiler.build(schedule(function, *operands, layout=layout, config=config).steps[0].kernel, H100.arch).log
+    assert set(re.findall(r"(\d+) bytes spill", log)) == {"0"}, log

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from .._problem.problems import Compound, Problem, Product
 from .._problem.views import View, memory_order
 from . import (
-    boxed,
     bundled,
     fft,
     fft_blocks,
@@ -40,7 +39,6 @@ FAMILIES = (
     skinny,
     tiny,
     tiled,
-    boxed,
     general,
     split,
     fold,
