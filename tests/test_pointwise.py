@@ -21,7 +21,7 @@ def data(*shape, seed=0):
     ("x_shape", "w_shape", "options", "bias_shape"),
     [
         ((3, 12, 5, 7), (10, 6, 1, 1), {"groups": 2, **FIRST}, (10, 1, 1)),
-        ((2, 9, 8, 6), (5, 1, 1, 6), {"stride": (2, 3)}, (5, 1, 5)),
+        ((2, 6, 5, 8), (5, 6, 1, 1), FIRST, (5, 1)),
     ],
 )
 def test_one_tap(device, x_shape, w_shape, options, bias_shape):
@@ -40,8 +40,8 @@ def test_one_output_runs_the_epilogue_once(device, x_shape, dy_shape, w_shape, o
     check(device, WEIGHT, data(*x_shape), data(*dy_shape, seed=1), weight_shape=w_shape, **fused, **options)
 
 
-@pytest.mark.parametrize("options", [{"padding": 1}, {"padding": 1, "boundary": "wrap"}], ids=str)
-def test_padding_is_no_gemm(options):
+@pytest.mark.parametrize("options", [{"padding": 1}, {"padding": 1, "boundary": "wrap"}, {"stride": 2}], ids=str)
+def test_padding_and_strides_go_elsewhere(options):
     found = schedule(ck.grouped_conv, data(2, 4, 9, 9), data(4, 4, 1, 1), **options, **FIRST).candidates
     assert not any(isinstance(config, AsGemm) for config in found)
 

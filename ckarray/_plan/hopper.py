@@ -158,7 +158,8 @@ def _candidates(problem: Product | Adjoint, target: Target, transposed: bool, gr
                 if not (checked := checked or _share_a_kernel(tilings)):
                     return
                 counts = split.part_counts(first.problem, first.rounds, first.tiles * cluster, target.processors)
-                for parts in [1] if others or slides > 1 else sorted(counts):
+                is_whole = others or slides > 1 or (problem.windows and first.tiles > 2 * target.processors)
+                for parts in [1] if is_whole and not problem.k_batch else sorted(counts):
                     if max(tiling.tiles for tiling in tilings) * parts < INDEX_LIMIT:
                         yield replace(whole, parts=parts)
 
@@ -169,16 +170,20 @@ def candidates(problem: Problem, target: Target) -> Iterator[Config]:
     if 2 * problem.out.shape[-1] >= INDEX_LIMIT or (problem.windows and problem.batch_rank != 1):
         return
     if isinstance(problem, Adjoint):
-        if not problem.folds and not problem.k_batch and any(window.stride > 1 for window in problem.windows):
+        if not problem.folds and (problem.k_batch or 1) == 1 and any(window.stride > 1 for window in problem.windows):
             yield from _candidates(problem, target, transposed=False, gradient=False)
         return
     if not problem.depth:
         return
+    if math.prod(window.outputs for window in problem.windows) < problem.taps and problem.depth < INDEX_LIMIT:
+        yield from (found := [*_candidates(problem, target, transposed=False, gradient=True)])
+        # As it stands, a gradient's terms are its images, which takes many of them and a copy of each operand.
+        operands = _surveyed(problem, False, True)
+        if found and operands and (not operands.packing or problem.channels * problem.x.dtype.itemsize < STEP_BYTES):
+            return
     yield from _candidates(problem, target, transposed=False, gradient=False)
     # A wgmma has at least 64 rows but as few as 8 columns, TMA stores only along the columns, and in TF32 it is w that
     # takes a pass of its own.
     wide = problem.rows < min(problem.columns, 128 if problem.x.dtype.itemsize < 4 else problem.columns)
     if not problem.windows and (wide or not problem.out.is_dense(-1)):
         yield from _candidates(problem, target, transposed=True, gradient=False)
-    if math.prod(window.outputs for window in problem.windows) < problem.taps and problem.depth < INDEX_LIMIT:
-        yield from _candidates(problem, target, transposed=False, gradient=True)

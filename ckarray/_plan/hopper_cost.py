@@ -2,115 +2,190 @@
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from ..epilogue._emit import cost
 from . import split
-from .family import LAUNCH_CYCLES, ceil_div, memory_cycles, overlapped
+from .family import LAUNCH_CYCLES, ceil_div, overlapped
 from .hopper_tiling import Store, StoreBy, Tiling
 from .output import Output
 from .tensor_maps import Images, Matrices
 
-# What a processor does in a cycle.
-_MULTIPLIED_BYTES = 3780  # multiply-adds, times an element's size
-_LOADED_BYTES = 91.2
-_STORED_SUMS = 118  # by both consumers
-_CONSUMER_STORED_SUMS = 56.3
 
-_IDLE_COLUMNS = 27.4  # what each wgmma costs beyond its own columns, which favours wide ones
-_REQUEST_CYCLES = 1.3
-_X_CONTENTION = 1.8  # more cycles for each 128 bytes of x, while all processors load
-_W_CONTENTION = 1.95
-_STRADDLE_REQUESTS = 3.2  # more, for a line of a box that lies across two cache lines
-_LOAD_CYCLES = 1050  # from a stage's release until it is full again
-_RELEASE_CYCLES = 1810  # more, if that takes both blocks of a cluster
-_ROUND_CYCLES = 155  # the least that a round takes, however small
-_PROMOTION_CYCLES = 215  # from one piece's last product to the next one's first
-_TILE_CYCLES = 1040  # to drain the tensor cores and start again
-_START_CYCLES = 500
-_CLUSTER_CYCLES = 2630
-_NARROW_PENALTY = 0.631  # on memory's rate, for chunks of less than a cache line
-_REREAD_SHARE = 0.14  # of an operand's time in memory, for each of the first further blocks that read it
-_PACKING_SLOWNESS = 1.05
-_PACKING_CYCLES = 5050
-# The work of storing a sum, of each of ds, and of each of the epilogue's instructions.
+class Rates(NamedTuple):
+    """The defaults are a GEMM's."""
+
+    # What a processor does in a cycle.
+    multiplied_bytes: float = 3780  # multiply-adds, times an element's size
+    split_speed: float = 1  # of TF32, against that
+    loaded_bytes: float = 91.2
+    stored_sums: float = 118  # by both consumers
+    consumer_stored_sums: float = 56.3
+
+    idle_columns: float = 27.4  # what each wgmma costs beyond its own columns, which favours wide ones
+    least_columns: float = 0  # and what it costs however narrow it is
+    request_cycles: float = 1.3
+    straddle_requests: float = 3.2  # more, for a line of a box that lies across two cache lines
+    clipped_requests: float = 0  # more, for a line that the tensor's edge cuts or drops
+    # More cycles for each 128 bytes, while all processors load.
+    x_contention: float = 1.8
+    w_contention: float = 1.95
+    shared_contention: float = 0  # for a w that all read together
+    gradient_contention: float = 0  # for a dy
+    narrow_contention: float = 0  # for each request of less than that
+    load_cycles: float = 1050  # from a stage's release until it is full again
+    release_cycles: float = 1810  # more, if that takes both blocks of a cluster
+    round_cycles: float = 155  # the least that a round takes, however small
+    promotion_cycles: float = 215  # from one piece's last product to the next one's first
+    tile_cycles: float = 1040  # to drain the tensor cores and start again
+    start_cycles: float = 500
+    cluster_cycles: float = 2630
+    narrow_penalty: float = 0.631  # on memory's rate, for chunks of less than a cache line
+    columns_penalty: float = 0.631  # and for a channels-first result
+    reread_share: float = 0.14  # of an operand's time in memory, for each of the first further blocks that read it
+    packing_slowness: float = 1.05
+    short_packing_slowness: float = 1.05  # of elements of less than a word
+    packing_cycles: float = 5050
+    scattering_cycles: float = 0.03  # for each element that the reducer stores apart from its neighbours
+    # The work of storing a sum.
+    rows_work: float = 29.6
+    lanes_work: float = 18.4
+    columns_work: float = 12
+
+
+GEMM = Rates()
+CONVOLUTION = Rates(
+    multiplied_bytes=4020,
+    split_speed=1.02,
+    loaded_bytes=86.5,
+    stored_sums=192,
+    consumer_stored_sums=42.1,
+    idle_columns=16,
+    least_columns=31.7,
+    request_cycles=1.48,
+    straddle_requests=0.235,
+    clipped_requests=3.39,
+    x_contention=2.6,
+    w_contention=0.419,
+    shared_contention=0.22,
+    gradient_contention=1.01,
+    narrow_contention=0.128,
+    load_cycles=1250,
+    release_cycles=884,
+    round_cycles=257,
+    promotion_cycles=224,
+    tile_cycles=225,
+    start_cycles=4950,
+    cluster_cycles=2370,
+    narrow_penalty=0.597,
+    columns_penalty=2.16,
+    reread_share=0.174,
+    packing_slowness=0.97,
+    short_packing_slowness=1.15,
+    packing_cycles=1630,
+    scattering_cycles=0.0172,
+    rows_work=12.5,
+    lanes_work=18.4,
+    columns_work=27.4,
+)
+# The work of storing a sum by TMA, of each of ds, and of each of the epilogue's instructions.
 _TMA_WORK = 2
-_ROWS_WORK = 29.6
-_LANES_WORK = 18.4
-_COLUMNS_WORK = 12
 _D_WORK = 2
 _AWAITED_D_WORK = 5  # where it is not read ahead
 _EPILOGUE_WORK = 1.63
 
 
-def _requests(operand: Matrices | Images, lines: int, line_bytes: int, box_lines: int) -> float:
-    """What a tile asks of L2: each run of a box once, and more if it lies across two cache lines."""
+def _requests(
+    operand: Matrices | Images, line_bytes: int, box_lines: int, clipped: float, rates: Rates
+) -> tuple[float, float]:
+    """What a line of a tile asks of L2, and how much of that is in pieces of less than a cache line."""
     run_bytes = box_lines * operand.view.dtype.itemsize or line_bytes
     pitch = operand.view.strides[-2] if isinstance(operand, Images) else operand.axes[1][1]
-    return lines * line_bytes / run_bytes * (1 + _STRADDLE_REQUESTS * (1 - math.gcd(pitch, run_bytes) / run_bytes))
+    straddling, runs = 1 - math.gcd(pitch, run_bytes) / run_bytes, line_bytes / run_bytes
+    requests = runs * (1 + rates.straddle_requests * straddling + rates.clipped_requests * clipped)
+    return requests, runs * (run_bytes < 128 or straddling)
 
 
-def _round_cycles(tiling: Tiling, store: Store, loading: float) -> float:
-    """`loading` is the share of the processors that are at work."""
-    tile, arithmetic, line_bytes = tiling.tile, tiling.arithmetic, tiling.line_bytes
-    slabs = tile.tile_rows // 64
-    products, columns = (
-        (2, 2 * tile.tile_columns) if arithmetic.stacks(tile.tile_columns) else (arithmetic.products, tile.tile_columns)
-    )
-    tensor = products * tile.slides * tile.tile_rows * (columns + _IDLE_COLUMNS) * line_bytes / _MULTIPLIED_BYTES
-    # Sharing a tile, each consumer's pauses hide behind the other's products.
-    paused = (tensor + slabs * tiling.promotions * _PROMOTION_CYCLES) / (1 if tile.ping_pong else 2)
+def _load_cycles(tiling: Tiling, loading: float, rates: Rates) -> float:
+    """Of a round. `loading` is the share of the processors that are at work."""
+    tile, loads, line_bytes = tiling.tile, tiling.loads, tiling.line_bytes
+    reals = tiling.arithmetic.reals
+    short = bool(loads.channels * reals % tile.tile_terms) / tiling.tap_rounds
+    spare = 1 - tiling.problem.columns * reals / (tiling.across * tile.tile_columns)
+    x_requests, x_narrow = _requests(loads.x, line_bytes, tiling.x_box_lines, short, rates)
+    w_requests, w_narrow = _requests(loads.w, line_bytes, tiling.w_box_lines, max(short, spare), rates)
     # A cluster halves the requests for w, but every byte still arrives.
-    requests = _requests(tiling.loads.x, tile.tile_rows, line_bytes, tiling.x_box_lines)
-    requests += _requests(tiling.loads.w, tiling.w_lines, line_bytes, tiling.w_box_lines) / tile.cluster
-    arriving = (tile.tile_rows + tiling.w_lines) * line_bytes / _LOADED_BYTES
+    x_lines, w_lines = tiling.x_lines, tiling.w_lines / tile.cluster
+    requests = x_lines * x_requests + w_lines * w_requests
+    arriving = (x_lines + tiling.w_lines) * line_bytes / rates.loaded_bytes
     # L2 serves a tile once to neighbouring blocks that ask together, as all do for a w that is one tile wide.
-    w_lines = _W_CONTENTION * (1 - 1 / tiling.across) * tiling.w_lines / tile.cluster
-    contended = loading * (_X_CONTENTION * tile.tile_rows + w_lines) * line_bytes / 128
-    loads = max(arriving, requests * _REQUEST_CYCLES) + contended
+    w_contention = rates.w_contention * (1 - 1 / tiling.across) + rates.shared_contention / tiling.across
+    w_contention = rates.gradient_contention if tile.box_channels else w_contention
+    contended = (rates.x_contention * x_lines + w_contention * w_lines) * line_bytes / 128
+    contended += rates.narrow_contention * (x_lines * x_narrow + w_lines * w_narrow)
+    return max(arriving, requests * rates.request_cycles) + loading * contended
+
+
+def _round_cycles(tiling: Tiling, store: Store, loading: float, rates: Rates) -> float:
+    tile, arithmetic = tiling.tile, tiling.arithmetic
+    columns = max(tile.tile_columns + rates.idle_columns, rates.least_columns)
+    tensor = arithmetic.products * tile.slides * tile.tile_rows * columns * tiling.line_bytes / rates.multiplied_bytes
+    tensor /= rates.split_speed if arithmetic.planes else 1
+    # Sharing a tile, each consumer's pauses hide behind the other's products.
+    paused = (tensor + tile.tile_rows // 64 * tiling.promotions * rates.promotion_cycles) / (1 if tile.ping_pong else 2)
     stages = tiling.stages(store.buffer_bytes(tiling.problem.out.dtype.itemsize))[0]
-    waiting = (_LOAD_CYCLES + _RELEASE_CYCLES * (tile.cluster - 1)) / (stages - 1.5)  # one or two are being read
-    return overlapped(max(tensor, paused), loads, waiting, _ROUND_CYCLES, sharpness=8)
+    waiting = (rates.load_cycles + rates.release_cycles * (tile.cluster - 1)) / (stages - 1.5)  # one or two are in use
+    loads = _load_cycles(tiling, loading, rates)
+    return overlapped(max(tensor, paused), loads, waiting, rates.round_cycles, sharpness=8)
 
 
-def _epilogue_cycles(tiling: Tiling, store: Store) -> float:
+def _epilogue_cycles(tiling: Tiling, store: Store, rates: Rates) -> float:
     tile, problem = tiling.tile, tiling.problem
     if tile.parts > 1:
         work: float = 2 * _TMA_WORK
     else:
-        work = {
-            StoreBy.TMA: _TMA_WORK,
-            StoreBy.ROWS: _ROWS_WORK,
-            StoreBy.LANES: _LANES_WORK,
-            StoreBy.COLUMNS: _COLUMNS_WORK,
-        }[store.by]
-        work = max(work / store.width, _TMA_WORK)
-        work += _TMA_WORK * (problem.out.dtype.itemsize > 2)
+        works = rates.lanes_work, max(rates.rows_work / store.width, _TMA_WORK), _TMA_WORK, rates.columns_work
+        work = works[store.by] + _TMA_WORK * (problem.out.dtype.itemsize > 2)
         d_work = _D_WORK if store.reads_ahead else _AWAITED_D_WORK
         work += (d_work * len(problem.ds) + _EPILOGUE_WORK * cost(problem.epilogue)) / tiling.arithmetic.reals
     columns = min(tile.tile_columns, problem.columns * tiling.arithmetic.reals + 63)  # chunks past the edge are skipped
     sums = min(tile.tile_rows, tiling.lines + 63) * columns
-    return _TILE_CYCLES + sums * work / (_CONSUMER_STORED_SUMS if tile.ping_pong else _STORED_SUMS)
+    return rates.tile_cycles + sums * work / (rates.consumer_stored_sums if tile.ping_pong else rates.stored_sums)
+
+
+def _memory_cycles(tiling: Tiling, store: Store, rates: Rates) -> float:
+    out, traffic = tiling.problem.out, tiling.operands.traffic
+    narrow = store.chunk_columns * out.dtype.itemsize < 128 and store.chunk_columns < out.shape[-1]
+    found = traffic.out * (
+        1 + (rates.columns_penalty if store.by is StoreBy.COLUMNS else rates.narrow_penalty * narrow)
+    )
+    for once, readers in ((traffic.x, tiling.across), (traffic.w, tiling.down)):
+        found += once * (1 + rates.reread_share * min(readers - 1, 3))
+    return found
+
+
+def _passes_cycles(tiling: Tiling, rates: Rates) -> float:
+    """Of the launches before and after."""
+    operands, problem, parts = tiling.operands, tiling.problem, tiling.tile.parts
+    slowness = rates.packing_slowness if operands.arithmetic.itemsize >= 4 else rates.short_packing_slowness
+    packing = len(operands.packing) * rates.packing_cycles + slowness * operands.traffic.packing
+    empty = len(operands.empty_sums) * LAUNCH_CYCLES + operands.traffic.empty_sums
+    scattered = problem.out.size if parts > 1 and not problem.out.is_dense(-1) else 0
+    return packing + empty + split.reducer_cycles(problem, parts, tiling.target) + rates.scattering_cycles * scattered
 
 
 def cycles(tilings: Sequence[Tiling]) -> float:
     """The products of a launch differ only in their taps and, a little, in their rows. The first has the most taps."""
     tiling = tilings[0]
-    tile, problem, operands, target = tiling.tile, tiling.problem, tiling.operands, tiling.target
+    tile, processors = tiling.tile, tiling.target.processors
+    rates = CONVOLUTION if tiling.problem.windows or tiling.interleaved else GEMM
     tiles = sum(each.tiles for each in tilings)
-    blocks = tiles * tile.cluster
-    waves = ceil_div(blocks, target.processors)
-    store = tiling.store(Output.of(problem))
-    each_round = _round_cycles(tiling, store, blocks / (waves * target.processors))
+    waves = ceil_div(tiles * tile.cluster, processors)
+    store = tiling.store(Output.of(tiling.problem))
+    each_round = _round_cycles(tiling, store, tiles * tile.cluster / (waves * processors), rates)
     main = each_round * sum(each.part_rounds * each.tiles for each in tilings) / tiles
-    epilogue = _epilogue_cycles(tiling, store)
+    epilogue = _epilogue_cycles(tiling, store, rates)
     following = max(main, (main + epilogue) / 2) if tile.ping_pong else main + epilogue
     computing = each_round * tiling.part_rounds + epilogue + (waves - 1) * following
-    narrow = store.chunk_columns * problem.out.dtype.itemsize < 128 and store.chunk_columns < problem.columns
-    memory = sum(memory_cycles(each.problem.out, *each.problem.ds) for each in tilings) * (1 + _NARROW_PENALTY * narrow)
-    readers = (tiling.across, tiling.down) if not tile.box_channels else (1, 1)
-    for operand, count in zip((tiling.loads.x, tiling.loads.w), readers, strict=True):
-        memory += memory_cycles(operand.view) * (1 + _REREAD_SHARE * min(count - 1, 3))
-    packing = len(operands.packing) * _PACKING_CYCLES + _PACKING_SLOWNESS * memory_cycles(*operands.packed_views)
-    empty = sum(LAUNCH_CYCLES + memory_cycles(each.out, *each.ds) for each in operands.empty_sums)
-    setup = LAUNCH_CYCLES + _START_CYCLES + _CLUSTER_CYCLES * (tile.cluster - 1)
-    return setup + packing + empty + overlapped(computing, memory) + split.reducer_cycles(problem, tile.parts, target)
+    setup = LAUNCH_CYCLES + rates.start_cycles + rates.cluster_cycles * (tile.cluster - 1)
+    return setup + _passes_cycles(tiling, rates) + overlapped(computing, _memory_cycles(tiling, store, rates))

@@ -39,7 +39,7 @@ def _x_words(tiling: Tiling) -> list[int]:
         return x.words(merge=True)
     if not tiling.tile.box_channels:
         return x.words()
-    return [*x.words(), *divisor(tiling.period), tiling.lines // tiling.period, tiling.loads.channels]
+    return [*x.words(), *divisor(tiling.period), tiling.lines, tiling.loads.channels]
 
 
 def described(tiling: Tiling, output: Output, first_turn: int = 0, turns: int = 0) -> tuple[str, list[Argument], int]:
@@ -58,8 +58,6 @@ def described(tiling: Tiling, output: Output, first_turn: int = 0, turns: int = 
         W=arithmetic.w,
         promotions=tiling.promotions,
         w_planes=max(arithmetic.planes, 1),
-        stacked=arithmetic.stacks(tile.tile_columns),
-        reads_x_ahead=arithmetic.reads_x_ahead(tile.tile_columns),
         slides=tile.slides,
         slide_lines=tiling.slide_lines,
         conjugate_w=problem.conjugate_w,

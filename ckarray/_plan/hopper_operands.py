@@ -8,6 +8,7 @@ from .._problem.adjoint import Adjoint
 from .._problem.problems import Product, Window
 from .._problem.views import View
 from . import packing, tensor_maps, wgmma
+from .family import memory_cycles
 from .steps import Step
 from .tensor_maps import Images, Matrices
 from .workspace import Workspace
@@ -26,12 +27,22 @@ class Loads(NamedTuple):
     channels: int
 
 
+class Traffic(NamedTuple):
+    """In cycles of memory, to move each element once."""
+
+    x: float
+    w: float
+    out: float  # with ds
+    packing: float
+    empty_sums: float
+
+
 class Operands(NamedTuple):
     arithmetic: wgmma.Arithmetic
     products: tuple[Loads, ...]
     packing: tuple[Step, ...]
-    packed_views: tuple[View, ...]  # all that those steps read and write
-    empty_sums: tuple[Product, ...] = ()
+    empty_sums: tuple[Product, ...]
+    traffic: Traffic
 
 
 def _stored_bytes(view: View) -> int:
@@ -101,7 +112,13 @@ class _Packer:
         copied = sum(view.span[1] - view.span[0] for view in self.views[1::2])
         if copied > 2 * self.arithmetic.reals * given + _SPARE_BYTES:
             return None
-        return Operands(self.arithmetic, tuple(products), tuple(self.steps), tuple(self.views), empty_sums)
+        out, empty = (
+            sum(memory_cycles(each.out, *each.ds) for each in found)
+            for found in ([p.given for p in products], empty_sums)
+        )
+        x, w = memory_cycles(products[0].x.view), sum(memory_cycles(each.w.view) for each in products)
+        traffic = Traffic(x, w, out, memory_cycles(*self.views), empty)
+        return Operands(self.arithmetic, tuple(products), tuple(self.steps), empty_sums, traffic)
 
 
 def _pads_apart(window: Window, kept: bool) -> tuple[Window, Window]:

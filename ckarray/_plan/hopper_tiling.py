@@ -56,8 +56,8 @@ class Store(NamedTuple):
 
 def main_registers(rows: int, columns: int, ping_pong: bool, arithmetic: Arithmetic) -> int:
     """What a consumer's thread holds of sums and operands."""
-    slabs = rows // (64 if ping_pong else 128) + arithmetic.promotes + arithmetic.stacks(columns)
-    return slabs * columns // 2 + 16 * (arithmetic.planes + arithmetic.reads_x_ahead(columns))
+    slabs = rows // (64 if ping_pong else 128) + arithmetic.promotes
+    return slabs * columns // 2 + 16 * arithmetic.planes
 
 
 @functools.lru_cache(maxsize=64)

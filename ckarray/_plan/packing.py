@@ -1,5 +1,6 @@
 """The packing kernel (cuda_src/kernels/pack.cu): one pass that aligns, transposes, pads or splits an operand."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -8,21 +9,30 @@ import numpy as np
 from .._problem.dtypes import FLOAT32
 from .._problem.problems import Product, Window
 from .._problem.program import Program
-from .._problem.views import VECTOR_BYTES, View, merge_axes
+from .._problem.views import VECTOR_BYTES, Shape, View, merge_axes
 from .arguments import Axes, boundary_names, config_struct, index_type
-from .family import MAX_BLOCKS, ceil_div
+from .family import MAX_BLOCKS, ceil_div, round_up
 from .general import gather
 from .steps import Address, Argument, Kernel, Launch
 from .workspace import Workspace
 
 _THREADS = 256
+_SMALL_BYTES, _CACHE_LINE = 1 << 20, 128
 _TILE_ELEMENTS = {1: 8192, 2: 4096, 4: 2048, 8: 1024, 16: 512}  # by item size: 8 KB in flight for each block
+
+
+def _array(workspace: Workspace, dtype: np.dtype, shape: Shape, order: Sequence[int]) -> View:
+    """A small one is read again and again, so its lines are padded until no box lies across two cache lines."""
+    padded, line_bytes = [*shape], shape[order[-1]] * dtype.itemsize
+    if math.prod(shape) * dtype.itemsize <= _SMALL_BYTES:
+        padded[order[-1]] = round_up(line_bytes, min(1 << (line_bytes - 1).bit_length(), _CACHE_LINE)) // dtype.itemsize
+    return replace(workspace.array(dtype, tuple(padded), order, pad_lines=True), shape=shape)
 
 
 def aligned(view: View, order: Sequence[int], workspace: Workspace, summary: str) -> tuple[View, Launch]:
     """A copy with its axes in `order`, whose runs of the last of them start on vectors. What was broadcast stays so."""
     source = view.without_broadcast()
-    packed = workspace.array(view.dtype, source.shape, order, pad_lines=True)
+    packed = _array(workspace, view.dtype, source.shape, order)
     return packed.broadcast_to(view.shape), _launch(_bits(source.arranged(order)), packed.arranged(order), summary)
 
 
@@ -55,7 +65,7 @@ def in_tf32(w: View, batch_rank: int, planes: int, conjugate: bool, workspace: W
     reals, first = w.dtype.itemsize // FLOAT32.itemsize, batch_rank + 1
     source = replace(w, shape=(*w.without_broadcast().shape[:batch_rank], *w.shape[batch_rank:]))
     lines, inner = reals * w.shape[batch_rank], (*w.shape[first:-1], planes, reals * w.shape[-1])
-    packed = workspace.array(FLOAT32, (*source.shape[:batch_rank], lines, *inner), pad_lines=True)
+    packed = _array(workspace, FLOAT32, (*source.shape[:batch_rank], lines, *inner), range(w.ndim + 1))
     blocks = packed.split(batch_rank, w.shape[batch_rank])
     target = blocks.arranged((*range(first), *range(first + 1, blocks.ndim - 2), -1))
     summary = "splits an operand into TF32 parts" if planes > 1 else "rounds an operand to TF32"

@@ -42,10 +42,7 @@ def _with_axes(view: View, start: int, stop: int, lengths: Shape, strides: Shape
 def _of_one_tap(problem: Product) -> Product:
     """The last pixels that one stride walks are the rows, and the others a batch that shares w."""
     first, last = problem.batch_rank, problem.out.ndim - 1
-    steps = [
-        step * window.stride for step, window in zip(problem.x.strides[first + 1 :], problem.windows, strict=False)
-    ]
-    strides = [(problem.x.strides[first], *steps), *(view.strides[first:-1] for view in (problem.out, *problem.ds))]
+    strides = [view.strides[first:-1] for view in (problem.x, problem.out, *problem.ds)]
     lengths, moves = zip(*merge_axes(problem.out.shape[first:-1], strides), strict=True)
     x, out, *ds = (
         _with_axes(view, first, last, lengths, own)
@@ -106,9 +103,10 @@ def candidates(problem: Problem, target: Target) -> Iterator[Config]:
         return
     if any(window.reads_padding for window in problem.windows):
         return
+    # The GEMM families do not count the unused parts of the sectors that a stride reads.
+    if any(window.outputs > 1 and (problem.taps > 1 or window.stride > 1) for window in problem.windows):
+        return
     if problem.taps > 1:
-        if any(window.outputs > 1 for window in problem.windows):
-            return
         parts, part_bytes = _parts(problem), problem.out.size * problem.accumulator.itemsize
         if parts > 1 and (parts > (problem.k_batch or parts) or parts * part_bytes > _MOST_PART_BYTES):
             return

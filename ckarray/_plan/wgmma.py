@@ -22,8 +22,6 @@ STEP_BYTES = 32  # of the sum, in one wgmma
 # Three TF32 products err by a fixed amount for each term, and a chain of multiply-adds by more the longer it is.
 # From this many real terms on, the first is within twice the second.
 _SHORTEST_SPLIT_SUM = 64
-_WIDEST_READING_AHEAD = 64
-_WIDEST_STACKED = 32  # columns; a wgmma of 64 takes hardly longer
 
 
 class Arithmetic(NamedTuple):
@@ -45,16 +43,8 @@ class Arithmetic(NamedTuple):
     def products(self) -> int:
         return 3 if self.planes == 2 else 1
 
-    def stacks(self, columns: int) -> bool:
-        """Whether w's planes go side by side through two wgmmas, and not one at a time through three."""
-        return self.planes == 2 and columns <= _WIDEST_STACKED
-
-    def reads_x_ahead(self, columns: int) -> bool:
-        return self.planes > 0 and columns <= _WIDEST_READING_AHEAD
-
     def macros(self, columns: int, x_transposed: bool, w_transposed: bool) -> str:
         """The instruction for cuda_src/arch/hopper.cuh, whose inputs are `accumulate`, w and x."""
-        columns *= 1 + self.stacks(columns)
         count, integer = columns // 2, dtypes.kind(self.x) <= dtypes.INTEGER
 
         def registers(first: int, length: int) -> str:

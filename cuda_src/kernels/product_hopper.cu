@@ -85,6 +85,12 @@ CK_DEVICE void each_tile(const Arguments& arguments, Visit visit) {
     }
 }
 
+template <class Loader>
+CK_DEVICE int absent_bytes(const Loader& loader, const typename Loader::Cursor& at) {
+  if constexpr (Config::rank > 0 && XTile::transposed) return loader.absent_bytes(at);
+  return 0;
+}
+
 CK_DEVICE void produce(const Arguments& arguments, u32 shared, int warp) {
   Ring ring{shared + ring_at};
   each_tile(arguments, [&](const Product& product, const Work& work) {
@@ -96,7 +102,8 @@ CK_DEVICE void produce(const Arguments& arguments, u32 shared, int warp) {
 #pragma unroll 1
     for (int round = 0; round < work.rounds; ++round, ring.advance()) {
       if (Config::producers == 1 || u32(ring.stage) % Config::producers == u32(warp)) {
-        const u32 barrier = ring.acquire(round_bytes), stage = shared + ring.stage * stage_bytes;
+        const u32 barrier = ring.acquire(round_bytes - absent_bytes(product.x, x)),
+                  stage = shared + ring.stage * stage_bytes;
         product.x.load(x, product.x_map, in_tap * tile_terms, stage, barrier);
         product.w.load(w, product.w_map, in_tap * tile_terms, stage + x_room, barrier);
       }

@@ -88,24 +88,28 @@ struct GradientLoader {
 
   ImageWalk<Rank> walk;
   Divisor tap_lines;
-  i64 taps, run_pixels;
+  i64 lines, run_pixels;
 
   struct Cursor {
-    int pixel, channels[boxes];
+    int pixel, absent_lines, channels[boxes];
     typename ImageWalk<Rank>::Tap taps[boxes];
   };
 
   CK_DEVICE Cursor start(int group, int line, int run, int) const {
     Cursor cursor;
     cursor.pixel = run * int(run_pixels);
+    cursor.absent_lines = min(max(line + Tile::lines - int(lines), 0), Tile::lines);
 #pragma unroll
     for (int box = 0; box < boxes; ++box, line += Tile::box_lines) {
-      const int tap = tap_lines.quotient(line), channel = walk.channel(group) + line - tap * int(tap_lines.value);
-      cursor.channels[box] = tap < int(taps) ? channel : -Tile::box_lines;  // a box outside the map reads nothing
+      const int tap = tap_lines.quotient(line);
+      cursor.channels[box] = walk.channel(group) + line - tap * int(tap_lines.value);
       cursor.taps[box] = walk.tap(tap);
     }
     return cursor;
   }
+
+  // Boxes past the last tap are not loaded.
+  CK_DEVICE int absent_bytes(const Cursor& at) const { return at.absent_lines * Tile::line_bytes; }
 
   CK_DEVICE void next_tap(Cursor& cursor) const { cursor.pixel += int(run_pixels); }
 
@@ -113,8 +117,9 @@ struct GradientLoader {
     const auto place = walk.place(0, at.pixel + pixel);
 #pragma unroll
     for (int box = 0; box < boxes; ++box)
-      tma_load_im2col<Rank>(tile + box * Tile::box_lines * Tile::line_bytes, map, barrier, at.channels[box],
-                            place.pixel, place.image, at.taps[box].distance);
+      if (box * Tile::box_lines < Tile::lines - at.absent_lines)
+        tma_load_im2col<Rank>(tile + box * Tile::box_lines * Tile::line_bytes, map, barrier, at.channels[box],
+                              place.pixel, place.image, at.taps[box].distance);
   }
 };
 

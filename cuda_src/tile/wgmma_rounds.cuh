@@ -38,18 +38,7 @@ struct Rounds {
   static constexpr int steps = Config::slides * XTile::steps;
   static constexpr int pieces = Config::promotions ? Config::promotions : 1,
                        piece_steps = (steps + pieces - 1) / pieces;
-  // A narrow wgmma takes no less time than one twice as wide, so `stacked` planes go side by side through each.
-  static constexpr int part_planes = Config::stacked ? 2 : 1;
-  using Part = Register[part_planes * WTile::lines / 2];
 
-  // TF32 takes x through registers, where it is split, so it may lie either way and is read from memory only once.
-  static constexpr bool in_registers = is_same<typename Config::X, float>;
-  using Words = u32[piece_steps][4];
-
-  static CK_DEVICE constexpr int first_step(int piece) { return piece % pieces * piece_steps; }
-  static CK_DEVICE constexpr int step_count(int piece) {
-    return steps - first_step(piece) < piece_steps ? steps - first_step(piece) : piece_steps;
-  }
   static CK_DEVICE constexpr int x_line(int step) { return step / XTile::steps * Config::slide_lines; }
   static CK_DEVICE constexpr u32 w_shift(int step, int plane = 0) {
     return WTile::shift((step / XTile::steps * Config::w_planes + plane) * WTile::lines, step % XTile::steps);
@@ -92,85 +81,68 @@ struct Rounds {
 
   // Tensor cores truncate as they add, float8 ones after 14 bits. So each piece of a round starts from zero, and
   // the ordinary cores add it to the sums, rounding to nearest. Meanwhile the tensor cores serve the other consumer.
-  // A narrow piece is too short to hide the other's reads of x as well, so those are made a piece ahead.
   template <class Issued>
   CK_DEVICE void promote(Slab (&sums)[Slabs], Ring& ring, int rounds, Issued issued) const {
 #pragma unroll
     for (int i = 0; i < Slabs * WTile::lines / 2; ++i) sums[i % Slabs][i / Slabs] = 0;
-    Words x;
-    const auto fetch = [&](const Ring& at, int piece) {
-      if (piece == 0) at.wait_until_full();
-      if constexpr (in_registers) read_x(x, at.stage, piece);
-    };
-    if constexpr (Config::reads_x_ahead) fetch(ring, 0);
 #pragma unroll 1
-    for (int round = 0; round < rounds; ++round) {
-      const int stage = ring.stage;
+    for (int round = 0; round < rounds; ++round, ring.advance()) {
+      ring.wait_until_full();
 #pragma unroll
       for (int piece = 0; piece < Slabs * pieces; ++piece) {
         const bool last = piece == Slabs * pieces - 1;
-        if constexpr (!Config::reads_x_ahead) fetch(ring, piece);
-        Part part;
-        issue(part, x, stage, piece);
+        Slab part;
+        issue(part, ring.stage, piece / pieces, piece % pieces * piece_steps);
         wgmma_commit();
-        if (last) ring.advance();
-        if (last && round == rounds - 1)
-          issued();
-        else if constexpr (Config::reads_x_ahead)
-          fetch(ring, last ? 0 : piece + 1);
+        if (last && round == rounds - 1) issued();
         wgmma_wait<0>();
         pin(part);
-        if (last) ring.release(stage, lane);
+        if (last) ring.release(ring.stage, lane);
 #pragma unroll
-        for (int i = 0; i < WTile::lines / 2; ++i)
-          sums[piece / pieces][i] +=
-              Config::stacked ? part[i] + part[i + (part_planes - 1) * WTile::lines / 2] : part[i];
+        for (int i = 0; i < WTile::lines / 2; ++i) sums[piece / pieces][i] += part[i];
       }
     }
   }
 
-  CK_DEVICE void read_x(Words& words, int stage, int piece) const {
-    const u32 slab = stage * StageBytes + 64 * (piece / pieces) * XTile::line_bytes;
-#pragma unroll
-    for (int at = 0; at < step_count(piece); ++at) {
-      const int step = first_step(piece) + at, top = first_row + 16 * warp + x_line(step),
-                term = step % XTile::steps * 8;
-      if constexpr (XTile::transposed) {
-        const u32 own = XTile::offset(top + lane / 4, lane % 4);
-#pragma unroll
-        for (int i = 0; i < 4; ++i)
-          words[at][i] = load<u32>(shared_memory() + slab + XTile::moved(own, i % 2 * 8, term + i / 2 * 4));
-      } else {
-        const u32 own = XTile::offset(top + lane % 16, lane / 16 * 4);
-        load_matrices<false>(words[at], shared + slab + XTile::moved(own, 0, term));
-      }
-    }
-  }
-
-  CK_DEVICE void issue(Part& part, const Words& x, int stage, int piece) const {
-    if constexpr (in_registers) {
-      issue_tf32(part, x, stage, first_step(piece), step_count(piece));
+  CK_DEVICE void issue(Slab& part, int stage, int slab, int first) const {
+    const int count = steps - first < piece_steps ? steps - first : piece_steps;
+    if constexpr (is_same<typename Config::X, float>) {
+      issue_tf32(part, stage, slab, first, count);
     } else {
       pin(part);
       wgmma_fence();
 #pragma unroll
-      for (int at = 0; at < step_count(piece); ++at)
-        multiply(part, stage, piece / pieces, first_step(piece) + at, at > 0);
+      for (int step = 0; step < count; ++step) multiply(part, stage, slab, first + step, step > 0);
     }
   }
 
+  CK_DEVICE void read_x(u32 (&words)[4], int stage, int slab, int step) const {
+    const u32 start = stage * StageBytes + 64 * slab * XTile::line_bytes;
+    const int top = first_row + 16 * warp + x_line(step), term = step % XTile::steps * 8;
+    if constexpr (XTile::transposed) {
+      const u32 own = XTile::offset(top + lane / 4, lane % 4);
+#pragma unroll
+      for (int i = 0; i < 4; ++i)
+        words[i] = load<u32>(shared_memory() + start + XTile::moved(own, i % 2 * 8, term + i / 2 * 4));
+    } else {
+      load_matrices<false>(words,
+                           shared + start + XTile::moved(XTile::offset(top + lane % 16, lane / 16 * 4), 0, term));
+    }
+  }
+
+  // x passes through registers, where it is split, so it may lie either way and is read from memory only once.
   // w arrives split: its high plane, then its low one.
-  CK_DEVICE void issue_tf32(Part& part, const Words& x, int stage, int first, int count) const {
+  CK_DEVICE void issue_tf32(Slab& part, int stage, int slab, int first, int count) const {
     constexpr bool split = Config::w_planes == 2;
+    u32 words[piece_steps][4];
+#pragma unroll
+    for (int step = 0; step < count; ++step) read_x(words[step], stage, slab, first + step);
     float high[piece_steps][4], low[piece_steps][4];
 #pragma unroll
-    for (int step = 0; step < count; ++step) {
-#pragma unroll
-      for (int i = 0; i < 4; ++i) {
-        const float value = __uint_as_float(x[step][i]);
-        high[step][i] = split ? round_to_tf32(value) : round_to_tf32_keeping_nan(value);
-        low[step][i] = value - high[step][i];
-      }
+    for (int at = 0; at < 4 * count; ++at) {
+      const float value = __uint_as_float(words[at / 4][at % 4]);
+      high[at / 4][at % 4] = split ? round_to_tf32(value) : round_to_tf32_keeping_nan(value);
+      low[at / 4][at % 4] = value - high[at / 4][at % 4];
     }
 #pragma unroll
     for (int step = 0; step < count; ++step) {
@@ -184,7 +156,7 @@ struct Rounds {
 #pragma unroll
     for (int step = 0; split && step < count; ++step) {
       wgmma_tf32(part, low[step], w + w_shift(first + step), step > 0);
-      if constexpr (!Config::stacked) wgmma_tf32(part, high[step], w + w_shift(first + step, 1), true);
+      wgmma_tf32(part, high[step], w + w_shift(first + step, 1), true);
     }
 #pragma unroll
     for (int step = 0; step < count; ++step) wgmma_tf32(part, high[step], w + w_shift(first + step), split || step > 0);
