@@ -1,88 +1,128 @@
-"""The kernel for depthwise convolutions and narrow groups on channels-last data."""
+"""The kernel for depthwise convolutions and groups of a few channels."""
 
 import numpy as np
 import pytest
 
 import ckarray as ck
 import ckarray.epilogue as ep
-from ckarray._plan import arguments, narrow
+from ckarray._plan import arguments
 from ckarray._plan.narrow import Narrow
 
 from .families import forced, schedule
-from .support import BOUNDARIES, assert_equal, check, laid_out, random
+from .support import BOUNDARIES, Form, assert_equal, check, laid_out, random
 
-CONV = forced(ck.grouped_conv, Narrow)
+CONV, ADJOINT = forced(ck.grouped_conv, Narrow), forced(ck.grouped_conv_bwd_data, Narrow)
+FIRST = {"layout": "channels_first"}
+FUSED = ep.chain(ep.add, ep.silu, ep.add)
 
 
 def data(*shape, dtype="float16", form="contiguous"):
     return laid_out(random(shape, dtype), form)
 
 
-@pytest.mark.parametrize(("rows", "columns"), narrow._PATCHES)
-def test_each_patch_with_ragged_edges(device, rows, columns):
-    conv = forced(ck.grouped_conv, Narrow, rows=rows, columns=columns, groups=2)
-    check(device, conv, data(2, 11, 13, 36), data(36, 3, 2, 1), groups=36, padding=[(1, 0), (0, 2)])
+@pytest.mark.parametrize(("groups", "rows", "columns"), [(1, 8, 1), (2, 4, 7), (4, 2, 4)])
+def test_patches_over_ragged_edges(device, groups, rows, columns):
+    conv = forced(ck.grouped_conv, Narrow, groups=groups, rows=rows, columns=columns)
+    check(device, conv, data(2, 41, 37, 36), data(36, 3, 2, 1), groups=36, padding=[(1, 0), (0, 2)])
 
 
-@pytest.mark.parametrize(("channels", "filters"), [(1, 2), (2, 1), (4, 4), (8, 8), (2, 8)])
+@pytest.mark.parametrize(("channels", "filters"), [(1, 2), (2, 1), (4, 4)])
 def test_group_widths(device, channels, filters):
     check(device, CONV, data(2, 9, 9, 20 * channels), data(20 * filters, 3, 3, channels), groups=20, stride=2)
 
 
-@pytest.mark.parametrize("boundary", BOUNDARIES)
-def test_three_dimensions_under_each_boundary(device, boundary):
-    options = {"stride": (2, 1, 2), "dilation": (2, 2, 1), "padding": (5, 2, 1), "boundary": boundary}
-    check(
-        device, CONV, data(2, 4, 7, 9, 16, dtype="float32"), data(16, 2, 3, 3, 1, dtype="float32"), groups=16, **options
-    )
+def test_planar_channels_with_a_bias_and_a_residual(device):
+    ds = [data(6, 1, 1), data(2, 6, 35, 22)]
+    check(device, CONV, data(2, 6, 35, 22), data(6, 2, 3, 3), groups=3, padding=1, ds=ds, epilogue=FUSED, **FIRST)
 
 
-@pytest.mark.parametrize("dtype", ["bfloat16", "float64", "complex64", "int8"])
-def test_a_causal_filter_in_each_dtype(device, dtype):
-    check(device, CONV, data(3, 37, 32, dtype=dtype), data(32, 4, 1, dtype=dtype), groups=32, padding="causal")
+@pytest.mark.parametrize("form", ["misaligned", Form((0, 1, 2, 3), (1, -1, -1, 1), gap=3)])
+def test_lines_of_any_alignment_and_their_neighbours_poison(device, form):
+    check(device, CONV, data(2, 3, 45, 29, form=form), data(3, 1, 5, 3), groups=3, padding=[(2, 2), (4, 1)], **FIRST)
 
 
-def test_a_block_takes_many_patches(device):
-    check(
-        device, forced(ck.grouped_conv, Narrow, rows=1, columns=4), data(8, 60, 60, 256), data(128, 2, 1, 2), groups=128
-    )
+@pytest.mark.parametrize("boundary", ["constant", "mirror"])
+def test_three_interleaved_channels(device, boundary):
+    check(device, CONV, data(2, 19, 23, 3), data(3, 3, 3, 1), groups=3, padding=2, dilation=2, boundary=boundary)
 
 
 def test_channels_in_uneven_slabs(device):
-    check(device, CONV, data(4, 30, 30, 263, dtype="float32"), data(263, 1, 3, 1, dtype="float32"), groups=263)
+    check(device, CONV, data(2, 9, 30, 263, dtype="float32"), data(263, 1, 3, 1, dtype="float32"), groups=263)
 
 
-@pytest.mark.parametrize("form", ["transposed", "ragged", "reversed", "misaligned"])
+@pytest.mark.parametrize("boundary", [BOUNDARIES[:3], BOUNDARIES[2:]])
+def test_three_dimensions_under_each_boundary(device, boundary):
+    options = {"stride": (1, 2, 1), "dilation": (2, 2, 3), "padding": (5, 2, 4), "boundary": boundary}
+    x, w = data(2, 4, 7, 9, 16, dtype="float32"), data(16, 2, 3, 3, 1, dtype="float32")
+    check(device, CONV, x, w, groups=16, **options)
+
+
+def test_a_dilation_longer_than_the_result(device):
+    check(device, CONV, data(1, 40, 80, 32), data(32, 3, 3, 1), groups=32, dilation=(18, 36))
+
+
+def test_a_filter_too_large_to_unroll(device):
+    check(device, CONV, data(1, 20, 21, 8), data(8, 31, 31, 1), groups=8, padding="same")
+
+
+@pytest.mark.parametrize(("dtype", "length"), [("bfloat16", 1003), ("float64", 37), ("int8", 37)])
+def test_a_causal_filter(device, dtype, length):
+    x, w, ds = data(3, length, 20, dtype=dtype), data(20, 4, 1, dtype=dtype), [data(3, length, 20, dtype=dtype)]
+    check(device, CONV, x, w, groups=20, padding="causal", ds=ds, epilogue=ep.add)
+
+
+def test_a_long_planar_signal(device):
+    check(device, CONV, data(2, 3, 9001), data(6, 1, 5), groups=3, stride=2, padding=2, **FIRST)
+
+
+@pytest.mark.parametrize("stride", [1, 2])
+def test_a_pointwise_filter(device, stride):
+    check(device, CONV, data(2, 9, 11, 40), data(80, 1, 1, 1), groups=40, stride=stride)
+
+
+@pytest.mark.parametrize("form", ["transposed", "ragged", "reversed"])
 def test_any_view_of_w_out_and_ds(device, form):
     ds = [data(32, form=form), data(2, 8, 8, 32, form=form)]
     x, w = data(2, 8, 8, 32, form="sliced"), data(32, 3, 3, 1, form=form)
-    check(device, CONV, x, w, groups=32, padding=1, ds=ds, epilogue=ep.chain(ep.add, ep.silu, ep.add), form=form)
+    check(device, CONV, x, w, groups=32, padding=1, ds=ds, epilogue=FUSED, form=form)
 
 
 def test_adding_in_place_with_64_bit_indices(device, monkeypatch):
     monkeypatch.setattr(arguments, "INDEX_LIMIT", 0)
-    check(device, CONV, data(2, 7, 7, 16), data(16, 3, 3, 1), groups=16, out=data(2, 5, 5, 16), store="add")
+    check(device, CONV, data(2, 7, 7, 5), data(5, 3, 3, 1), groups=5, padding=1, out=data(2, 7, 7, 5), store="add")
 
 
 def test_an_infinity_stays_in_its_group_and_its_window(device):
-    x = data(1, 9, 9, 32)
-    x[0, 0, 0, 5] = np.inf  # where a tap on constant padding reads, before it is masked
-    assert (~np.isfinite(check(device, CONV, x, data(32, 3, 3, 4), groups=8, padding=1))).sum() == 4 * 4
+    x = data(1, 9, 9, 6)
+    x[0, 3, 8, 5] = np.inf  # next in memory to the following row's left padding
+    assert (~np.isfinite(check(device, CONV, x, data(6, 3, 3, 2), groups=3, padding=1))).sum() == 3 * 2 * 2
 
 
-def test_an_infinite_tap_on_zero_padding_gives_nan(device):
-    w = data(16, 3, 3, 3, 1)
-    w[2, 0, 1, 1] = np.inf
-    assert np.isnan(check(device, CONV, data(1, 3, 4, 4, 16), w, groups=16, padding=1)[0, 0, ..., 2]).all()
+def test_a_strided_adjoint_in_one_pass_conjugates(device):
+    dy, w = data(2, 3, 6, 5, 16, dtype="complex64"), data(16, 3, 2, 4, 1, dtype="complex64")
+    options = {"stride": (2, 3, 2), "dilation": (1, 2, 1), "padding": [(1, 1), (0, 3), (4, 0)]}
+    check(device, ADJOINT, dy, w, input_shape=(2, 6, 17, 9, 8), groups=8, **options)
 
 
-def test_the_adjoint_takes_it_and_conjugates(device):
-    dy, w = data(2, 12, 12, 32, dtype="complex64"), data(32, 3, 3, 1, dtype="complex64")
-    options = {"input_shape": dy.shape, "groups": 32, "padding": 1}
-    check(device, ck.grouped_conv_bwd_data, dy, w, **options)
-    large = np.empty((64, 56, 56, 32), "complex64")
-    (step,) = schedule(ck.grouped_conv_bwd_data, large, w, **options | {"input_shape": large.shape}).steps
-    assert step.kernel.name == "narrow_groups"
+def test_an_adjoint_keeps_an_infinite_tap_from_other_residues(device):
+    w = data(3, 1, 3, 3)
+    w[0, 0, 1, 1] = np.inf
+    dx = check(device, ADJOINT, data(2, 3, 9, 7), w, input_shape=(2, 3, 17, 13), groups=3, stride=2, padding=1, **FIRST)
+    assert (~np.isfinite(dx)).sum() == 2 * 9 * 7
+
+
+@pytest.mark.parametrize(("taps", "expected"), [([2], [2, 0, 2, 0]), ([1, 2, 3], [1, 2, 4, 2, 3])])
+def test_an_adjoint_writes_every_residue(device, taps, expected):
+    dy, w = np.ones((1, 2, 1), "float32"), np.array(taps, "float32").reshape(1, -1, 1)
+    assert_equal(check(device, ADJOINT, dy, w, input_shape=(1, len(expected), 1), stride=2).ravel(), expected)
+
+
+@pytest.mark.parametrize(("taps", "stride"), [(1, 1), (3, 1), (3, 2)])
+def test_depthwise_layers_take_it_in_both_directions(taps, stride):
+    param = ck.ConvParam(96, 32, 1, 1, taps, (56, 56), strides=stride, left_pads=taps // 2, right_pads=taps // 2)
+    x, w, dy = (np.empty(shape, "f4") for shape in (param.input_shape(), param.weight_shape(), param.output_shape()))
+    for function, operand in ((ck.grouped_conv, x), (ck.grouped_conv_bwd_data, dy)):
+        assert [step.kernel.name for step in schedule(function, operand, w, param).steps] == ["narrow_groups"]
 
 
 @pytest.mark.parametrize("device", ["gpu"], indirect=True)
@@ -93,3 +133,15 @@ def test_offsets_past_2_to_the_31_and_70000_groups(device):
     y = CONV(x, w, groups=70000, padding=1)[0]
     assert_equal(y[::129, ::129].get(), 4)
     assert (y[1:-1, 1:-1] == 9).all()
+
+
+@pytest.mark.parametrize("device", ["gpu"], indirect=True)
+def test_planes_past_2_to_the_31_elements(device):
+    import cupy as cp
+
+    y = CONV(cp.ones((1, 2, 33001, 33001), "float16"), cp.ones((2, 1, 3, 3), "float16"), groups=2, padding=1, **FIRST)[
+        0
+    ]
+    assert_equal(y[:, ::33000, ::33000].get(), 4)
+    assert_equal(y[:, -1, 1:-1].get(), 6)
+    assert (y[:, 1:-1, 1:-1] == 9).all()

@@ -1,207 +1,237 @@
-"""The kernel for channels-last groups of a few channels (cuda_src/kernels/narrow_groups.cu)."""
+"""The kernel for groups of one or a few channels (cuda_src/kernels/narrow_groups.cu): its configs and its launch."""
 
+import functools
 import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from .._problem.problems import Problem, Product, Window
-from .._problem.views import VECTOR_BYTES, View, contiguous_strides
-from ..epilogue._emit import cost
-from .arguments import Axes, boundary_names, config_struct, divisor, index_type, only
-from .family import LAUNCH_CYCLES, MAX_BLOCKS, Config, ceil_div, memory_cycles, overlapped
+from .._problem.adjoint import Adjoint
+from .._problem.problems import Problem, Product
+from .._problem.views import VECTOR_BYTES, Shape, contiguous_strides
+from . import narrow_cost
+from .arguments import Axes, config_struct, divisor, index_type, only
+from .brick import Source
+from .family import MAX_BLOCKS, Config, ceil_div, round_up
+from .narrow_axes import Arrangement, arrangement
+from .narrow_tiling import Patch, Tiling
 from .output import Output
 from .steps import Address, Argument, Kernel, Launch, Step
 from .target import Target
 from .workspace import Workspace
 
-_WIDTHS = (1, 2, 4, 8)  # of a group, in and out
-_PATCHES = ((4, 4), (2, 8), (2, 4), (1, 8), (1, 4))
-_THREADS = 128
-_SECTOR_BYTES = 32  # the least of a pixel that a block's lanes must cover
-_TAP_BYTES = 48 << 10  # in a block: more would leave too few blocks on a processor
-_MOST_MULTIPLY_ADDS = 2800  # unrolled: more outgrow the instruction cache
-_REGISTERS = 65536  # of a processor
-_MOST_WINDOW_WORDS = 96  # that a thread loads at once
-_MOST_SPAN = 48  # of a thread's window, on either axis, since the kernel unrolls over it
+_WIDTHS = {1, 2, 4, 8}  # of a group, in and out
+_PATCHES = (
+    (16, 1),
+    (8, 1),
+    (4, 1),
+    (8, 2),
+    (4, 2),
+    (8, 3),
+    (4, 3),
+    (2, 3),
+    (8, 4),
+    (4, 4),
+    (2, 4),
+    (4, 7),
+    (4, 5),
+    (7, 4),
+    (7, 3),
+    (2, 7),
+    (1, 7),
+    (1, 4),
+)
+_SLAB_BYTES = (16, 32, 64, 128, 320)  # of a pixel
+_BRICK_BYTES = (10 << 10, 16 << 10, 24 << 10, 34 << 10, 48 << 10, 66 << 10, 96 << 10)
+_THREADS = (128, 256)
 _MOST_TERMS = 1024  # of a sum, which is one chain
-_START_INSTRUCTIONS, _TAP_INSTRUCTIONS = 300, 40  # that take as long as a block's start, and as loading a tap
-_MEMORY_SLOWNESS = {True: 1.15, False: 1.5}  # against a copy, by whether a thread loads its window at once
-_ISSUE_CYCLES = {2: 1.65, 3: 1.45, 4: 1.45}  # of an instruction, by the blocks on a processor
-
-
-def _by_channel(view: View) -> View | None:
-    """(groups, images, *space, channels) as (images, planes, rows, columns, all channels), if strides allow."""
-    missing = [None] * (6 - view.ndim)
-    return view.arranged((1, *missing, *range(2, view.ndim - 1), 0, -1)).merged(4, 6)
-
-
-def _windows(problem: Product) -> tuple[Window, ...]:
-    return (Window(1, 1, 1),) * (3 - len(problem.windows)) + problem.windows
-
-
-def _span(window: Window, outputs: int) -> int:
-    return (outputs - 1) * window.stride + window.span
+_MOST_STEP = 32  # of a stride or a dilation
 
 
 @dataclass(frozen=True)
 class Narrow(Config):
-    route = "narrow groups, channels last"
+    route = "narrow groups on the brick"
 
-    groups: int  # of a thread, like the patch
+    groups: int  # of a thread's patch, like the rows and the columns
     rows: int
     columns: int
+    lanes: int
+    tile: Shape  # in patches
+    threads: int
 
-    def _tap_size(self, problem: Product) -> int:
-        return problem.accumulator.itemsize // (1 + (problem.accumulator.kind == "c" != problem.w.dtype.kind))
+    def _tiling(self, problem: Product | Adjoint) -> Tiling:
+        seen = arrangement(problem)
+        assert seen
+        return _tiling(self, seen)
 
-    def _vector_taps(self, problem: Product) -> int:
-        return self.groups * problem.columns * problem.depth
+    def cycles(self, problem: Product | Adjoint, target: Target) -> float:
+        return narrow_cost.cycles(self._tiling(problem), target)
 
-    def _lanes(self, problem: Product) -> int:
-        """As many as a block's taps allow, in even slabs; 0 if not even one fits."""
-        vectors = problem.batches // self.groups
-        most = min(_THREADS, _TAP_BYTES // (self._vector_taps(problem) * self._tap_size(problem)))
-        return most and ceil_div(vectors, ceil_div(vectors, most))
+    def steps(self, problem: Product | Adjoint, target: Target, workspace: Workspace) -> list[Step]:
+        return [_launch(self._tiling(problem))]
 
-    def _patch_grid(self, problem: Product) -> tuple[int, int, int, int]:
-        planes, rows, columns = (window.outputs for window in _windows(problem))
-        return problem.out.shape[1], planes, ceil_div(rows, self.rows), ceil_div(columns, self.columns)
 
-    def _multiply_adds(self, problem: Product) -> int:
-        """For a patch and one plane of the filter."""
-        weight = (1 + (problem.x.dtype.kind == "c")) * (1 + (problem.w.dtype.kind == "c"))
-        return self.rows * self.columns * self._vector_taps(problem) // _windows(problem)[0].taps * weight
+_patch = functools.lru_cache(maxsize=256)(Patch)
 
-    def _line_words(self, problem: Product, size: int) -> int:
-        """Of one line of a thread's window, in elements of that size."""
-        return _span(problem.windows[-1], self.columns) * ceil_div(self.groups * problem.channels * size, 4)
 
-    def _holds_window(self, problem: Product) -> bool:
-        """Whether a thread loads its whole window at once, or else a line at a time."""
-        planes, rows, _ = _windows(problem)
-        words = _span(rows, self.rows) * self._line_words(problem, problem.x.dtype.itemsize)
-        return words <= _MOST_WINDOW_WORDS and planes.taps == problem.channels == 1
+@functools.lru_cache(maxsize=64)
+def _source(seen: Arrangement, slab: int) -> Source:
+    x = (
+        seen.x.arranged((0, 1, 5, 2, 3, 4, None))
+        if seen.planar
+        else seen.x.arranged((1, None, 2, 3, 4, 0, 5)).merged(5, 7)
+    )
+    assert x
+    return Source(x, seen.sweeps, slab)
 
-    def _resident(self, problem: Product) -> int:
-        """The blocks that share a processor, from an estimate of a thread's registers."""
-        planes, rows, _ = _windows(problem)
-        size, lines = problem.accumulator.itemsize, _span(rows, self.rows) if self._holds_window(problem) else 1
-        pixels = lines * self._line_words(problem, problem.x.dtype.itemsize) + self._line_words(problem, size)
-        sums = self.rows * self.columns * self.groups * problem.columns * size // 4
-        row_of_taps = self._vector_taps(problem) // (planes.taps * rows.taps) * self._tap_size(problem) // 4
-        taps = min(self.rows, rows.taps) * row_of_taps if self.rows > 1 else 0  # kept for the patch's next row
-        return min(_REGISTERS // (_THREADS * (32 + pixels + sums + taps)), 4)
 
-    def _blocks(self, problem: Product, target: Target, slabs: int, at_once: int) -> int:
-        """Of a slab. Fewer load the taps less often, and leave a longer tail on a half-empty card."""
-        sets = ceil_div(math.prod(self._patch_grid(problem)), at_once)
-        if self._holds_window(problem):
-            return sets
-        loading = _START_INSTRUCTIONS + _TAP_INSTRUCTIONS * self._vector_taps(problem) / at_once
-        rounds = slabs * sets / (self._resident(problem) * target.processors)
-        waves = max(1, round(math.sqrt(rounds * self._instructions(problem) / (2 * loading))))
-        return ceil_div(sets, math.ceil(rounds / waves))
+@functools.lru_cache(maxsize=1024)
+def _tiling(config: Narrow, seen: Arrangement) -> Tiling:
+    patch = _patch(seen, config.groups, config.rows, config.columns)
+    return Tiling(patch, _source(seen, config.lanes * patch.inputs), config.tile, config.threads)
 
-    def is_legal(self, problem: Product, x: View) -> bool:
-        _, rows, columns = _windows(problem)
-        pixel_bytes = self.groups * problem.channels * x.dtype.itemsize
-        return (
-            problem.batches % self.groups == 0
-            and pixel_bytes <= VECTOR_BYTES
-            and x.holds_vectors(-1, self.groups * problem.channels)
-            and self._lanes(problem) * pixel_bytes >= _SECTOR_BYTES
-            and self.rows <= rows.outputs
-            and self._multiply_adds(problem) <= _MOST_MULTIPLY_ADDS
-            and self._resident(problem) in _ISSUE_CYCLES
-            and max(_span(rows, self.rows), _span(columns, self.columns)) <= _MOST_SPAN
-            and problem.out.size <= MAX_BLOCKS * _THREADS
-        )
 
-    def _instructions(self, problem: Product) -> float:
-        """For a patch."""
-        planes, rows, columns = _windows(problem)
-        inputs, outputs = self.groups * problem.channels, self.groups * problem.columns
-        loads = _span(rows, self.rows) * _span(columns, self.columns)
-        tap_words = self._vector_taps(problem) * self._tap_size(problem) / 4
-        reading = loads * (7 + inputs * (problem.x.dtype.itemsize < 4)) + 6 * _span(columns, self.columns)
-        multiplying = self._multiply_adds(problem) * (2 if self._tap_size(problem) > 4 else 1)
-        storing = self.rows * self.columns * (8 + 3 * len(problem.ds) + outputs * cost(problem.epilogue))
-        return 100 + planes.taps * (reading + multiplying) + tap_words / min(outputs, 4) + storing
+def _tile_axes(tiling: Tiling) -> Axes:
+    """From a block's number to its offsets in x and w, and its first vector, layer, plane, row and column."""
+    seen, lanes, images = tiling.seen, tiling.lanes, tiling.seen.x.shape[1]
+    x_step, w_step = (lanes * tiling.patch.groups * view.strides[0] for view in (seen.x, seen.w))
+    # Each: its length, and the seven steps.
+    axes: list[Shape] = [
+        (ceil_div(tiling.vectors, lanes), x_step, w_step, lanes, images * seen.planar, 0, 0, 0),
+        (images, seen.x.strides[1], 0, 0, 1, 0, 0, 0),
+    ]
+    x_steps = [*seen.x.strides[:2]]
+    for axis, (sweep, count, size) in enumerate(zip(seen.sweeps, tiling.grid, tiling.outputs, strict=True)):
+        axes += [(count, *only(4 + axis, size * sweep.gap, 7)), (sweep.gap, *only(4 + axis, 1, 7))]
+        x_steps += [seen.x.strides[2 + axis]] * 2
+    # In x's order, so that blocks that run together read neighbouring lines, and meet in L2.
+    lengths, *steps = zip(*(axes[at] for at in sorted(range(len(axes)), key=lambda at: -abs(x_steps[at]))), strict=True)
+    return Axes(lengths, steps)
 
-    def cycles(self, problem: Product, target: Target) -> float:
-        warps = math.prod(self._patch_grid(problem)) * problem.batches / self.groups / 32 / target.processors
-        computing = max(warps, 8) * _ISSUE_CYCLES[self._resident(problem)] * self._instructions(problem) / 4
-        memory = _MEMORY_SLOWNESS[self._holds_window(problem)] * memory_cycles(problem.x, problem.out, *problem.ds)
-        return LAUNCH_CYCLES + overlapped(computing, memory)
 
-    def _tap_axes(self, problem: Product, lanes: int) -> Axes:
-        """From a slab's taps, in w's order, to offsets in w and in shared memory."""
-        w, size = problem.w, self._tap_size(problem)
-        by_term = contiguous_strides((*w.shape[2:], lanes, self.groups, problem.columns), size)
-        in_w = self.groups * w.strides[0], *w.strides
-        return Axes((lanes, self.groups, *w.shape[1:]), [in_w, (*by_term[-3:], *by_term[:-3])])
+def _tap_axes(tiling: Tiling) -> Axes:
+    """From a slab's taps, in w's order, to offsets in w and in shared memory."""
+    patch, w = tiling.patch, tiling.seen.w
+    terms = w.arranged((5, 2, 3, 4) if tiling.seen.planar else (2, 3, 4, 5))
+    vectors = tiling.lanes, patch.groups, w.shape[1]
+    in_w = patch.groups * w.strides[0], *w.strides[:2], *terms.strides
+    in_shared = *contiguous_strides(vectors, patch.tap_bytes), *contiguous_strides(terms.shape, tiling.term_bytes)
+    return Axes((*vectors, *terms.shape), [in_w, in_shared])
 
-    def steps(self, problem: Product, target: Target, workspace: Workspace) -> list[Step]:
-        x, *results = (view for array in (problem.x, problem.out, *problem.ds) if (view := _by_channel(array)))
-        windows, lanes, grid = _windows(problem), self._lanes(problem), self._patch_grid(problem)
-        output = Output(tuple(results), 3, problem.accumulator, problem.epilogue)
-        vectors, at_once = problem.batches // self.groups, _THREADS // lanes
-        slabs = ceil_div(vectors, lanes)
-        blocks = self._blocks(problem, target, slabs, at_once)
-        layer_steps = *contiguous_strides(results[0].shape[:3], 1)[:2], self.rows, 0
-        firsts = only(1, 1, 4), only(2, self.rows, 4), only(3, self.columns, 4)
-        patch_axes, tap_axes = (
-            Axes(grid, [only(0, x.strides[0], 4), layer_steps, *firsts]),
-            self._tap_axes(problem, lanes),
-        )
-        overhang = max(window.reach + window.left + _MOST_SPAN for window in windows)
-        index = index_type((x, problem.w, *results), windows, overhang)
-        config = config_struct(
-            ["operand/window.cuh", "tile/numbers.cuh"],
-            Index=index,
-            X=x.dtype,
-            W=problem.w.dtype,
-            Boundaries=boundary_names(windows),
-            Taps=tuple(window.taps for window in windows),
-            Strides=tuple(window.stride for window in windows),
-            Dilations=tuple(window.dilation for window in windows),
-            conjugate_w=problem.conjugate_w,
-            threads=lanes * at_once,
-            resident=self._resident(problem),
-            holds_window=self._holds_window(problem),
-            lanes=lanes,
-            rows=self.rows,
-            columns=self.columns,
-            channels=problem.channels,
-            filters=problem.columns,
-            patch_rank=patch_axes.rank,
-            tap_rank=tap_axes.rank,
-        )
-        arguments: list[Argument] = [Address.of(x), Address.of(problem.w), vectors, math.prod(grid), blocks * at_once]
-        arguments += [*divisor(slabs), *patch_axes.words, *tap_axes.words]
-        arguments += [lanes * self.groups * problem.w.strides[0], self._vector_taps(problem)]
-        for window, step in zip(windows, x.strides[1:4], strict=True):
-            arguments += [window.length, window.left, window.reach, window.outputs, step]
-        launch = Launch(
-            Kernel("narrow_groups", config + output.declaration(index, self.groups * problem.columns)),
-            blocks=slabs * blocks,
-            threads=lanes * at_once,
-            arguments=(*arguments, *output.arguments()),
-            shared_bytes=lanes * self._vector_taps(problem) * self._tap_size(problem),
-            summary=f"{self.groups} groups and {self.rows}x{self.columns} pixels a thread",
-        )
-        return [launch]
+
+def _launch(tiling: Tiling) -> Launch:
+    patch, seen, brick = tiling.patch, tiling.seen, tiling.brick
+    problem, sweeps, results = seen.problem, seen.sweeps, seen.results
+    output = Output(results, 1 + seen.planar, problem.accumulator, problem.epilogue)
+    tiles, taps = _tile_axes(tiling), _tap_axes(tiling)
+    padded = sum((abs(s.left) + abs(s.reach)) * abs(step) for s, step in zip(sweeps, seen.x.strides[2:5], strict=True))
+    index = index_type((seen.x, seen.w, *results), sweeps, padded + seen.x.span[1] - seen.x.span[0])
+    steps = [[view.strides[axis] * (view.shape[axis] > 1) for view in results] for axis in (-4, -3, -2)]
+    whole = results[0].holds_vectors(-1, patch.store_width)
+    config = config_struct(
+        ["tile/numbers.cuh"],
+        Index=index,
+        X=problem.x.dtype,
+        W=problem.w.dtype,
+        Taps=tuple(sweep.taps for sweep in sweeps),
+        Strides=tuple(sweep.stride for sweep in sweeps),
+        Dilations=tuple(sweep.dilation for sweep in sweeps),
+        Spreads=tuple(sweep.spread for sweep in sweeps),
+        Phases=tuple(sweep.phase for sweep in sweeps),
+        VariesDown=tuple(map(bool, steps[1])),
+        VariesByPart=tuple(map(bool, steps[2])),
+        conjugate_w=problem.conjugate_w,
+        dense_out=results[0].is_dense(-1),
+        piece_width=math.gcd(patch.store_width, VECTOR_BYTES // problem.out.dtype.itemsize if whole else 1),
+        taps_in_flight=next((n for n in (1, 2) if tiling.terms * tiling.lanes * patch.outputs <= 128 * n), 4),
+        tile_rank=tiles.rank,
+        tap_rank=taps.rank,
+        **{name: getattr(seen, name) for name in ("planar", "channels", "filters")},
+        **{name: getattr(patch, name) for name in ("groups", "rows", "columns", "unrolled_rows", "most_threads")},
+        **{name: getattr(tiling, name) for name in ("lanes", "term_bytes", "taps_bytes")},
+    )
+    stretch = tiling.tile[2] * tiling.patch_bytes
+    arguments: list[Argument] = [Address.of(seen.w), tiling.vectors, tiling.terms * patch.outputs]
+    arguments += [math.prod(tiling.tile), *(sweep.outputs for sweep in sweeps)]
+    arguments += [stretch if seen.one_line else brick.pitches[2], *divisor(tiling.tile[2]), *divisor(tiling.tile[1])]
+    arguments += [*tiles.words, *taps.words, *itertools.chain(*steps), *brick.arguments(), *output.arguments()]
+    text = config + brick.source.declaration(seen.one_line) + output.declaration(index, patch.store_width)
+    return Launch(
+        Kernel("narrow_groups", text),
+        blocks=tiling.blocks,
+        threads=tiling.threads,
+        arguments=tuple(arguments),
+        shared_bytes=tiling.shared_bytes,
+        summary=f"tile {'x'.join(map(str, tiling.outputs))} of {tiling.lanes * patch.groups} groups",
+    )
+
+
+def _patches(seen: Arrangement) -> Iterator[Patch]:
+    _, down, across = seen.sweeps
+    shapes = {(round_up(rows, down.spread), round_up(columns, across.spread)) for rows, columns in _PATCHES}
+    for groups in (1,) if seen.planar else (1, 2, 4):
+        for shape in sorted(shapes):
+            patch = _patch(seen, groups, *shape)
+            pixels = _source(seen, patch.inputs).x
+            if patch.input_bytes > 2 * VECTOR_BYTES or not pixels.holds_vectors(-1, patch.inputs):
+                break
+            if (groups == 1 or patch.outputs * patch.tap_bytes <= VECTOR_BYTES) and patch.is_legal():
+                yield patch
+
+
+def _lanes(patch: Patch) -> set[int]:
+    """Whole pixels, or slabs of whole sectors that waste little."""
+    vectors, size = patch.seen.groups // patch.groups, patch.input_bytes
+    if patch.seen.planar:
+        return {1}
+    # Slabs of a pixel that is not aligned to words would be copied through registers.
+    found = {vectors} if vectors * size <= _SLAB_BYTES[-1] * (4 if vectors * size % 4 else 1) else set()
+    for slab in _SLAB_BYTES:
+        if (parts := ceil_div(vectors * size, slab)) > 1:
+            found.add(max(1, round_up(ceil_div(vectors, parts) * size, min(slab, 32)) // size))
+    return found
+
+
+@functools.lru_cache(maxsize=16)
+def _search(seen: Arrangement, target: Target) -> list[Narrow]:
+    """All combinations would take too long to score. So the best patches try each slab, and the best then each tile."""
+    scores: dict[Narrow, float] = {}
+
+    def score(patch: Patch, lanes: int, sizes: Shape, blocks: Shape) -> float:
+        best = math.inf
+        for tile, threads in itertools.product({patch.tile(lanes * patch.input_bytes, n) for n in sizes}, blocks):
+            config = Narrow(patch.groups, patch.rows, patch.columns, lanes, tile, threads)
+            tiling = _tiling(config, seen)
+            if threads > _THREADS[0] and math.prod(tile) * lanes <= threads * 3 // 4 and len(blocks) > 1:
+                continue
+            if tiling.shared_bytes <= target.shared_bytes and tiling.blocks <= MAX_BLOCKS:
+                scores[config] = narrow_cost.cycles(tiling, target)
+                best = min(best, scores[config])
+        return best
+
+    deep = seen.sweeps[0].taps > 1
+    sizes, blocks = (_BRICK_BYTES[-3:], _THREADS[-1:]) if deep else (_BRICK_BYTES[1:4], _THREADS[:1])
+
+    def first_score(patch: Patch) -> float:
+        lanes = min(_lanes(patch), key=lambda count: abs(count * patch.input_bytes - (32 if deep else 96)))
+        return score(patch, lanes, sizes[-1:], blocks)
+
+    slabs = [(patch, lanes) for patch in sorted(_patches(seen), key=first_score)[:4] for lanes in _lanes(patch)]
+    for patch, lanes in sorted(slabs, key=lambda slab: score(slab[0], slab[1], sizes[::2], blocks))[:3]:
+        score(patch, lanes, _BRICK_BYTES, _THREADS)
+    return list(scores)
 
 
 def candidates(problem: Problem, target: Target) -> Iterator[Config]:
-    if not (isinstance(problem, Product) and problem.windows and problem.batch_rank == 1 and problem.x.size):
+    if not (isinstance(problem, (Product, Adjoint)) and problem.batch_rank == 1 and problem.x.size) or problem.fill:
         return
-    if problem.fill or problem.depth > _MOST_TERMS or not {problem.channels, problem.columns} <= {*_WIDTHS}:
+    widths = {problem.x.shape[-1], problem.out.shape[-1]}
+    if not widths <= (_WIDTHS if problem.windows else {1, 2}) or math.prod(problem.w.shape[2:]) > _MOST_TERMS:
         return
-    x, *results = map(_by_channel, (problem.x, problem.out, *problem.ds))
-    if x is None or None in results or max(max(w.stride, w.dilation) for w in problem.windows) > _MOST_SPAN:
+    if isinstance(problem, Adjoint) and (problem.folds or all(window.stride == 1 for window in problem.windows)):
         return
-    for groups, patch in itertools.product((1, 2, 4), _PATCHES):
-        if (config := Narrow(groups, *patch)).is_legal(problem, x):
-            yield config
+    if not (seen := arrangement(problem)) or max(max(s.stride, s.dilation, s.spread) for s in seen.sweeps) > _MOST_STEP:
+        return
+    if seen.planar and seen.groups == 1 and isinstance(problem, Product):
+        return  # the stencil kernel is made for single planes
+    yield from _search(seen, target)

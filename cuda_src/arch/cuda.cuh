@@ -43,6 +43,23 @@ CK_DEVICE u32 shared_address(const void* pointer) { return static_cast<u32>(__cv
 // Orders shared memory among the lanes of a warp, which holds at least 32 consecutive threads.
 CK_DEVICE void sync_warp() { __syncwarp(); }
 
+// Stores 1, 2, 4, 8 or 16 bytes to global memory if `wanted`. Given a branch instead, the compiler would move the
+// arithmetic behind the value into it.
+template <class T>
+CK_DEVICE void store_if(bool wanted, char* target, const T& value) {
+  u32 words[4] = {};
+  memcpy(words, &value, sizeof(T));
+#define CK_STORE_IF(type, operands)                                                                                  \
+  asm volatile("{.reg .pred p; setp.ne.u32 p, %0, 0; @p st.global." type " [%1], " operands ";}" ::"r"(u32(wanted)), \
+               "l"(target), "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3]))
+  if constexpr (sizeof(T) == 1) CK_STORE_IF("b8", "%2");
+  if constexpr (sizeof(T) == 2) CK_STORE_IF("b16", "%2");
+  if constexpr (sizeof(T) == 4) CK_STORE_IF("b32", "%2");
+  if constexpr (sizeof(T) == 8) CK_STORE_IF("v2.b32", "{%2, %3}");
+  if constexpr (sizeof(T) == 16) CK_STORE_IF("v4.b32", "{%2, %3, %4, %5}");
+#undef CK_STORE_IF
+}
+
 // Starts a copy of 4, 8 or 16 bytes from global to shared memory. Cards before sm_80 do it at once.
 // Fetching 256 bytes into L2 at a time brings a memory-bound stencil 4% nearer to a copy.
 template <int Bytes>

@@ -22,6 +22,11 @@ CK_DEVICE void sync_warp() {
   __builtin_amdgcn_wave_barrier();
 }
 
+template <class T>
+CK_DEVICE void store_if(bool wanted, char* target, const T& value) {
+  if (wanted) *reinterpret_cast<T*>(target) = value;
+}
+
 template <int Bytes>
 CK_DEVICE void copy_async(char* target, const char* source) {
   __builtin_memcpy(__builtin_assume_aligned(target, Bytes), __builtin_assume_aligned(source, Bytes), Bytes);

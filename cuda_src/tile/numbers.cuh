@@ -82,7 +82,11 @@ CK_DEVICE To narrow(float x) {
   if constexpr (is_same<To, Half>) {
     return {float_to_half(x)};
   } else if constexpr (is_same<To, BFloat16>) {
+#if CK_HAS_PAIRS
+    return {u16(round_pair<true>(x, 0))};
+#else
     return {u16(x != x ? 0x7fff : round_bits<16>(x))};
+#endif
   } else {
     const float size = fmin(fabs(x), float(To::largest));
     const bool subnormal = size < 1.f / (1 << (To::bias - 1));
@@ -139,7 +143,14 @@ CK_DEVICE Vector<To, Count> convert_each(const Array<From, Count>& from) {
     return bit_cast<Vector<To, Count>>(pairs);
   } else
 #endif
-  {
+      if constexpr (is_same<From, BFloat16> && is_same<To, float> && Count % 2 == 0) {
+    // Left alone, the compiler shifts a pair's upper half down and then up again.
+    const auto pairs = bit_cast<Array<u32, Count / 2>>(from);
+    Vector<To, Count> to;
+#pragma unroll
+    for (int i = 0; i < Count; ++i) to[i] = __uint_as_float(i % 2 ? pairs[i / 2] & 0xffff0000 : pairs[i / 2] << 16);
+    return to;
+  } else {
     Vector<To, Count> to;
 #pragma unroll
     for (int i = 0; i < Count; ++i) to[i] = convert<To>(from[i]);

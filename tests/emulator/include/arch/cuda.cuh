@@ -24,6 +24,11 @@ using emulator::shared_address;
 using emulator::shared_memory;
 using emulator::sync_warp;
 
+template <class T>
+CK_DEVICE void store_if(bool wanted, char* target, const T& value) {
+  if (wanted) *reinterpret_cast<T*>(target) = value;
+}
+
 template <int Bytes>
 CK_DEVICE void copy_async(char* target, const char* source) {
   static_assert(Bytes == 4 || Bytes == 8 || Bytes == 16);

@@ -1,0 +1,96 @@
+"""The narrow-group kernel's cost model. Its rates are an H100's, fitted to times from asv_benchmarks/sweep.py."""
+
+import collections
+import functools
+import math
+
+from .._problem.views import VECTOR_BYTES
+from .family import LAUNCH_CYCLES, MEMORY_BYTES, ceil_div, overlapped
+from .narrow_tiling import Tiling
+from .target import Target
+
+_ISSUE_CYCLES = 1.07  # of an instruction, on each of a processor's four schedulers
+_CACHED_CODE = 1700  # multiply-adds that a loop can have before their fetching shows
+_UNCACHED_PENALTY = 0.174
+_LONE_CYCLES = 0.526  # that an instruction stalls for, in a warp that has its scheduler to itself
+_START_INSTRUCTIONS = 37
+_TAP_INSTRUCTIONS = 12.2
+_BANK_CYCLES = 0.799  # of a 128-byte access to shared memory
+_RUN_CYCLES = 0.86  # for each run of memory that a block reads
+_SECTOR_CYCLES = 0.816  # of a processor's traffic with L2
+_STORED_SECTOR_CYCLES = 1.1
+_SHARED_SECTOR_PENALTY = 2.33  # where two blocks write parts of one
+_LOAD_CYCLES = 1380  # until a brick lands
+_FIXED_CYCLES = 3420
+_FILL_SHARE = 0.426  # of the first blocks' loads, which nothing overlaps
+_DRAIN_SHARE = 0.199  # of the last blocks' arithmetic, likewise
+_LAST_WAVE_SHARE = 1.35  # that a wave takes however few blocks it has
+_MEMORY_SLOWNESS = 0.94
+_PAGE_BYTES = 5.28  # what starting a new run of memory costs
+
+
+@functools.lru_cache(maxsize=4096)
+def _bank_rounds(lanes: int, size: int, step: int, across: int, line_step: int) -> int:
+    """Of a warp that reads runs of `lanes` × `size` bytes, `across` of them `step` apart and then on further lines."""
+    size, together, rounds = min(size, VECTOR_BYTES), 128 // max(min(size, VECTOR_BYTES), 4), 0
+    runs = [run // across * line_step + run % across * step for run in range(ceil_div(32, lanes))]
+    units = [(start + lane * size) // max(size, 4) for start in runs for lane in range(lanes)]
+    for first in range(0, 32, together):
+        rounds += max(collections.Counter(unit % together for unit in {*units[first : first + together]}).values())
+    return rounds
+
+
+def _sectors(lanes: int, size: int, step: int) -> float:
+    """That a warp touches, where runs of `lanes` × `size` bytes start `step` apart."""
+    return max(size, min(step / lanes, ceil_div(lanes * size, 32) * 32 / lanes))
+
+
+def _processor_cycles(tiling: Tiling, warp_loading: float, runs: int) -> float:
+    """That a block keeps the busiest unit of its processor for."""
+    patch, seen, brick, lanes = tiling.patch, tiling.seen, tiling.brick, tiling.lanes
+    across, out, patches = seen.sweeps[2], seen.results[0], math.prod(tiling.tile)
+    turns = ceil_div(patches * lanes, 32) * math.prod(patch.counts) / patches / math.prod(tiling.grid)
+    instructions = patch.instructions * (1 + _UNCACHED_PENALTY * (patch.multiply_adds > _CACHED_CODE))
+
+    line_step = tiling.patch_lines * brick.pitches[2]
+    wrap = (tiling.tile[2], line_step % 128 + (1 << 16)) if tiling.tile[2] * lanes < 32 else (32, 0)
+    rounds = _bank_rounds(min(lanes, 32), patch.input_bytes, tiling.patch_bytes, *wrap)
+    reads = patch.lines * patch.line_reads * rounds * ceil_div(patch.input_bytes, VECTOR_BYTES)
+    reads += patch.unrolled_rows * patch.row_terms * ceil_div(min(lanes, 32) * patch.outputs * patch.tap_bytes, 128)
+    column_step = abs(out.strides[-1 if seen.planar else -2]) * across.gap
+    stored = patch.stores * _sectors(lanes, patch.store_width * out.dtype.itemsize, patch.columns * column_step)
+    if not (seen.planar or out.is_dense(-1)):
+        stored = patch.stores * 32 * patch.store_width
+    if not seen.planar and lanes < tiling.vectors and lanes * patch.outputs * out.dtype.itemsize % 32:
+        stored *= _SHARED_SECTOR_PENALTY
+    banks = turns * (patch.passes * reads + max(patch.stores, stored / 4)) + brick.nbytes / 64
+    fetched = brick.lines * runs * ceil_div(brick.extents[2] * brick.source.pixel_bytes, 32 * runs)
+    return overlapped(
+        (turns * instructions + tiling.threads / 32 * warp_loading) / 4 * _ISSUE_CYCLES,
+        banks * _BANK_CYCLES,
+        fetched * _SECTOR_CYCLES + brick.lines * runs * _RUN_CYCLES + turns * stored * _STORED_SECTOR_CYCLES,
+    )
+
+
+@functools.lru_cache(maxsize=2048)
+def cycles(tiling: Tiling, target: Target) -> float:
+    patch, seen, brick, source = tiling.patch, tiling.seen, tiling.brick, tiling.brick.source
+    taps = ceil_div(tiling.terms * tiling.lanes * patch.outputs, tiling.threads)
+    loading = _START_INSTRUCTIONS + brick.instructions + _TAP_INSTRUCTIONS * taps
+    runs = 1 if source.x.strides[-2] * seen.sweeps[2].gap == source.pixel_bytes else brick.extents[2]  # of a line
+    busy = _processor_cycles(tiling, loading, runs)
+    turns = ceil_div(math.prod(tiling.tile) * tiling.lanes, tiling.threads)
+    waiting = _LOAD_CYCLES + (loading + turns * patch.instructions) * _LONE_CYCLES
+    if source.piece_bytes < 4:  # each such copy passes through a register
+        waiting += brick.lines * brick.pieces / tiling.threads * _LOAD_CYCLES
+
+    blocks = ceil_div(tiling.blocks, target.processors)
+    by_shared = (target.shared_bytes + 1024) // (tiling.shared_bytes + 1024)
+    resident = min(patch.most_threads // tiling.threads, by_shared, blocks)
+    waves = blocks / resident + _LAST_WAVE_SHARE * (-blocks % resident) / resident
+    processor = blocks * busy + waves * waiting
+    processor += _FILL_SHARE * resident * brick.nbytes * target.processors / MEMORY_BYTES
+
+    memory = seen.memory_cycles * (_MEMORY_SLOWNESS + _PAGE_BYTES * runs / source.pixel_bytes / brick.extents[2])
+    memory += _DRAIN_SHARE * resident * busy
+    return LAUNCH_CYCLES + _FIXED_CYCLES + overlapped(processor, memory, sharpness=6)
