@@ -6,8 +6,7 @@ from .family import LAUNCH_CYCLES, ceil_div, memory_cycles, overlapped
 
 # Cycles of a processor.
 _SHARED_CYCLES = 0.863  # for 128 bytes of shared memory
-_LOADED_LINE_CYCLES = 0.237  # for each cache line that a warp's access touches
-_STORED_LINE_CYCLES = 2.5
+_STORED_LINE_CYCLES = 2.5  # for each cache line that a warp's store touches
 _PRODUCT_CYCLES = 1.66
 _INSTRUCTION_CYCLES = 0.402
 _FEW_WARPS = 2.1  # with this many at work on a processor, latencies double its time
@@ -39,13 +38,9 @@ def _box_cycles(tiling: Tiling) -> float:
     stores = sums / tiling.store_width
 
     # Shared memory and L1 have one path between them.
-    if tile.copy_width:
-        loaded_lines = max(4, 2 * tile.copy_width * itemsize / tile.cells)
-    else:
-        loaded_lines = 2 + 2 * tile.scatters
     stored_lines = 2 + shape.stacked if tiling.pixels_adjacent else 32 / tiling.chunk_columns
     shared = _SHARED_CYCLES * (4 * reads + 2 * weights + steps + 4 * cells + 2 * sums)
-    shared += _LOADED_LINE_CYCLES * loads * loaded_lines + _STORED_LINE_CYCLES * sums * stored_lines
+    shared += loads + _STORED_LINE_CYCLES * sums * stored_lines
 
     issued = 5 * steps + 1.5 * reads + weights + products
     issued += split * (_SPLIT_INSTRUCTIONS * (4 * reads + 2 * weights) + 6 * products)
