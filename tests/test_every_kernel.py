@@ -5,6 +5,7 @@ import pytest
 import ckarray as ck
 import ckarray.epilogue as ep
 from ckarray._plan.bundled import Bundled
+from ckarray._plan.depthwise_gradient import DepthwiseGradient
 from ckarray._plan.fft import Fft
 from ckarray._plan.general import General
 from ckarray._plan.hopper import Hopper
@@ -38,6 +39,7 @@ def matrices(m, n, k, dtype):
 FUSED = {"ds": [data(72), data(136, 72), 0.5], "epilogue": lambda acc, b, r, s: ep.gelu_tanh(acc + b) * s + r}
 IMAGES, FILTERS = data(2, 13, 12, 64, dtype="float16"), data(64, 3, 3, 64, dtype="float16")
 WINDOWS = {"stride": 2, "padding": 1, "layout": "channels_last", "return_indices": True}
+DEPTHWISE = {"weight_shape": (64, 5, 5, 1), "groups": 64, "padding": 2}
 ADJOINT = {"input_shape": (2, 13, 12, 3), "padding": 1, "boundary": "mirror"}
 NARROW_GRADIENT = {"weight_shape": (64, 3, 3, 4), "groups": 16, "padding": 1}
 
@@ -72,6 +74,8 @@ SAMPLES = {
     "bundled": (ck.grouped_conv, Bundled, {}, (IMAGES, data(64, 3, 3, 4, dtype="float16")), {"groups": 16}),
     "narrow gradient": (ck.grouped_conv_bwd_weight, NarrowGradient, {}, (IMAGES, IMAGES), NARROW_GRADIENT),
     "tf32 gradient": (ck.grouped_conv_bwd_weight, NarrowGradient, {}, (IMAGES.astype("f4"),) * 2, NARROW_GRADIENT),
+    "taps by fma": (ck.grouped_conv_bwd_weight, DepthwiseGradient, {"by_mma": False}, (IMAGES, IMAGES), DEPTHWISE),
+    "taps by mma": (ck.grouped_conv_bwd_weight, DepthwiseGradient, {"by_mma": True}, (IMAGES, IMAGES), DEPTHWISE),
     "stencil": (ck.correlate, Stencil, {}, (data(70, 301, dtype="uint8"), data(5, 5)), {"boundary": "reflect"}),
     "marching": (ck.correlate, Stencil, {"marching": True}, (data(12, 30, 44), data(3, 3, 3)), {"cval": 1.0}),
     "separable": (ck.convolve_separable, Stencil, {}, (data(70, 140), [data(9), data(9)]), {}),

@@ -6,6 +6,7 @@ from .._problem.problems import Compound, Problem, Product
 from .._problem.views import View, memory_order
 from . import (
     bundled,
+    depthwise_gradient,
     fft,
     fft_blocks,
     fold,
@@ -36,6 +37,7 @@ FAMILIES = (
     stencil,
     narrow,
     narrow_gradient,
+    depthwise_gradient,
     skinny,
     tiny,
     tiled,

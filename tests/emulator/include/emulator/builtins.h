@@ -13,6 +13,12 @@
 #define memcpy __builtin_memcpy
 
 inline unsigned __umulhi(unsigned a, unsigned b) { return static_cast<unsigned long long>(a) * b >> 32; }
+inline unsigned __byte_perm(unsigned low, unsigned high, unsigned choices) {
+  const unsigned long long bytes = static_cast<unsigned long long>(high) << 32 | low;
+  unsigned word = 0;
+  for (int i = 0; i < 4; ++i) word |= (bytes >> 8 * (choices >> 4 * i & 7) & 0xff) << 8 * i;
+  return word;
+}
 inline unsigned __float_as_uint(float value) { return __builtin_bit_cast(unsigned, value); }
 inline float __uint_as_float(unsigned bits) { return __builtin_bit_cast(float, bits); }
 inline long long __double_as_longlong(double value) { return __builtin_bit_cast(long long, value); }

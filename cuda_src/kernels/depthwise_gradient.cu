@@ -1,0 +1,219 @@
+// The weight gradient of depthwise convolutions and of groups of a few channels.
+//
+// Tile. A block takes a slab of dy's channels, and every part_count-th tile of dy's pixels. A tile of dy and the box of
+// x under it pass through a ring of `stages` in shared memory, in either layout.
+//
+// Roles. An item is one channel of dy, one of its group's channels of x, and a set of taps, which is the whole filter
+// where that fits. A worker keeps the sums of Engine::width items in registers, and adds one patch of pixels from each
+// tile. The config includes the engine, which says whether a worker is a thread or a warp, and which sums a thread has.
+// The sums of an item's workers meet in shared memory, in order, at the end.
+//
+// Barriers. One a tile, or two with a single stage; then those around the workers' sums.
+//
+// Beyond the end of a patch or of dy, x meets zeros, which would turn an infinity into NaN. So a block that
+// finds a NaN among its sums does its tiles again, a pixel at a time.
+#include "generated/config.cuh"
+#include "operand/box.cuh"
+
+using Index = Config::Index;
+using Sum = Epilogue::Accumulator;
+using XBox = Box<XShape, Index>;
+using DyBox = Box<DyShape, Index>;
+using Engine = TapEngine<Config, XBox, DyBox, Sum>;
+using Sums = Array<Sum, Engine::count>;
+using Place = XBox::Place;
+using Patch = Config::Patch;
+using Taps = Config::Taps;  // of a set
+using Sets = Config::Sets;  // in a block
+using Workers = Config::Workers;
+using Strides = Config::Strides;  // within x's box, like the dilations
+using Dilations = Config::Dilations;
+constexpr int slab = Config::slab, channels = Config::channels, filters = Config::filters;
+constexpr int stages = Config::stages, taps = Taps::at(0) * Taps::at(1) * Taps::at(2);
+constexpr int items = slab * channels * Sets::at(0) * Sets::at(1) * Sets::at(2);
+constexpr int layer_threads = items / Engine::width * Engine::lanes;  // that have the same patch
+
+struct Arguments {
+  XBox x;
+  DyBox dy;
+  i64 tiles, part_count, groups, filter[3];
+  Axes<Index, Config::block_rank, 5> block_axes;  // the first tap on each axis, the first channel of dy, and the part
+  Axes<Index, Config::tile_rank, 5> tile_axes;    // the first pixel on each axis, and the image in x and in dy
+  Result result;
+};
+
+struct Item {
+  int dy_channel, channel;  // within the slab, and within the group
+  Array<int, 3> first_tap;
+
+  CK_DEVICE explicit Item(u32 item) : dy_channel(item % slab), channel(item / slab % channels) {
+    first_tap = unravel<Sets>(item / (slab * channels));
+#pragma unroll
+    for (int axis = 0; axis < 3; ++axis) first_tap[axis] *= Taps::at(axis);
+  }
+};
+
+CK_DEVICE int first_item() { return threadIdx.x % layer_threads / Engine::lanes * Engine::width; }
+
+CK_DEVICE void add_pixels(const char* x, Place x_place, const char* dy, Place dy_place, int rows, int columns,
+                          Sums& sums) {
+#pragma unroll 1
+  for (int row = 0; row < rows; ++row)
+#pragma unroll 1
+    for (int column = Engine::share(); column < columns; column += Engine::shares)
+#pragma unroll
+      for (int i = 0; i < Engine::count; ++i) {
+        if (!Engine::is_kept(i)) continue;
+        const int pixel[3] = {0, row, column};
+        Place in_x = x_place, in_dy = dy_place;
+#pragma unroll
+        for (int axis = 0; axis < 3; ++axis) {
+          in_x[axis] += pixel[axis] * Strides::at(axis) + Engine::tap(i)[axis] * Dilations::at(axis);
+          in_dy[axis] += pixel[axis];
+        }
+        in_x[3] += Engine::channel(i) / filters, in_dy[3] += Engine::channel(i);
+        const auto gradient = DyBox::read_one<Sum>(dy, in_dy);
+        multiply_add(sums[i], XBox::read_one<Sum>(x, in_x), Config::conjugate_dy ? conjugate(gradient) : gradient);
+      }
+}
+
+struct Fetch {
+  XBox::Passing x;
+  DyBox::Passing dy;
+
+  CK_DEVICE void start(const Arguments& arguments, const Array<Index, 5>& block, const Array<Index, 5>& at,
+                       char* stage) {
+    XBox::Corner corner;
+#pragma unroll
+    for (int axis = 0; axis < 3; ++axis)
+      corner[axis] = at[axis] * Config::PixelSteps::at(axis) + block[axis] * Config::TapSteps::at(axis);
+    corner[3] = block[3] / filters * channels;
+    arguments.x.fetch(stage, at[3], corner, x);
+    arguments.dy.fetch(stage + XBox::bytes, at[4], {{at[0], at[1], at[2], block[3]}}, dy);
+  }
+
+  CK_DEVICE void land(const Arguments& arguments, char* stage) const {
+    arguments.x.land(stage, x);
+    arguments.dy.land(stage + XBox::bytes, dy);
+  }
+};
+
+template <bool ByPixel>
+CK_DEVICE Sums add_tiles(const Arguments& arguments, const Array<Index, 5>& block) {
+  constexpr int stage_bytes = XBox::bytes + DyBox::bytes;
+  const Item item(first_item());
+  const auto worker = unravel<Workers>(threadIdx.x / layer_threads);
+  const int pixel[3] = {worker[0], worker[1] * Patch::at(1), worker[2] * Patch::at(2)};
+  const auto under = [&](int axis) {
+    return pixel[axis] * Strides::at(axis) + item.first_tap[axis] * Dilations::at(axis);
+  };
+  const Place x_place{{under(0), under(1), under(2), item.dy_channel / filters * channels + item.channel}};
+  const Place dy_place{{pixel[0], pixel[1], pixel[2], item.dy_channel}};
+  const Index parts = arguments.part_count, tiles = arguments.tiles, lead = (stages - 1) * parts;
+  Sums totals{};
+  const auto room = [&](const Array<Index, 5>& at, int axis) {
+    return Index(arguments.dy.axes[axis].length) - at[axis] - pixel[axis];
+  };
+  int slot = 0;
+  u32 has_patch = 0;  // a bit for each tile in the ring, the newest lowest
+#pragma unroll 1
+  for (Index tile = block[4] - lead; tile < tiles; tile += parts) {
+    if constexpr (stages > 1) wait_for_copies<stages - 2>();
+    __syncthreads();
+    has_patch <<= 1;
+    Fetch fetch{};
+    char* filled = shared_memory() + slot * stage_bytes;
+    if (tile + lead < tiles) {
+      const auto at = arguments.tile_axes.offsets(tile + lead);
+      fetch.start(arguments, block, at, filled);
+      has_patch |= min(room(at, 0), min(room(at, 1), room(at, 2))) > 0;
+    }
+    commit_copies();
+    if constexpr (stages == 1) {
+      fetch.land(arguments, filled);
+      wait_for_copies<0>();
+      __syncthreads();
+    }
+    slot = slot + 1 < stages ? slot + 1 : 0;
+    if (has_patch >> (stages - 1) & 1) {
+      const char *x = shared_memory() + slot * stage_bytes, *dy = x + XBox::bytes;
+      if constexpr (ByPixel) {
+        const auto at = arguments.tile_axes.offsets(tile);
+        const int rows = min(room(at, 1), Index(Patch::at(1))), columns = min(room(at, 2), Index(Patch::at(2)));
+        add_pixels(x, x_place, dy, dy_place, rows, columns, totals);
+      } else if constexpr (Config::in_blocks) {
+        Sums sums{};
+        Engine::add_patch(x, x_place, dy, dy_place, sums);
+#pragma unroll
+        for (int i = 0; i < Engine::count; ++i) accumulate(totals[i], sums[i]);
+      } else {
+        Engine::add_patch(x, x_place, dy, dy_place, totals);
+      }
+    }
+    if (stages > 1 && tile + lead < tiles) fetch.land(arguments, filled);
+  }
+  return totals;
+}
+
+CK_DEVICE bool block_has_nan(const Sums& sums) {
+  bool own = false;
+#pragma unroll
+  for (int i = 0; i < Engine::count; ++i) own |= Engine::is_kept(i) & is_nan(sums[i]);
+  int& any = *reinterpret_cast<int*>(shared_memory() + Config::flag_offset);
+  if (own) any = 1;
+  __syncthreads();
+  return any;
+}
+
+// Adds the workers' sums, a few at a time so that no chain is long.
+CK_DEVICE void finish(const Arguments& arguments, const Array<Index, 5>& block, const Sums& sums) {
+  constexpr int pitch = taps | 1, chain = 16, shares = Config::threads / layer_threads * Engine::shares;
+  const Result& result = arguments.result;
+  Sum* staged = reinterpret_cast<Sum*>(shared_memory());
+  Sum* own = staged + ((threadIdx.x / layer_threads * Engine::shares + Engine::share()) * items + first_item()) * pitch;
+#pragma unroll
+  for (int i = 0; i < Engine::count; ++i) {
+    const auto tap = Engine::tap(i);
+    if (Engine::is_kept(i))
+      own[Engine::channel(i) * pitch + (tap[0] * Taps::at(1) + tap[1]) * Taps::at(2) + tap[2]] = sums[i];
+  }
+  __syncthreads();
+#pragma unroll 1
+  for (u32 at = threadIdx.x; at < items * taps; at += Config::threads) {
+    const Sum* terms = staged + at / taps * pitch + at % taps;
+    Result::Sums total{};
+#pragma unroll 1
+    for (int first = 0; first < shares; first += chain) {
+      Sum sum{};
+#pragma unroll
+      for (int i = 0; i < chain; ++i)
+        if (i < shares && first + i < shares) accumulate(sum, terms[(first + i) * items * pitch]);
+      accumulate(total[0], sum);
+    }
+    const Item item(at / taps);
+    const auto tap = unravel<Taps>(at % taps);
+    const Index dy_channel = block[3] + item.dy_channel, column = dy_channel % filters;
+    bool exists = dy_channel < Index(arguments.dy.axes[3].length);
+    Index flat_row = item.channel;
+#pragma unroll
+    for (int axis = 0; axis < 3; ++axis) {
+      const Index position = block[axis] + item.first_tap[axis] + tap[axis];
+      exists &= position < Index(arguments.filter[axis]);
+      flat_row = flat_row * Index(arguments.filter[axis]) + position;
+    }
+    if (!exists) continue;
+    const Result::Row row = result.row(block[4] * Index(arguments.groups) + dy_channel / filters, flat_row);
+    result.write(result.finish(total, row, column), row, column);
+  }
+}
+
+CK_KERNEL(Config::threads, Config::resident) depthwise_gradient(CK_ARGUMENTS Arguments arguments) {
+  const auto block = arguments.block_axes.offsets(Index(blockIdx.x));
+  if (!threadIdx.x) store(shared_memory() + Config::flag_offset, 0);
+  Sums sums = add_tiles<false>(arguments, block);
+  if (block_has_nan(sums)) {
+    sums = add_tiles<true>(arguments, block);
+    __syncthreads();
+  }
+  finish(arguments, block, sums);
+}
