@@ -41,7 +41,7 @@ def turns(dtype, every):
     ]
 
 
-TILES = [*turns("float64", 3), *turns("float32", 4), *turns("complex128", 4), *turns("complex64", 4)]
+TILES = [*turns("float64", 2), *turns("float32", 4), *turns("complex128", 4), *turns("complex64", 4)]
 
 
 @pytest.mark.parametrize(("dtype", "tile", "layout", "rare"), TILES)

@@ -20,7 +20,7 @@ _COPY_CYCLES = 1.4  # to issue a warp's copy, which the products must wait for
 _FOLD_CYCLES = 3  # more, for each axis that folds
 _BYTE_CYCLES = 0.022  # on its way through L1
 _SCATTER_CYCLES = 0.46  # for each cache line that a copy touches
-_SITE_CYCLES = 0.66  # to find a line's site
+_SITE_CYCLES = 0.17  # for each thread that finds a line's site
 _UNROLLED_ROUND_CYCLES = 6.1  # for each warp
 _UNROLLED_TILE_CYCLES = 1300
 
@@ -41,9 +41,8 @@ def cycles(tiling: Tiling, target: Target) -> float:
             issuing += tile.threads / 32 * _UNROLLED_ROUND_CYCLES / engine.tile_terms
             filled = min(1, seen.depth / engine.tile_terms)
             fetching += lines * itemsize * _BYTE_CYCLES + min(lines, whole) * filled * operand.scatter * _SCATTER_CYCLES
-            starting += (
-                lines * _SITE_CYCLES * (engine.tile_terms / width if operand.terms_adjacent else tile.threads / 32) / 4
-            )
+            holders = engine.tile_terms / width if operand.terms_adjacent else tile.threads / 32
+            starting += lines * holders * _SITE_CYCLES
             idle += _UNROLLED_TILE_CYCLES
         else:
             fetching += min(lines, whole) * itemsize / _L2_BYTES

@@ -29,7 +29,7 @@ class Engine:
     struct: str
     tile_terms: int
     tiles: tuple[Tile, ...]
-    lean_tiles: tuple[Tile, ...]
+    lean_tiles: tuple[Tile, ...]  # for unrolled operands, whose loader needs registers too, and for few columns
     transposes: bool  # its panels have adjacent lines, however the operands lie
     longest_chain: int  # a longer sum is taken in blocks, which costs shared memory and keeps its error down
     multiply_adds: float  # for a processor and a cycle, if factors cost nothing
@@ -44,12 +44,11 @@ class Engine:
 
     def registers(self, tile: Tile, itemsize: int) -> int:
         """That a thread needs for its sums and for two steps' factors."""
-        lines = tile.warp_rows + tile.warp_columns
         if self.transposes:
             across = min(8, tile.warp_columns * itemsize // 16)
             factors = tile.warp_rows * across // 32 + tile.warp_columns // across
         else:
-            factors = lines // 8
+            factors = (tile.warp_rows + tile.warp_columns) // 8
         return (tile.warp_rows * tile.warp_columns // 32 + 2 * factors) * itemsize // 4
 
     def padding(self, line_bytes: int, terms_adjacent: bool) -> int:
@@ -97,17 +96,12 @@ _FMA_DOUBLE_TILES = (
     Tile(64, 16, 16, 16, 1, 6, (4,)),
     Tile(16, 64, 16, 16, 1, 6, (4,)),
 )
-
-# For operands that are unrolled, whose loader needs registers too, and for few columns.
 _MMA_REAL_LEAN = (
     Tile(128, 64, 32, 32, 4, 2, (4,)),
-    Tile(64, 64, 32, 32, 4, 4, (3,)),
+    Tile(64, 64, 32, 32, 4, 3, (3,)),
     Tile(128, 32, 32, 32, 4, 3, (3,)),
-    Tile(32, 128, 32, 32, 4, 3, (3,)),
-    Tile(64, 32, 32, 16, 4, 4, (3,)),
     Tile(32, 32, 16, 16, 4, 6, (3,)),
     Tile(128, 16, 32, 16, 4, 4, (2,)),
-    Tile(64, 16, 16, 16, 4, 6, (3,)),
     Tile(16, 16, 16, 16, 4, 16, (3,)),
     Tile(128, 8, 32, 8, 4, 5, (2,)),
     Tile(16, 8, 16, 8, 4, 16, (3,)),

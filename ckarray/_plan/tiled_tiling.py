@@ -76,14 +76,9 @@ class Tiling:
             unrolled, width = self.loading(operand, lines)
             if unrolled:
                 run = 8 if self.engine.transposes else self.engine.tile_terms // width
-                own_lines = (
-                    ceil_div(lines * run, tile.threads) if operand.terms_adjacent else ceil_div(lines, 32 * width)
-                )
-                sites += (
-                    own_lines * operand.site_bytes // 4
-                    + _COPY_REGISTERS * (width == 1)
-                    + _FOLD_REGISTERS * operand.folds
-                )
+                at_once = tile.threads // run if operand.terms_adjacent else 32 * width
+                sites += ceil_div(lines, at_once) * operand.site_bytes // 4
+                sites += _COPY_REGISTERS * (width == 1) + _FOLD_REGISTERS * operand.folds
         if not sites:
             return tile.blocks
         needed = round_up(self.engine.registers(tile, self.matrices.x.view.dtype.itemsize) + _BASE_REGISTERS + sites, 8)

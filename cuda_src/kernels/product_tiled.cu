@@ -3,7 +3,7 @@
 //
 // Tile. A block computes one tile_rows × tile_columns of the result (tile/order.cuh), and each 32 threads of it
 // warp_rows × warp_columns. A round brings tile_terms terms of both operands, a panel each, into one stage of the ring.
-// The sums end as a tile of totals in shared memory, which the epilogue reads by rows. That tile takes the ring's
+// The sums end as a tile of totals in shared memory, which the epilogue reads in order. That tile takes the ring's
 // place, unless the sum is `blocked`: then it lies apart, and takes the registers' sums every block_rounds rounds, so
 // that rounding errors do not pile up. Blocks that share a processor hide each other's first loads and epilogues.
 //
@@ -13,6 +13,7 @@
 //
 // Barriers. One a round, once the last step's factors are in registers and the thread's copies for the next round have
 // landed. Past it the next stage may be read and this one filled again, both under the last step's products.
+// An unrolled operand's table of terms, which lies after the ring, also needs one before each of the first fills.
 #include "generated/config.cuh"
 #include "operand/strided.cuh"
 #include "operand/unrolled.cuh"
