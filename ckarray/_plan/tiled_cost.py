@@ -13,15 +13,15 @@ _MEMORY_SLOWNESS = 1.08  # against a copy
 _LOAD_CYCLES = 1200  # from a copy's start until it lands
 _ROUND_CYCLES = 30  # that a block idles at each barrier
 _TILE_CYCLES = 3300  # that a block idles before its first round and in its epilogue
-_SCATTERED_STORE_CYCLES = 3  # for a row that is shorter than a sector
+_SCATTERED_STORE_CYCLES = 3.1  # for a row that is shorter than a sector
 
 # Of an unrolled operand.
-_COPY_CYCLES = 1.4  # to issue a warp's copy, which the products must wait for
+_COPY_CYCLES = 2.6  # to issue a warp's copy, which the products must wait for
 _FOLD_CYCLES = 3  # more, for each axis that folds
-_BYTE_CYCLES = 0.022  # on its way through L1
-_SCATTER_CYCLES = 0.46  # for each cache line that a copy touches
-_SITE_CYCLES = 0.17  # for each thread that finds a line's site
-_UNROLLED_ROUND_CYCLES = 6.1  # for each warp
+_BYTE_CYCLES = 0.024  # on its way through L1
+_SCATTER_CYCLES = 1.1  # for each cache line that a copy touches
+_SITE_CYCLES = 0.12  # for each thread that finds a line's site
+_UNROLLED_ROUND_CYCLES = 2.4  # for each warp
 _UNROLLED_TILE_CYCLES = 1300
 
 
@@ -39,8 +39,9 @@ def cycles(tiling: Tiling, target: Target) -> float:
         if unrolled:
             issuing += lines / (32 * width) * (_COPY_CYCLES + _FOLD_CYCLES * operand.folds * len(operand.padded))
             issuing += tile.threads / 32 * _UNROLLED_ROUND_CYCLES / engine.tile_terms
-            filled = min(1, seen.depth / engine.tile_terms)
-            fetching += lines * itemsize * _BYTE_CYCLES + min(lines, whole) * filled * operand.scatter * _SCATTER_CYCLES
+            scatter = max(operand.scatter, 1 / 8 if engine.transposes and operand.terms_adjacent else 0)
+            touched = lines * scatter * min(1, seen.depth / engine.tile_terms)
+            fetching += overlapped(lines * itemsize * _BYTE_CYCLES, touched * _SCATTER_CYCLES, sharpness=2)
             holders = engine.tile_terms / width if operand.terms_adjacent else tile.threads / 32
             starting += lines * holders * _SITE_CYCLES
             idle += _UNROLLED_TILE_CYCLES
