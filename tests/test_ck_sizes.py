@@ -94,9 +94,8 @@ class Conv:
 
 
 @pytest.fixture
-def quick(executor):
-    """The emulator would build a kernel for each residue of each stride."""
-    return pytest.skip("too many kernels to emulate") if executor.name == "emulator" else executor
+def gpu(executor):
+    return executor if executor.name == "gpu" else pytest.skip("too slow for all but a GPU")
 
 
 @cases("conv")
@@ -110,10 +109,10 @@ def test_conv(executor, case):
 
 
 @cases("conv")
-def test_conv_bwd_data(quick, case):
-    conv = Conv(quick, case)
+def test_conv_bwd_data(gpu, case):
+    conv = Conv(gpu, case)
     dy, w = conv.operands(2, 1)
-    got = run(quick, ck.grouped_conv_bwd_data, dy, w, conv.shapes[0], **conv.whole)
+    got = run(gpu, ck.grouped_conv_bwd_data, dy, w, conv.shapes[0], **conv.whole)
     images, channels = conv.samples(conv.param.N, conv.param.C)
     got = got[images][..., channels]
     expected = expect("grouped_conv_bwd_data", dy[images], w[..., channels], input_shape=got.shape, **conv.keywords)
@@ -121,10 +120,10 @@ def test_conv_bwd_data(quick, case):
 
 
 @cases("conv")
-def test_conv_bwd_weight(quick, case):
-    conv = Conv(quick, case)
+def test_conv_bwd_weight(gpu, case):
+    conv = Conv(gpu, case)
     x, dy = conv.operands(0, 2)
-    got = run(quick, ck.grouped_conv_bwd_weight, x, dy, conv.shapes[1], **conv.whole)
+    got = run(gpu, ck.grouped_conv_bwd_weight, x, dy, conv.shapes[1], **conv.whole)
     channels, filters = conv.samples(conv.param.C, conv.param.K)
     got, x, dy = got[:, filters][..., channels], x[..., channels], dy[..., filters]
     expected = expect("grouped_conv_bwd_weight", x, dy, weight_shape=got.shape, **conv.keywords)
@@ -132,22 +131,22 @@ def test_conv_bwd_weight(quick, case):
 
 
 @cases("conv")
-def test_values_and_gradients_agree_with_torch(quick, case):
+def test_values_and_gradients_agree_with_torch(gpu, case):
     torch = pytest.importorskip("torch")
-    param, layout = Conv(quick, case).param, "channels_first"
+    param, layout = Conv(gpu, case).param, "channels_first"
     shapes = param.input_shape(layout), param.weight_shape(layout), param.output_shape(layout)
     x, w, dy = (random(shape, "f8", seed) for seed, shape in enumerate(shapes))
-    home = "cuda" if quick.name == "gpu" and torch.cuda.is_available() else "cpu"
+    home = "cuda" if torch.cuda.is_available() else "cpu"
     their_x, their_w, their_dy = (torch.tensor(array, device=home, requires_grad=True) for array in (x, w, dy))
     pads = [pad for pair in zip(param.left_pads[::-1], param.right_pads[::-1], strict=True) for pad in pair]
     conv = getattr(torch.nn.functional, f"conv{param.ndim}d")
     y = conv(torch.nn.functional.pad(their_x, pads), their_w, None, param.strides, 0, param.dilations, param.G)
     theirs = y.detach(), *torch.autograd.grad(y, (their_x, their_w), their_dy)
 
-    x, w, dy = map(quick.put, (x, w, dy))
+    x, w, dy = map(gpu.put, (x, w, dy))
     calls = (ck.grouped_conv, x, w), (ck.grouped_conv_bwd_data, dy, w), (ck.grouped_conv_bwd_weight, x, dy)
     for (function, *operands), wanted in zip(calls, theirs, strict=True):
-        got = quick.get(function(*operands, param, layout=layout))
+        got = gpu.get(function(*operands, param, layout=layout))
         np.testing.assert_allclose(got, wanted.cpu().numpy(), rtol=0, atol=1e-13 * float(wanted.abs().max()))
 
 
