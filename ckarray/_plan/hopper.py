@@ -12,7 +12,7 @@ from . import hopper_cost, hopper_launch, hopper_operands, split
 from .arguments import INDEX_LIMIT
 from .family import Config, round_up
 from .hopper_operands import Operands
-from .hopper_tiling import Tile, Tiling, main_registers, slid
+from .hopper_tiling import Store, Tile, Tiling, main_registers, slid
 from .output import Output
 from .steps import Step
 from .target import Target
@@ -21,7 +21,7 @@ from .wgmma import STEP_BYTES, Arithmetic
 from .workspace import Workspace
 
 _RUN_BYTES = (128, 64, 32)  # of adjacent elements in a tile, which the swizzles allow
-_MOST_BOXES = 8  # of a gradient's tile; the producer holds the tap of each in its registers
+_MOST_BOXES = 8  # of a gradient's tile; a producer holds the tap of each in its registers
 _MOST_SLIDES, _MOST_HALO = 9, 64  # taps, and the lines that they add to a tile
 _LEAST_STAGES = 3
 _MOST_REGISTERS = 192  # of a consumer's thread, for sums and operands
@@ -96,7 +96,7 @@ def _boxes(operands: Operands, gradient: bool) -> list[tuple[int, int]]:
     if gradient:
         channels = loads.given.out.shape[1]
         return [(_RUN_BYTES[0] // arithmetic.itemsize, box) for box in _runs(channels, arithmetic.itemsize)]
-    whole = isinstance(loads.x, Images) and loads.x.group_channels > 0
+    whole = any(isinstance(each.x, Images) and each.x.group_channels for each in operands.products)
     choices = _runs(loads.channels * arithmetic.reals, arithmetic.itemsize, whole)
     return [(terms, 0) for terms in choices[: None if loads.given.windows else 1]]
 
@@ -138,30 +138,37 @@ def _fits(tiling: Tiling) -> bool:
     return (tile.cluster == 1 or tiling.lines > tile.tile_rows) and max(pixels, tiling.rounds) < INDEX_LIMIT
 
 
-def _share_a_kernel(tilings: list[Tiling]) -> bool:
-    return len({hopper_launch.described(tiling, Output.of(tiling.problem))[0] for tiling in tilings}) == 1
+def _part_counts(tilings: list[Tiling]) -> list[int]:
+    first, *others = tilings
+    problem, processors, blocks = first.problem, first.target.processors, first.tiles * first.tile.cluster
+    if others or first.tile.slides > 1:
+        return [1]
+    counts = sorted(split.part_counts(problem, first.rounds, blocks, processors))
+    if first.tile.box_channels:  # its sum is long, so it always pays to fill the card
+        return [parts for parts in counts if 2 * blocks * parts > processors] or counts[-1:]
+    return counts[:1] if problem.windows and blocks > 2 * processors else counts
 
 
 def _candidates(problem: Product | Adjoint, target: Target, transposed: bool, gradient: bool) -> Iterator[Hopper]:
     if (operands := _surveyed(problem, transposed, gradient)) is None:
         return
-    checked = len(operands.products) == 1
     shapes = [*tiles(operands.arithmetic), *(_NARROW_TILES if problem.windows else ())]
     shapes += _GRADIENT_TILES if gradient and not operands.arithmetic.planes else ()
-    for (terms, box), slides in itertools.product(_boxes(operands, gradient), _slides(operands, gradient)):
-        for rows, columns, ping_pong in shapes:
-            for cluster in (1, 2):
-                whole = Hopper(rows, columns, terms, ping_pong, cluster, 1, box, slides, transposed)
-                first, *others = tilings = _tilings(whole, operands, target)
-                if not _fits(first):
-                    continue
-                if not (checked := checked or _share_a_kernel(tilings)):
-                    return
-                counts = split.part_counts(first.problem, first.rounds, first.tiles * cluster, target.processors)
-                is_whole = others or slides > 1 or (problem.windows and first.tiles > 2 * target.processors)
-                for parts in [1] if is_whole and not problem.k_batch else sorted(counts):
-                    if max(tiling.tiles for tiling in tilings) * parts < INDEX_LIMIT:
-                        yield replace(whole, parts=parts)
+    agree: dict[Store, bool] = {}  # whether several products can share a kernel, by its store
+    for (terms, box), slides, (rows, columns, ping_pong), cluster in itertools.product(
+        _boxes(operands, gradient), _slides(operands, gradient), shapes, (1, 2)
+    ):
+        whole = Hopper(rows, columns, terms, ping_pong, cluster, 1, box, slides, transposed)
+        first, *others = tilings = _tilings(whole, operands, target)
+        if not _fits(first):
+            continue
+        if others:
+            if (store := first.store(Output.of(first.problem))) not in agree:
+                agree[store] = hopper_launch.share_a_kernel(tilings)
+            if not agree[store]:
+                continue
+        most = max(tiling.tiles for tiling in tilings)
+        yield from (replace(whole, parts=parts) for parts in _part_counts(tilings) if most * parts < INDEX_LIMIT)
 
 
 def candidates(problem: Problem, target: Target) -> Iterator[Config]:

@@ -13,6 +13,7 @@ from .tensor_maps import Images, Matrices
 
 _BAND_ROWS = 2048  # a wave of tiles then covers a near square, which needs the fewest operand bytes
 _PRODUCERS = 4
+_MOST_WORDS = 4095  # of a kernel's arguments
 _MAP_WORDS, _MAP_ALIGNMENT_WORDS = 16, 8
 
 
@@ -42,7 +43,7 @@ def _x_words(tiling: Tiling) -> list[int]:
     return [*x.words(), *divisor(tiling.period), tiling.lines, tiling.loads.channels]
 
 
-def described(tiling: Tiling, output: Output, first_turn: int = 0, turns: int = 0) -> tuple[str, list[Argument], int]:
+def _described(tiling: Tiling, output: Output, first_turn: int = 0, turns: int = 0) -> tuple[str, list[Argument], int]:
     """The kernel's config for one product, the words of its `Product`, and the shared memory that it takes."""
     tile, problem, arithmetic, x, w = tiling.tile, tiling.problem, tiling.arithmetic, tiling.x, tiling.loads.w
     products = len(tiling.operands.products)
@@ -103,9 +104,17 @@ def described(tiling: Tiling, output: Output, first_turn: int = 0, turns: int = 
         *repair_words,
         *output.arguments(),
     ]
-    # A map's own words are a multiple of its alignment, and a complex128 takes two.
-    words = sum(1 + (isinstance(a, Number) and a.dtype.itemsize > 8) for a in arguments if not isinstance(a, TensorMap))
-    return config, arguments + [0] * (-words % _MAP_ALIGNMENT_WORDS), shared_bytes
+    return config, arguments + [0] * (-_words(arguments) % _MAP_ALIGNMENT_WORDS), shared_bytes
+
+
+def _words(arguments: Sequence[Argument]) -> int:
+    wide = sum(isinstance(argument, Number) and argument.dtype.itemsize > 8 for argument in arguments)
+    return len(arguments) + wide + (_MAP_WORDS - 1) * sum(isinstance(argument, TensorMap) for argument in arguments)
+
+
+def share_a_kernel(tilings: Sequence[Tiling]) -> bool:
+    configs, arguments, _ = zip(*(_described(tiling, Output.of(tiling.problem)) for tiling in tilings), strict=True)
+    return len(set(configs)) == 1 and sum(map(_words, arguments)) <= _MOST_WORDS
 
 
 def launch(tilings: Sequence[Tiling], outputs: Sequence[Output]) -> Launch:
@@ -115,7 +124,7 @@ def launch(tilings: Sequence[Tiling], outputs: Sequence[Output]) -> Launch:
     # Each product starts on the block after the one where the last product ends.
     starts = [sum(tiling.tiles for tiling in tilings[:place]) % clusters for place in range(len(tilings))]
     turns = max(start + tiling.tiles for start, tiling in zip(starts, tilings, strict=True))
-    products = [described(*each, turns) for each in zip(tilings, outputs, starts, strict=True)]
+    products = [_described(*each, turns) for each in zip(tilings, outputs, starts, strict=True)]
     config, _, shared_bytes = products[0]
     assert all(product[0] == config for product in products)
     stages = first.stages(first.store(outputs[0]).buffer_bytes(outputs[0].out.dtype.itemsize))[0]

@@ -14,7 +14,7 @@ from .tensor_maps import Images, Matrices
 from .workspace import Workspace
 
 _SPARE_BYTES = 32 << 20
-_MOST_PRODUCTS = 16  # in a launch, whose arguments may take 32 KB
+_MOST_PRODUCTS = 16  # in a launch
 
 
 class Loads(NamedTuple):

@@ -135,9 +135,10 @@ class Tiling:
         """Of each round. On data of one sign, truncation biases a round of three TF32 products by 1.3e-7.
 
         A result too small to fill the card is summed in short chains by any library, which err by half that. So there a
-        round is added in two halves, which costs little.
+        round is added in two halves, which costs little. A weight gradient's sums are long in any library.
         """
-        small = self.problem.out.size * len(self.operands.products) <= _SMALL_RESULT and not self.tile.box_channels
+        size = sum(loads.given.out.size for loads in self.operands.products)
+        small = size <= _SMALL_RESULT and not self.tile.box_channels
         piece_bytes = STEP_BYTES * (2 if small and self.arithmetic.planes == 2 else 4)
         return self.arithmetic.promotes * ceil_div(self.tile.slides * self.line_bytes, piece_bytes)
 
