@@ -13,17 +13,13 @@ from .tensor_maps import Images, Matrices
 
 
 class Rates(NamedTuple):
-    """The defaults are a GEMM's."""
+    """The defaults are fitted to GEMMs. Convolutions share their loads otherwise, and have their own."""
 
     # What a processor does in a cycle.
     multiplied_bytes: float = 3780  # multiply-adds, times an element's size
-    split_speed: float = 1  # of TF32, against that
     loaded_bytes: float = 91.2
-    stored_sums: float = 118  # by both consumers
-    consumer_stored_sums: float = 56.3
 
     idle_columns: float = 27.4  # what each wgmma costs beyond its own columns, which favours wide ones
-    least_columns: float = 0  # and what it costs however narrow it is
     request_cycles: float = 1.3
     straddle_requests: float = 3.2  # more, for a line of a box that lies across two cache lines
     clipped_requests: float = 0  # more, for a line that the tensor's edge cuts or drops
@@ -31,7 +27,9 @@ class Rates(NamedTuple):
     x_contention: float = 1.8
     w_contention: float = 1.95
     shared_contention: float = 0  # for a w that all read together
-    gradient_contention: float = 0  # for a dy
+    gradient_x_contention: float = 0
+    gradient_w_contention: float = 0
+    hot_contention: float = 0  # for each request of w, over the cycles that all of w would take from memory
     narrow_contention: float = 0  # for each request of less than that
     load_cycles: float = 1050  # from a stage's release until it is full again
     release_cycles: float = 1810  # more, if that takes both blocks of a cluster
@@ -40,56 +38,54 @@ class Rates(NamedTuple):
     tile_cycles: float = 1040  # to drain the tensor cores and start again
     start_cycles: float = 500
     cluster_cycles: float = 2630
-    narrow_penalty: float = 0.631  # on memory's rate, for chunks of less than a cache line
-    columns_penalty: float = 0.631  # and for a channels-first result
+    columns_penalty: float = 0.631  # on memory's rate, for a channels-first result
+    interleaved_penalty: float = 0  # for groups narrower than a cache line, for each further one that it holds
+    tail_share: float = 0  # of the last wave's stores, which nothing hides
     reread_share: float = 0.14  # of an operand's time in memory, for each of the first further blocks that read it
     packing_slowness: float = 1.05
-    short_packing_slowness: float = 1.05  # of elements of less than a word
     packing_cycles: float = 5050
     scattering_cycles: float = 0.03  # for each element that the reducer stores apart from its neighbours
-    # The work of storing a sum.
-    rows_work: float = 29.6
-    lanes_work: float = 18.4
-    columns_work: float = 12
+    columns_work: float = 15  # of storing a sum in a channels-first result
 
 
 GEMM = Rates()
 CONVOLUTION = Rates(
-    multiplied_bytes=4020,
-    split_speed=1.02,
-    loaded_bytes=86.5,
-    stored_sums=192,
-    consumer_stored_sums=42.1,
-    idle_columns=16,
-    least_columns=31.7,
-    request_cycles=1.48,
-    straddle_requests=0.235,
-    clipped_requests=3.39,
-    x_contention=2.6,
-    w_contention=0.419,
-    shared_contention=0.22,
-    gradient_contention=1.01,
-    narrow_contention=0.128,
-    load_cycles=1250,
-    release_cycles=884,
-    round_cycles=257,
-    promotion_cycles=224,
-    tile_cycles=225,
-    start_cycles=4950,
-    cluster_cycles=2370,
-    narrow_penalty=0.597,
-    columns_penalty=2.16,
-    reread_share=0.174,
-    packing_slowness=0.97,
-    short_packing_slowness=1.15,
-    packing_cycles=1630,
-    scattering_cycles=0.0172,
-    rows_work=12.5,
-    lanes_work=18.4,
-    columns_work=27.4,
+    multiplied_bytes=4250,
+    loaded_bytes=102,
+    idle_columns=17.2,
+    request_cycles=1.25,
+    straddle_requests=0.766,
+    clipped_requests=2.37,
+    x_contention=2.83,
+    w_contention=0.751,
+    shared_contention=0.173,
+    gradient_x_contention=2.74,
+    gradient_w_contention=1.9,
+    hot_contention=13,
+    narrow_contention=0.158,
+    load_cycles=895,
+    release_cycles=634,
+    round_cycles=269,
+    promotion_cycles=244,
+    tile_cycles=194,
+    start_cycles=3780,
+    cluster_cycles=2460,
+    columns_penalty=1.93,
+    interleaved_penalty=0.205,
+    tail_share=1.55,
+    reread_share=0.106,
+    packing_slowness=1.01,
+    packing_cycles=5350,
+    scattering_cycles=0.0076,
+    columns_work=9.22,
 )
-# The work of storing a sum by TMA, of each of ds, and of each of the epilogue's instructions.
+_STORED_SUMS = 118  # in a cycle, by both consumers
+_CONSUMER_STORED_SUMS = 56.3
+_NARROW_PENALTY = 0.631  # on memory's rate, for chunks of less than a cache line
+# The work of storing a sum, of each of ds, and of each of the epilogue's instructions.
 _TMA_WORK = 2
+_ROWS_WORK = 29.6
+_LANES_WORK = 18.4
 _D_WORK = 2
 _AWAITED_D_WORK = 5  # where it is not read ahead
 _EPILOGUE_WORK = 1.63
@@ -115,22 +111,25 @@ def _load_cycles(tiling: Tiling, loading: float, rates: Rates) -> float:
     x_requests, x_narrow = _requests(loads.x, line_bytes, tiling.x_box_lines, short, rates)
     w_requests, w_narrow = _requests(loads.w, line_bytes, tiling.w_box_lines, max(short, spare), rates)
     # A cluster halves the requests for w, but every byte still arrives.
-    x_lines, w_lines = tiling.x_lines, tiling.w_lines / tile.cluster
+    x_lines = tiling.lines / (tiling.down * tile.cluster) if tile.box_channels else tiling.x_lines
+    w_lines = tiling.w_lines / tile.cluster
     requests = x_lines * x_requests + w_lines * w_requests
     arriving = (x_lines + tiling.w_lines) * line_bytes / rates.loaded_bytes
     # L2 serves a tile once to neighbouring blocks that ask together, as all do for a w that is one tile wide.
     w_contention = rates.w_contention * (1 - 1 / tiling.across) + rates.shared_contention / tiling.across
-    w_contention = rates.gradient_contention if tile.box_channels else w_contention
-    contended = (rates.x_contention * x_lines + w_contention * w_lines) * line_bytes / 128
+    x_contention = rates.x_contention
+    if tile.box_channels:
+        x_contention, w_contention = rates.gradient_x_contention, rates.gradient_w_contention
+    contended = (x_contention * x_lines + w_contention * w_lines) * line_bytes / 128
     contended += rates.narrow_contention * (x_lines * x_narrow + w_lines * w_narrow)
+    contended += rates.hot_contention * w_lines / (1 + tiling.operands.traffic.w)  # a small w is in few of L2's slices
     return max(arriving, requests * rates.request_cycles) + loading * contended
 
 
 def _round_cycles(tiling: Tiling, store: Store, loading: float, rates: Rates) -> float:
     tile, arithmetic = tiling.tile, tiling.arithmetic
-    columns = max(tile.tile_columns + rates.idle_columns, rates.least_columns)
+    columns = tile.tile_columns + rates.idle_columns
     tensor = arithmetic.products * tile.slides * tile.tile_rows * columns * tiling.line_bytes / rates.multiplied_bytes
-    tensor /= rates.split_speed if arithmetic.planes else 1
     # Sharing a tile, each consumer's pauses hide behind the other's products.
     paused = (tensor + tile.tile_rows // 64 * tiling.promotions * rates.promotion_cycles) / (1 if tile.ping_pong else 2)
     stages = tiling.stages(store.buffer_bytes(tiling.problem.out.dtype.itemsize))[0]
@@ -144,31 +143,32 @@ def _epilogue_cycles(tiling: Tiling, store: Store, rates: Rates) -> float:
     if tile.parts > 1:
         work: float = 2 * _TMA_WORK
     else:
-        works = rates.lanes_work, max(rates.rows_work / store.width, _TMA_WORK), _TMA_WORK, rates.columns_work
+        works = _LANES_WORK, max(_ROWS_WORK / store.width, _TMA_WORK), _TMA_WORK, rates.columns_work
         work = works[store.by] + _TMA_WORK * (problem.out.dtype.itemsize > 2)
         d_work = _D_WORK if store.reads_ahead else _AWAITED_D_WORK
         work += (d_work * len(problem.ds) + _EPILOGUE_WORK * cost(problem.epilogue)) / tiling.arithmetic.reals
     columns = min(tile.tile_columns, problem.columns * tiling.arithmetic.reals + 63)  # chunks past the edge are skipped
     sums = min(tile.tile_rows, tiling.lines + 63) * columns
-    return rates.tile_cycles + sums * work / (rates.consumer_stored_sums if tile.ping_pong else rates.stored_sums)
+    return rates.tile_cycles + sums * work / (_CONSUMER_STORED_SUMS if tile.ping_pong else _STORED_SUMS)
 
 
 def _memory_cycles(tiling: Tiling, store: Store, rates: Rates) -> float:
     out, traffic = tiling.problem.out, tiling.operands.traffic
     narrow = store.chunk_columns * out.dtype.itemsize < 128 and store.chunk_columns < out.shape[-1]
-    found = traffic.out * (
-        1 + (rates.columns_penalty if store.by is StoreBy.COLUMNS else rates.narrow_penalty * narrow)
-    )
+    penalty = _NARROW_PENALTY * narrow
+    if store.by is StoreBy.COLUMNS:  # twice that where a residue leaves holes
+        penalty = rates.columns_penalty * (1 + (not out.is_dense(-2)))
+    found = traffic.out * (1 + penalty)
     for once, readers in ((traffic.x, tiling.across), (traffic.w, tiling.down)):
         found += once * (1 + rates.reread_share * min(readers - 1, 3))
-    return found
+    groups_in_line = max(128 / (out.shape[-1] * out.dtype.itemsize), 1) if tiling.interleaved else 1
+    return found * (1 + rates.interleaved_penalty * (groups_in_line - 1))
 
 
 def _passes_cycles(tiling: Tiling, rates: Rates) -> float:
     """Of the launches before and after."""
     operands, problem, parts = tiling.operands, tiling.problem, tiling.tile.parts
-    slowness = rates.packing_slowness if operands.arithmetic.itemsize >= 4 else rates.short_packing_slowness
-    packing = len(operands.packing) * rates.packing_cycles + slowness * operands.traffic.packing
+    packing = len(operands.packing) * rates.packing_cycles + rates.packing_slowness * operands.traffic.packing
     empty = len(operands.empty_sums) * LAUNCH_CYCLES + operands.traffic.empty_sums
     scattered = problem.out.size if parts > 1 and not problem.out.is_dense(-1) else 0
     return packing + empty + split.reducer_cycles(problem, parts, tiling.target) + rates.scattering_cycles * scattered
@@ -188,4 +188,5 @@ def cycles(tilings: Sequence[Tiling]) -> float:
     following = max(main, (main + epilogue) / 2) if tile.ping_pong else main + epilogue
     computing = each_round * tiling.part_rounds + epilogue + (waves - 1) * following
     setup = LAUNCH_CYCLES + rates.start_cycles + rates.cluster_cycles * (tile.cluster - 1)
+    setup += rates.tail_share * tiling.operands.traffic.out / waves
     return setup + _passes_cycles(tiling, rates) + overlapped(computing, _memory_cycles(tiling, store, rates))
