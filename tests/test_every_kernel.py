@@ -50,6 +50,27 @@ SAMPLES = {
     "tf32": (ck.gemm, Hopper, {}, matrices(131, 77, 301, "float32"), {"k_batch": 2}),
     "float8": (ck.gemm, Hopper, {}, matrices(136, 80, 272, "float8_e4m3fn"), {}),
     "im2col": (ck.grouped_conv, Hopper, {}, (IMAGES, FILTERS), {"padding": 1, "stride": (1, 2)}),
+    "sliding": (
+        ck.grouped_conv,
+        Hopper,
+        {"slides": 3},
+        (data(2, 16, 9, 7), data(40, 16, 3, 3)),
+        {"layout": "channels_first", "padding": 1, "boundary": "wrap"},
+    ),
+    "residues": (
+        ck.grouped_conv_bwd_data,
+        Hopper,
+        {},
+        (IMAGES, FILTERS),
+        {"input_shape": (2, 27, 26, 64), "stride": 2},
+    ),
+    "transposed im2col": (
+        ck.grouped_conv_bwd_weight,
+        Hopper,
+        {"box_channels": 64},
+        (IMAGES, IMAGES),
+        {"weight_shape": FILTERS.shape, "padding": 1},
+    ),
     "tiled float64": (ck.gemm, Tiled, {}, matrices(136, 72, 77, "float64"), FUSED),
     "tiled float32": (ck.gemm, Tiled, {}, matrices(131, 77, 301, "float32"), {}),
     "unrolled": (

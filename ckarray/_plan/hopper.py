@@ -40,8 +40,8 @@ _PING_PONG_TILES = (
     (64, 16),
 )
 # Only for convolutions, where few filters are common.
-_NARROW_TILES = ((256, 48, False), (256, 32, False), (256, 16, False), (256, 32, True), (256, 16, True))
-_GRADIENT_TILES = ((192, 128, True), (192, 64, True))  # three taps of 64 channels
+_NARROW_TILES = ((256, 48, False), (256, 32, False), (256, 16, False), (256, 32, True))
+_GRADIENT_TILES = ((192, 128, True),)  # three taps of 64 channels
 
 
 @dataclass(frozen=True)
