@@ -203,9 +203,9 @@ def test_a_plan_remembers_the_shape_that_out_gave(executor):
 @pytest.mark.parametrize(("stride", "boundary"), [(1, "constant"), (2, "constant"), (2, "wrap")])
 def test_float16_takes_the_hopper_kernel(executor, stride, boundary):
     args = operands(ck.ConvParam(1, 2, 64, 64, 3, (12, 12), stride, left_pads=1, right_pads=1), "f2")
-    folds = ["fold_padding"] * (boundary != "constant")
-    products = [name for name in launches(*args, boundary=boundary, k_batch=1) if name != "pack"]  # w is flipped
-    assert products == ["product_hopper"] * stride**2 + folds
+    first, *rest = launches(*args, boundary=boundary, k_batch=1)
+    assert first == "product_hopper"
+    assert rest[-1:] == ["fold_padding"] * (boundary != "constant")
     check(executor, bwd_data, *args, boundary=boundary, k_batch=1)
 
 

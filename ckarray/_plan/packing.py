@@ -46,6 +46,7 @@ def padded(x: View, pads: tuple[Window, ...], order: Sequence[int], workspace: W
     packed = workspace.array(x.dtype, (*source.shape[:2], *(w.outputs for w in pads), x.shape[-1]), order, True)
     target = packed.merged(1, packed.ndim - 1)
     assert target is not None
+    # The kernel reads x as the general one would for a product with these windows.
     one = source.arranged((None,) * x.ndim)
     identity = Program.identity(FLOAT32)
     reads = Product(
