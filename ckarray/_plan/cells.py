@@ -70,7 +70,7 @@ def best_box(windows: tuple[Window, ...], pixels: int, row_pixels: int, stack: i
 
 @dataclass(frozen=True)
 class CellTile:
-    """The input that a box of `outputs` needs, for `bundles` runs of `channels`. Slabs start at multiples of a run."""
+    """The input that a box of `outputs` needs, for `bundles` runs of `channels`. Slabs tile x's channels."""
 
     x: View  # (images, *space, all channels)
     windows: tuple[Window, ...]  # the images' first
@@ -166,6 +166,7 @@ class CellTile:
             Element=self.x.dtype,
             Boundaries=tuple(f"Boundary::{window.boundary}" for window in self.windows),  # a box may hang over any end
             stride=self.windows[-1].stride,
+            ragged=self.x.shape[-1] % (self.bundles * self.channels) > 0,
             cell_bytes=VECTOR_BYTES // (1 + self.paired),
             **{
                 name: getattr(self, name)

@@ -133,17 +133,17 @@ struct CellTile {
     });
   }
 
-  // Neighbouring threads take neighbouring pixels, and each reads about four cells before it stores any.
+  // Neighbouring threads take neighbouring pixels, and each reads about four cells before it stores any. A pixel that
+  // does not exist reads the first one, which is cheaper than a condition on each load.
   CK_DEVICE void gather(char* tile, const char* slab, int channels_left, const Array<Index, rank>& start) const {
-    constexpr int together = cells % 4 == 0 ? 4 : cells % 3 == 0 ? 3 : cells % 2 == 0 ? 2 : cells == 5 ? 5 : 1;
-    constexpr int batch = together > 2 ? 1 : 4 / together;
+    constexpr int together = cells < 6 ? cells : 4, batch = together > 2 ? 1 : 4 / together;
     using Bits = Word<sizeof(Element)>;
 #pragma unroll 1
     for (int first = threadIdx.x; first < int(pixels); first += batch * Shape::threads) {
       Pixel at[batch];
 #pragma unroll
       for (int i = 0; i < batch; ++i) at[i] = pixel(box.place(min(first + i * Shape::threads, int(pixels) - 1)), start);
-#pragma unroll 1
+#pragma unroll
       for (int done = 0; done < cells; done += together) {
         Vector<Bits, cell> values[batch][together];
 #pragma unroll
@@ -151,14 +151,20 @@ struct CellTile {
           const int own = i / (together * cell), place = done + i / cell % together;
           const int in_bundle = place % bundle_cells * cell + i % cell;
           const int channel = place / bundle_cells * Shape::channels + in_bundle;
-          const bool exists = at[own].exists && in_bundle < Shape::channels && channel < channels_left;
-          const char* const source = slab + at[own].source + channel * Index(channel_step);
-          values[own][i / cell % together][i % cell] = exists ? load<Bits>(source) : Bits(0);
+          const bool exists =
+              place < cells && in_bundle < Shape::channels && (!Shape::ragged || channel < channels_left);
+          const char* const source = slab + (at[own].exists ? at[own].source : 0);
+          values[own][i / cell % together][i % cell] =
+              exists ? load<Bits>(source + i64(Index(channel_step)) * channel) : Bits(0);
         }
 #pragma unroll
-        for (int i = 0; i < batch * together; ++i)
-          if (first + i / together * Shape::threads < int(pixels))
-            store(tile + at[i / together].target + 16 * (done + i % together), values[i / together][i % together]);
+        for (int i = 0; i < batch * together; ++i) {
+          const int own = i / together, place = done + i % together;
+          auto words = bit_cast<Words<Vector<Bits, cell>>>(values[own][i % together]);
+          for (auto& word : words.values) word = at[own].exists ? word : 0;
+          if (place < cells && first + own * Shape::threads < int(pixels))
+            store(tile + at[own].target + sizeof(words) * place, words);
+        }
       }
     }
   }
