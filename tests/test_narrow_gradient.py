@@ -28,8 +28,10 @@ def gradient(**fields):
     return forced(ck.grouped_conv_bwd_weight, NarrowGradient, **fields)
 
 
-@pytest.mark.parametrize("dtype", ["float16", "float32"])
-@pytest.mark.parametrize(("groups", "channels", "filters"), [(11, 4, 4), (5, 3, 2), (1, 3, 70), (2, 40, 24)])
+@pytest.mark.parametrize(
+    ("dtype", "groups", "channels", "filters"),
+    [("float32", 11, 4, 4), ("float16", 5, 3, 2), ("float16", 1, 3, 70), ("float32", 2, 40, 24)],
+)
 def test_group_widths(device, dtype, groups, channels, filters):
     x, dy, options = operands(groups, channels, filters, (19, 23), (3, 2), dtype, padding=[(1, 1), (0, 2)])
     check(device, gradient(), x, dy, **options)

@@ -31,7 +31,7 @@ def memory_cycles(*views: View) -> float:
     return sum(view.without_broadcast().size * view.dtype.itemsize for view in views) / MEMORY_BYTES
 
 
-def overlapped(*cycles: float, sharpness: int = 4) -> float:
+def overlapped(*cycles: float, sharpness: float = 4) -> float:
     """The time of units that work side by side, which never overlap perfectly."""
     return sum(each**sharpness for each in cycles) ** (1 / sharpness)
 

@@ -1,5 +1,6 @@
 """The weight gradient of narrow groups and narrow layers on mma.sync (cuda_src/kernels/narrow_gradient.cu)."""
 
+import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -31,15 +32,15 @@ class NarrowGradient(Config):
     stages: int
     parts: int
 
-    def _tiling(self, problem: Product) -> Tiling:
-        return tiling_of(layer_of(problem.x, problem.w, problem.windows), self.layout, self.box)
+    def _tiling(self, problem: Product, target: Target) -> Tiling:
+        return tiling_of(layer_of(problem.x, problem.w, problem.windows), self.layout, self.box, self.stages, target)
 
     def cycles(self, problem: Product, target: Target) -> float:
-        kernel = narrow_gradient_cost.cycles(self._tiling(problem), self.stages, self.parts, target)
+        kernel = narrow_gradient_cost.cycles(self._tiling(problem, target), self.parts, target)
         return kernel + split.reducer_cycles(problem, self.parts, target)
 
     def steps(self, problem: Product, target: Target, workspace: Workspace) -> list[Step]:
-        tiling, layout, rank = self._tiling(problem), self.layout, len(self.box)
+        tiling, layout, rank = self._tiling(problem, target), self.layout, len(self.box)
         layer, (output, reduction) = tiling.layer, split.split_output(problem, self.parts, workspace)
         firsts = 1, layout.bundles * layout.merged, layout.channels, layout.filters
         block_axes = Axes((self.parts, *layout.jobs(layer)), [only(axis, step, 4) for axis, step in enumerate(firsts)])
@@ -56,7 +57,7 @@ class NarrowGradient(Config):
             taps=layer.taps,
             row_tiles=row_tiles,
             column_tiles=column_tiles,
-            resident=tiling.resident(self.stages, target),
+            resident=tiling.resident,
             block_rank=block_axes.rank,
             box_rank=box_axes.rank,
             **{name: getattr(layout, name) for name in ("merged", "row_warps", "column_warps", "slices")},
@@ -73,7 +74,7 @@ class NarrowGradient(Config):
             blocks=self.parts * tiling.jobs,
             threads=THREADS,
             arguments=(*arguments, *output.arguments()),
-            shared_bytes=tiling.shared_bytes(self.stages),
+            shared_bytes=tiling.shared_bytes,
             summary=f"box {'x'.join(map(str, self.box))}, {self.stages} stages, split {self.parts}",
         )
         return [launch, *reduction]
@@ -96,10 +97,11 @@ def _takes(problem: Product) -> bool:
     )
 
 
-def _part_counts(problem: Product, tiling: Tiling, resident: int, target: Target) -> set[int]:
-    """Those that fill each processor, and that give each one block."""
+def _part_counts(problem: Product, tiling: Tiling, target: Target) -> set[int]:
+    """Those that give each processor one block, and that fill it; or several waves, where one would be uneven."""
     most = min(problem.k_batch or tiling.boxes, tiling.boxes)
-    wanted = (min(max(blocks * target.processors // tiling.jobs, 1), most) for blocks in (1, resident))
+    blocks = 1, tiling.resident, *[3 * tiling.resident] * (2 * tiling.jobs > target.processors)
+    wanted = (min(max(count * target.processors // tiling.jobs, 1), most) for count in blocks)
     return {ceil_div(tiling.boxes, ceil_div(tiling.boxes, count)) for count in wanted}
 
 
@@ -111,9 +113,7 @@ def candidates(problem: Problem, target: Target) -> Iterator[Config]:
     ranked = sorted(layouts(layer), key=lambda layout: narrow_gradient_cost.rough_cycles(layer, layout, target))
     row_pixels = 1 if layer.x.is_dense(-1) else 16
     for box in dict.fromkeys(cells.best_box(layer.windows, pixels, row_pixels) for pixels in _PIXELS if ranked):
-        for layout in ranked[:_LAYOUTS]:
-            tiling = tiling_of(layer, layout, box)
-            for stages in 1, 2:
-                if resident := tiling.resident(stages, target):
-                    for parts in sorted(_part_counts(problem, tiling, resident, target)):
-                        yield NarrowGradient(layout, box, stages, parts)
+        for layout, stages in itertools.product(ranked[:_LAYOUTS], (1, 2)):
+            if (tiling := tiling_of(layer, layout, box, stages, target)).resident:
+                for parts in sorted(_part_counts(problem, tiling, target)):
+                    yield NarrowGradient(layout, box, stages, parts)

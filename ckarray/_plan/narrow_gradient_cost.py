@@ -7,22 +7,20 @@ from .family import LAUNCH_CYCLES, ceil_div, memory_cycles, overlapped
 from .narrow_gradient_tiling import THREADS, WARPS, Layer, Layout, Tiling
 from .target import Target
 
-_MMA_CYCLES = 1.5
-_SHARED_CYCLES = 1.0  # for 128 bytes
-_ISSUE_CYCLES = 0.25  # of a warp's instruction among the products
-_COPY_CYCLES = 12.0  # for a warp to issue one asynchronous copy, with its address
-_GATHER_CYCLES = 2.0  # for a warp to gather an element
-_PIXEL_CYCLES = 10.0  # and to find the pixel of those elements
-_BOX_CYCLES = 600.0
-_L2_BYTES = 32.0  # in a cycle
-_LINE_BYTES = 32.0  # what starting a run of adjacent bytes costs
-_LATENCY_CYCLES = 1000.0  # of memory
-_ROUND_CYCLES = 300.0
-_ALONE = 1.1  # how much longer a block's work takes when no other fills its gaps
-_START_CYCLES = 3000.0
-_SUM_BYTES = 32.0  # that a block finishes in a cycle
-_MEMORY_SLOWNESS = 1.05
-_SHARPNESS = 2.0
+_MMA_CYCLES = 1.0
+_SHARED_CYCLES = 0.749  # for 128 bytes
+_ISSUE_CYCLES = 0.312  # of a warp's instruction among the products
+_COPY_CYCLES = 2.38  # for a warp to copy a vector
+_GATHER_CYCLES = 2.55  # for a warp to gather an element
+_PIXEL_CYCLES = 11.0  # and to find the pixel of those elements
+_BOX_CYCLES = 411
+_L2_BYTES = 26.5  # in a cycle
+_LINE_BYTES = 12.3  # what starting a run of adjacent bytes costs
+_LATENCY_CYCLES = 140  # of memory, where other warps do not hide it
+_ROUND_CYCLES = 308
+_START_CYCLES = 3810
+_SUM_BYTES = 51.9  # that a block finishes in a cycle
+_SHARPNESS = 1.43  # of the units' overlap, which is poor
 
 
 def _step_cycles(layer: Layer, layout: Layout) -> tuple[float, float, float]:
@@ -30,12 +28,8 @@ def _step_cycles(layer: Layer, layout: Layout) -> tuple[float, float, float]:
     rows, columns = layout.warp_tiles(layer)
     products = rows * columns * (6 if layer.is_tf32 else 2)
     others = 4 * rows * columns + 32 * rows + 16 * columns if layer.is_tf32 else 4 * rows + columns
-    counts = (
-        _MMA_CYCLES * products,
-        _SHARED_CYCLES * (8 * rows + 4 * columns + 2),
-        _ISSUE_CYCLES * (products + others + 12),
-    )
-    return WARPS * counts[0], WARPS * counts[1], WARPS * counts[2]
+    tensor, shared = _MMA_CYCLES * products, _SHARED_CYCLES * (8 * rows + 4 * columns + 2)
+    return WARPS * tensor, WARPS * shared, WARPS * _ISSUE_CYCLES * (products + others + 12)
 
 
 def rough_cycles(layer: Layer, layout: Layout, target: Target) -> float:
@@ -59,7 +53,7 @@ def _fetched_bytes(tile: CellTile) -> float:
     return tile.pixels * tile.bundles * tile.channels * (pixel_bytes + _LINE_BYTES / tile.extents[-1])
 
 
-@lru_cache(maxsize=128)
+@lru_cache(maxsize=256)
 def _box_cycles(tiling: Tiling) -> tuple[float, float]:
     """For which a box keeps a processor busy, and the times that its block waits for a gather."""
     layer, layout = tiling.layer, tiling.layout
@@ -75,13 +69,13 @@ def _box_cycles(tiling: Tiling) -> tuple[float, float]:
             waits += ceil_div(tile.pixels, THREADS * max(4 // tile.cells, 1)) * ceil_div(tile.cells, 4)
         shared += _SHARED_CYCLES * cells / 8
     units = tensor, shared, issue + _BOX_CYCLES, fetched / _L2_BYTES
-    return sum(each**_SHARPNESS for each in units) ** (1 / _SHARPNESS), waits
+    return overlapped(*units, sharpness=_SHARPNESS), waits
 
 
-def cycles(tiling: Tiling, stages: int, parts: int, target: Target) -> float:
+def cycles(tiling: Tiling, parts: int, target: Target) -> float:
     busy, waits = _box_cycles(tiling)
     blocks, rounds = ceil_div(parts * tiling.jobs, target.processors), ceil_div(tiling.boxes, parts)
-    alone = _ALONE * busy + _ROUND_CYCLES + _LATENCY_CYCLES * (waits + (stages == 1))
-    working = rounds * overlapped(blocks * busy, ceil_div(blocks, tiling.resident(stages, target)) * alone)
-    memory = _MEMORY_SLOWNESS * memory_cycles(tiling.layer.x, tiling.layer.dy)
+    alone = busy + _ROUND_CYCLES + _LATENCY_CYCLES * (waits + (tiling.stages == 1))
+    working = rounds * overlapped(blocks * busy, ceil_div(blocks, tiling.resident) * alone)
+    memory = memory_cycles(tiling.layer.x, tiling.layer.dy)
     return LAUNCH_CYCLES + _START_CYCLES + overlapped(working, memory) + blocks * tiling.sum_bytes / _SUM_BYTES

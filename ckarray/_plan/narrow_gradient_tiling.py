@@ -21,6 +21,7 @@ _SHARES = (1, 2, 4, 8)
 _SLABS = (4, 8, 16, 32, 48, 64, 96, 128)
 _MOST_MERGED = 24  # channels or filters, whichever are fewer: past that, merging fills no cell that was idle
 _MOST_REGISTERS = 232  # by the estimate; the compiler spills before it reaches 255
+_REGISTERS = 65536  # of a processor
 _MOST_RESIDENT = 4
 _RESERVED_BYTES = 1024  # of shared memory, for each block
 _OVERRUN_BYTES = 256  # that idle columns may read past dy's tile
@@ -100,7 +101,7 @@ class Layout(NamedTuple):
         """The sums and their cells' offsets, and what either the products or the loader need beside them."""
         rows, columns = self.warp_tiles(layer)
         working = 36 + 12 * columns if layer.is_tf32 else 43 + 2 * columns
-        return 4 * rows * columns + rows + max(working, 62 * gathers)
+        return 4 * rows * columns + rows + max(working, 64 * gathers)
 
 
 def _slabs(layer: Layer, count: int, least: int) -> set[int]:
@@ -129,25 +130,25 @@ def layouts(layer: Layer) -> Iterator[Layout]:
 class Tiling:
     """A layout with a box of pixels. A stage holds x's tile, dy's, and a word for each pixel."""
 
-    def __init__(self, layer: Layer, layout: Layout, box: Shape) -> None:
-        self.layer, self.layout, self.grid = layer, layout, cells.grid(layer.windows, box)
-        self.x = CellTile(layer.x, layer.windows, box, layout.bundles, layout.merged * layout.channels, THREADS)
-        self.dy = CellTile(layer.dy, layer.dy_windows, box, layout.bundles, layout.merged * layout.filters, THREADS)
+    def __init__(self, layer: Layer, layout: Layout, box: Shape, stages: int, target: Target) -> None:
+        self.layer, self.layout, self.stages, self.grid = layer, layout, stages, cells.grid(layer.windows, box)
+        self.x = _cell_tile(layer, False, box, layout.bundles, layout.merged * layout.channels)
+        self.dy = _cell_tile(layer, True, box, layout.bundles, layout.merged * layout.filters)
         self.boxes, self.jobs = math.prod(self.grid), math.prod(layout.jobs(layer))
         pixels = round_up(self.dy.pixels, layer.step)
         self.table_start = self.x.nbytes + pixels * self.dy.pitch
         self.stage_bytes = self.table_start + max(4 * pixels, _OVERRUN_BYTES)
         self.sum_bytes = layout.sum_bytes(layer)
-        self._registers = layout.registers(layer, gathers=not (self.x.copy_width and self.dy.copy_width))
-
-    def shared_bytes(self, stages: int) -> int:
-        """With the cell of zeros."""
-        return max(stages * self.stage_bytes, self.sum_bytes) + VECTOR_BYTES
-
-    def resident(self, stages: int, target: Target) -> int:
-        """The blocks that fit on a processor."""
-        by_memory = (target.shared_bytes + _RESERVED_BYTES) // (self.shared_bytes(stages) + _RESERVED_BYTES)
-        return min(by_memory, 65536 // (THREADS * self._registers), _MOST_RESIDENT)
+        self.shared_bytes = max(stages * self.stage_bytes, self.sum_bytes) + VECTOR_BYTES  # the cell of zeros
+        gathers = not (self.x.copy_width and self.dy.copy_width)
+        by_memory = (target.shared_bytes + _RESERVED_BYTES) // (self.shared_bytes + _RESERVED_BYTES)
+        self.resident = min(by_memory, _REGISTERS // (THREADS * layout.registers(layer, gathers)), _MOST_RESIDENT)
 
 
-tiling_of = lru_cache(maxsize=128)(Tiling)
+@lru_cache(maxsize=256)
+def _cell_tile(layer: Layer, of_dy: bool, box: Shape, bundles: int, channels: int) -> CellTile:
+    view, windows = (layer.dy, layer.dy_windows) if of_dy else (layer.x, layer.windows)
+    return CellTile(view, windows, box, bundles, channels, THREADS)
+
+
+tiling_of = lru_cache(maxsize=256)(Tiling)

@@ -52,7 +52,7 @@ struct PixelSums<float, Rows, Columns, Pitch> {
   static CK_DEVICE int in_cell(int lane) { return lane / 4 % 2 * 8; }
   static CK_DEVICE int row(int lane, int half) { return lane / 4 * 2 + half; }
 
-  CK_DEVICE void add(const u32* table, u32 dy, u32, int lane) {
+  CK_DEVICE void add(const u32* table, u32 dy, u32 zeros, int lane) {
     const char* x[2][2];
     Fragment<float, 2> b[Columns][2];
 #pragma unroll
@@ -67,6 +67,8 @@ struct PixelSums<float, Rows, Columns, Pitch> {
     }
 #pragma unroll
     for (int i = 0; i < Rows; ++i) {
+      // The exit is never taken. It keeps the compiler from starting every load at once, which spills.
+      if (Rows * Columns > 20 && i == Rows / 2 && !zeros) return;
       Fragment<float, 4> a[2];
 #pragma unroll
       for (int half = 0; half < 2; ++half) {
