@@ -38,6 +38,7 @@ LAYERS = {
     "5x5x5": (layer(8, 2, (7, 9, 8), 5, left=2, right=2), "float32", LAST),
     "31x31": (layer(2, 8, (20, 32), 31, left=15, right=15), "float16", FIRST),
     "far taps": (layer(8, 2, (40, 45), 3, dilation=(17, 24), left=9, right=20), "float32", LAST),
+    "long stride": (layer(8, 3, (98, 120), 3, stride=19, left=0), "float32", LAST),
     "groups of 4": (layer(5, 2, (11, 12), 3, filters=4, channels=4), "float64", LAST),
     "integers": (layer(1, 2, (11, 13), 2, filters=48, channels=3), "int8", LAST),
 }
@@ -100,6 +101,13 @@ def test_an_infinity_reaches_only_the_taps_that_read_it(hopper_card, by_mma, lay
     got = check(hopper_card, gradient(by_mma=by_mma), x, dy, param, layout=layout).ravel()
     assert np.isinf(got[-1])
     assert np.isfinite(got[:-1]).all()
+
+
+def test_parts_meet_in_float32_before_the_epilogue(device):
+    x, dy = np.ones((2, 16384, 8), "bfloat16"), np.zeros((2, 16384, 8), "bfloat16")
+    dy[0, 0], dy[0, 1], dy[1, -1] = 256, 1, -256
+    options = {"groups": 8, "weight_shape": (8, 1, 1), "k_batch": 4, "epilogue": lambda acc: ep.relu(acc + 1)}
+    assert_equal(check(device, gradient(parts=4), x, dy, **options), 2)
 
 
 def test_a_long_float32_sum_goes_in_blocks(device):

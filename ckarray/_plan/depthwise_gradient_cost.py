@@ -6,25 +6,26 @@ from .box import SECTOR_BYTES, Box
 from .depthwise_gradient_tiling import Tiling
 from .family import LAUNCH_CYCLES, MEMORY_BYTES, ceil_div, overlapped
 
-_TILE_INSTRUCTIONS = 56  # of a thread, around its patch
-_COPY_INSTRUCTIONS = 3.38
-_PASSING_INSTRUCTIONS = 12.0  # for a copy through registers
-_ISSUE_CYCLES = 1.15  # of an instruction
-_LONE_CYCLES = 0.14  # further ones, which only a scheduler's other warps can hide
-_SHARED_SLOWNESS = 1.02
-_COPY_SHARED_CYCLES = 5.85  # of a warp's copy, beyond those for its bytes
-_SECTOR_CYCLES = 0.13  # from L2 to a processor
-_LINE_CYCLES = 0.62  # for each cache line that a piece touches
-_MEMORY_SLOWNESS = 0.92  # against a copy
-_SHORT_RUN_SLOWNESS = 0.16  # more, where the pieces are single sectors
-_BARRIER_CYCLES = 226  # in a round, which only other blocks can hide
-_LATENCY_CYCLES = 245
-_BLOCKED_SHARE = 0.41  # of a fetch, for which the warps that started it cannot compute
-_LOCKSTEP_SHARE = 0.3  # of the time in which blocks of one stage all fetch, or all compute
-_START_CYCLES = 3470
-_COLD_CYCLES = 1.63  # to bring in an instruction
-_FINISH_CYCLES = 0.022  # for each of the workers' sums
-_TAIL_SHARE = 0.099  # of the first tile's fetch or the last one's arithmetic, which nothing overlaps
+_TILE_INSTRUCTIONS = 38  # of a thread, around its patch
+_COPY_INSTRUCTIONS = 10.3
+_PASSING_INSTRUCTIONS = 7.39  # for a copy through registers
+_ISSUE_CYCLES = 1.18  # of an instruction
+_LONE_CYCLES = 0.076  # further ones, which only a scheduler's other warps can hide
+_MMA_LONE_CYCLES = 0.95  # the same where each product waits for its loads and their packing
+_SHARED_SLOWNESS = 1.04
+_COPY_SHARED_CYCLES = 3.4  # of a warp's copy, beyond those for its bytes
+_SECTOR_CYCLES = 0.067  # from L2 to a processor
+_LINE_CYCLES = 0.5  # for each cache line that a piece touches
+_MEMORY_SLOWNESS = 0.9  # against a copy
+_SHORT_RUN_SLOWNESS = 0.2  # more, where the pieces are single sectors
+_BARRIER_CYCLES = 324  # in a round, which only other blocks can hide
+_LATENCY_CYCLES = 163
+_BLOCKED_SHARE = 0.29  # of a fetch, for which the warps that started it cannot compute
+_LOCKSTEP_SHARE = 0.23  # of the time in which blocks of one stage all fetch, or all compute
+_START_CYCLES = 4470
+_COLD_CYCLES = 1.17  # to bring in an instruction
+_FINISH_CYCLES = 0.02  # for each of the workers' sums
+_TAIL_SHARE = 0.11  # of the first tile's fetch or the last one's arithmetic, which nothing overlaps
 
 
 def _fetch_cycles(box: Box, tiles: tuple[int, ...]) -> float:
@@ -65,7 +66,8 @@ class Cost:
         busy = blocks / waves
         # The times of one round, in which each resident block takes a tile.
         warps = ceil_div(tiling.warps * resident, 4)
-        issuing = self._issuing * (_ISSUE_CYCLES * warps * busy / resident + _LONE_CYCLES)
+        lone = _MMA_LONE_CYCLES if tiling.tile.by_mma else _LONE_CYCLES
+        issuing = self._issuing * (_ISSUE_CYCLES * warps * busy / resident + lone)
         computing = overlapped(issuing, self._shared * busy) + _BARRIER_CYCLES / busy
         fetching = overlapped(self._fetching * busy, self._memory / (waves * rounds), sharpness=8)
         if stages == 1:

@@ -12,12 +12,13 @@ from .depthwise_gradient_tiling import Gradient, Tile, Tiling, Work, block_filte
 from .family import ceil_div, round_up
 from .target import Target
 
-_THREADS = (128, 256, 512)  # the most in a block
+_THREADS = (128, 256)  # the most in a block
 _PATCHES = ((7, 7), (8, 7), (7, 8), (4, 8), (4, 7), (4, 4), (2, 8), (2, 7), (2, 4), (1, 8), (1, 7), (1, 16), (1, 15))
 _MOST_MULTIPLY_ADDS = 1600  # unrolled: more outgrow the instruction cache
 _MOST_SUM_WORDS = 98
 _MOST_SETS = 32  # in a block
 _MOST_SPAN = 48  # of a thread's window, on any axis, since the kernel unrolls over it
+_MOST_PATCH_STRIDE = 4  # beyond it pixels share so little of x that a patch may be just one
 _WIDE_CYCLES = 2.1  # of a 64-bit multiply-add
 
 _MMA_WARPS = (4, 8, 16)
@@ -125,7 +126,8 @@ def _patches(gradient: Gradient, taps: Shape) -> list[Shape]:
     by_size: dict[int, list[Shape]] = {}
     for patch in fitting:
         by_size.setdefault((math.prod(patch) - 1).bit_length(), []).append(patch)
-    return [patch for patches in by_size.values() for patch in patches[:2]]
+    is_sparse = max(down.stride, across.stride) > _MOST_PATCH_STRIDE
+    return [patch for patches in by_size.values() for patch in patches[:2]] + [(1, 1)] * is_sparse
 
 
 def _mma_axes(gradient: Gradient) -> tuple[int, int]:
