@@ -10,7 +10,7 @@ from .target import Target
 LATENCY_CYCLES = 1100  # of a load from memory, on a busy card
 LANES = 110  # instructions of single threads that a processor gets through in a cycle
 _PROCESSOR_BYTES = 40  # that one processor can move in a cycle
-_SECTOR_BYTES = 32
+_LINE_BYTES = 128
 _EXPOSED = 0.05  # the share of other work that shows even where memory sets the pace
 
 
@@ -42,16 +42,16 @@ def store_instructions(problem: Product, width: int) -> float:
     return (20 + 6 * len(problem.ds)) / width + cost(problem.epilogue)
 
 
-def _sector_share(view: View) -> float:
-    """Of each sector that a block touches, where a batch's matrices are interleaved element by element."""
+def _line_share(view: View) -> float:
+    """Of each cache line that a block touches, where a batch's matrices are interleaved element by element."""
     steps = [abs(stride) * (length > 1) for length, stride in zip(view.shape, view.strides, strict=True)]
-    run = min(filter(None, steps[:-2]), default=_SECTOR_BYTES)
-    return min(run / _SECTOR_BYTES, 1) if run < max(steps[-2:]) else 1
+    run = min(filter(None, steps[:-2]), default=_LINE_BYTES)
+    return min(run / _LINE_BYTES, 1) if run < max(steps[-2:]) else 1
 
 
 def streaming_cycles(problem: Product, target: Target, blocks: int, busy: float, waiting: float) -> float:
     """Of `blocks` that each keep a processor `busy`, and that are `waiting` in all if nothing else holds them up."""
-    memory = sum(memory_cycles(view) / _sector_share(view) for view in (problem.x, problem.w, problem.out, *problem.ds))
+    memory = sum(memory_cycles(view) / _line_share(view) for view in (problem.x, problem.w, problem.out, *problem.ds))
     moving = memory * MEMORY_BYTES / blocks / _PROCESSOR_BYTES
     on_each = ceil_div(blocks, target.processors)
     return overlapped(memory, on_each * max(busy, moving), waiting) + _EXPOSED * (on_each * busy + waiting)
