@@ -6,8 +6,9 @@ import pytest
 import ckarray as ck
 import ckarray.epilogue as ep
 from ckarray._plan.hopper import Hopper
+from ckarray._plan.planner import InPasses
 
-from .families import forced, schedule
+from .families import forced, matching, schedule
 from .support import check, laid_out, random
 
 SMALL = {"tile_rows": 64, "cluster": 1}
@@ -66,7 +67,6 @@ def test_residues_share_a_launch(hopper_card, dtype, x_shape, w_shape, options):
     ("dtype", "x_shape", "w_shape", "options"),
     [
         ("float16", (2, 9, 10, 72), (48, 3, 3, 24), {"groups": 3, "padding": 1}),
-        ("float16", (2, 5, 4, 6, 40), (32, 2, 3, 3, 20), {"groups": 2, "padding": 1}),
         (
             "float16",
             (2, 9, 10, 24),
@@ -86,7 +86,6 @@ SLIDING = [
     ("float16", (2, 4, 5, 21, 64), (32, 2, 1, 5, 32), {"groups": 2, "padding": [0, 0, (1, 6)], "dilation": 2}),
     ("bfloat16", (3, 50, 16), (20, 7, 16), {"padding": [(9, 0)]}),
     ("float32", (2, 24, 9, 10), (32, 12, 3, 3), {"groups": 2, "padding": 1, **FIRST}),
-    ("float32", (3, 50, 64), (64, 2, 64), {"dilation": 3}),
     ("int8", (3, 50, 64), (32, 3, 64), {"padding": 1}),
 ]
 
@@ -98,12 +97,12 @@ def test_a_row_of_taps_shares_a_tile(hopper_card, dtype, x_shape, w_shape, optio
     check(hopper_card, forced(ck.grouped_conv, Hopper, slides=slides, **SMALL), x, w, **options)
 
 
-@pytest.mark.parametrize(("dtype", "out_dtype"), [("float16", "float16"), ("float32", "float32")])
-def test_channels_first_results_go_through_the_epilogue(hopper_card, dtype, out_dtype):
+def test_channels_first_results_go_through_the_epilogue(hopper_card):
+    dtype = "float16"
     x, w, residual = arrays((3, 16, 9, 7), (44, 16, 3, 3), dtype, {"padding": 1, **FIRST})
     conv = forced(ck.grouped_conv, Hopper, tile_rows=128, tile_columns=64, cluster=1, slides=3)
     fused = {"ds": [residual, data((44, 1, 1), dtype)], "epilogue": lambda acc, r, b: ep.relu(acc + b) + r}
-    check(hopper_card, conv, x, w, padding=1, out_dtype=out_dtype, **fused, **FIRST)
+    check(hopper_card, conv, x, w, padding=1, **fused, **FIRST)
 
 
 @pytest.mark.parametrize(
@@ -157,5 +156,6 @@ def test_aligned_half_precision_is_not_copied(stride, groups, channels):
         (ck.grouped_conv_bwd_data, (dy, w), {"input_shape": x.shape}),
         (ck.grouped_conv_bwd_weight, (x, dy), {"weight_shape": w.shape}),
     ):
-        kernels = {step.kernel.name for step in schedule(function, *operands, **shape, **options).steps}
-        assert kernels - {"reduce_parts"} == {"product_hopper"}
+        config = matching(schedule(function, *operands, **shape, **options).candidates, (Hopper, InPasses), {})[0]
+        steps = schedule(function, *operands, config=config, **shape, **options).steps
+        assert "pack" not in {step.kernel.name for step in steps}

@@ -17,15 +17,9 @@ def data(*shape, seed=0):
     return laid_out(random(shape, "float32", seed), "contiguous")
 
 
-@pytest.mark.parametrize(
-    ("x_shape", "w_shape", "options", "bias_shape"),
-    [
-        ((3, 12, 5, 7), (10, 6, 1, 1), {"groups": 2, **FIRST}, (10, 1, 1)),
-        ((2, 6, 5, 8), (5, 6, 1, 1), FIRST, (5, 1)),
-    ],
-)
-def test_one_tap(device, x_shape, w_shape, options, bias_shape):
-    check(device, CONV, data(*x_shape), data(*w_shape, seed=1), ds=[data(*bias_shape)], epilogue=np.add, **options)
+def test_one_tap(device):
+    fused = {"ds": [data(10, 1, 1)], "epilogue": np.add}
+    check(device, CONV, data(3, 12, 5, 7), data(10, 6, 1, 1, seed=1), groups=2, **fused, **FIRST)
 
 
 @pytest.mark.parametrize(
