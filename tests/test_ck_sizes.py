@@ -14,6 +14,7 @@ import pytest
 import ckarray as ck
 from ckarray.reference._check import compare, expect
 
+from .families import forced
 from .support import Fenced, blank, check, random
 
 FOLDER = Path(os.environ.get("CKARRAY_TEST_CASES") or Path(__file__).parents[2] / "shared" / "cases")
@@ -157,4 +158,12 @@ def test_pool(executor, case):
     taps = case["N"] * case["C"] * math.prod(case["window"]) * math.prod(param.output_lengths(case["input"]))
     skip_if_slow(executor, 20 * taps)  # with no BLAS or tensor core, a tap costs as much as that many multiply-adds
     # The indices show any error in the geometry, which every op shares.
-    check(executor, ck.pool, random(shape, "f2"), param, layout="channels_last", return_indices=True)
+    x, options = random(shape, "f2"), {"layout": "channels_last", "return_indices": True}
+    values, indices = check(executor, ck.pool, x, param, **options)
+    if executor.name != "emulator":  # where it would double the kernels to build
+        check(executor, ck.pool_bwd, values, param, input_shape=shape, indices=indices, layout="channels_last")
+    if executor.name == "gpu":
+        planes = np.ascontiguousarray(np.moveaxis(x, -1, 1)), options | {"layout": "channels_first"}
+        for each, placed in ((x, options), planes):
+            for family in dict.fromkeys(map(type, ck.plan(ck.pool, executor.put(each), param, **placed).candidates)):
+                check(executor, forced(ck.pool, family), each, param, **placed)

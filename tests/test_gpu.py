@@ -153,6 +153,25 @@ def test_pooling_past_2_to_the_31(roomy, window):
     assert (int(values.sum()), int(values[-1]), int(indices[-1])) == (7, 7, x.size - 5)
 
 
+@pytest.mark.parametrize(
+    ("columns", "window", "stride"), [(4096, 2, 2), (4096, 5, 1), (1, (1001, 1), 1)], ids=["runs", "tile", "long"]
+)
+def test_each_way_to_pool_past_2_to_the_31(roomy, columns, window, stride):
+    x = roomy.zeros((((1 << 31) + (1 << 16)) // columns, columns), "uint8")
+    x[-1, -1] = 7
+    y = ck.pool(x, window, stride=stride)
+    assert (int(y[-1, -1]), int(y.sum())) == (7, 7)
+
+
+def test_the_gradient_of_pooling_past_2_to_the_31(roomy):
+    shape = ((1 << 19) + 16, 4096)
+    dy = roomy.ones((shape[0] // 4, 1024), "float16")
+    indices = roomy.full(dy.shape, -1)
+    indices[-1, -1] = shape[0] * shape[1] - 2
+    dx = ck.pool_bwd(dy, 4, input_shape=shape, indices=indices)
+    assert (float(dx[-1, -2]), float(dx.sum(dtype="float32"))) == (1, 1)
+
+
 def test_packing_and_tf32_past_2_to_the_31(roomy, hopper_card):
     rows = (1 << 25) + 1000
     a = roomy.zeros((rows, 65), "float32")  # rows that TMA cannot read

@@ -9,11 +9,13 @@ from .._problem.views import VECTOR_BYTES, View
 from .arguments import Axes, only
 from .family import LAUNCH_CYCLES, ceil_div
 from .pool_family import (
+    OUTPUT_WASTE,
     THREADS,
     TRIP_CYCLES,
     StageConfig,
     lines_touched,
     reread_bytes,
+    store_cycles,
     thread_blocks,
     thread_cycles,
     write_cost,
@@ -24,7 +26,6 @@ from .target import Target
 from .workspace import Workspace
 
 _MOST_PARTIAL_BYTES = 1 << 20
-
 _MOST_COMPILED_TAPS = 27  # a larger window is looped over, and so needs no kernel of its own
 _MOST_LINE_TAPS = 16  # of such a window's last axis, which is still compiled in
 _MOST_THREAD_TAPS = 1 << 14  # that two levels of a chain sum with a small error
@@ -66,16 +67,18 @@ class ThreadPerWindow(StageConfig):
 
     def stage_cycles(self, stage: Stage, target: Target) -> float:
         taps, size, compiled = stage.taps, self.width * stage.x.dtype.itemsize, stage.taps <= _MOST_COMPILED_TAPS
+        gap = _gap(stage, self.lanes, self.width)
+        evicted = gap > 2 * size and not compiled  # a cache line, before its last use
         stored = (self.width * view.dtype.itemsize for view in stage.views[1:])
         return thread_cycles(
             stage,
             target,
             stage.out.size // self.width,
             slots=50 + taps * (6 + self.width * stage.rule.join_slots(self.width)) + write_cost(stage, self.width),
-            lines=taps * lines_touched(_gap(stage, self.lanes, self.width), size)
-            + sum(3 * ceil_div(each, VECTOR_BYTES) * lines_touched(each, each) for each in stored),
+            lines=taps * lines_touched(gap, size) + sum(store_cycles(1, each, each) for each in stored),
             trips=1 if compiled else taps / min(stage.windows[-1].taps, 8),
             l2_bytes=reread_bytes(stage),
+            waste=0.3 / size + 0.4 * evicted + OUTPUT_WASTE * 4 * self.width * stage.rule.noted,
         )
 
     def stage_steps(self, stage: Stage, target: Target, workspace: Workspace) -> list[Step]:
@@ -125,17 +128,18 @@ class ThreadPerRun(StageConfig):
     def stage_cycles(self, stage: Stage, target: Target) -> float:
         window, outputs, itemsize = stage.windows[-1], self.run * self._pixel(stage), stage.x.dtype.itemsize
         lines, loads = stage.taps // window.taps, self.loads(stage)
-        stores = [(outputs / _widest(_lines(v, self.channels), outputs), v.dtype.itemsize) for v in stage.views[1:]]
+        stores = [(_widest(_lines(view, self.channels), outputs), view.dtype.itemsize) for view in stage.views[1:]]
         joins = outputs * window.taps * (stage.rule.join_slots(2) + 2 * (itemsize < 4))
         return thread_cycles(
             stage,
             target,
             stage.out.size // (window.outputs * self._pixel(stage)) * ceil_div(window.outputs, self.run),
-            slots=50 + lines * (6 + 5 * loads + joins) + write_cost(stage, outputs) + 3 * stores[0][0],
-            lines=lines * loads * lines_touched(outputs * window.stride * itemsize, 1) * 0.75
-            + sum(2 * count * lines_touched(outputs * size, 1) for count, size in stores),
+            slots=50 + lines * (6 + 5 * loads + joins) + write_cost(stage, outputs) + 3 * outputs / stores[0][0],
+            lines=lines * loads * lines_touched(outputs * window.stride * itemsize, self.load_width(stage) * itemsize)
+            + sum(store_cycles(outputs / width, width * size, outputs * size) for width, size in stores),
             trips=1 if stage.taps <= _MOST_COMPILED_TAPS else lines,
             l2_bytes=reread_bytes(stage),
+            waste=OUTPUT_WASTE * outputs,
         )
 
     def stage_steps(self, stage: Stage, target: Target, workspace: Workspace) -> list[Step]:
@@ -168,16 +172,15 @@ class GroupPerWindow(StageConfig):
 
     lanes: int | None
     width: int
-    line_width: int
+    line_width: int  # taps in a load; it or `width` is 1
     group: int
-    parts: int
+    parts: int  # of a window, each with a group of its own
 
-    def has_whole_slots(self, stage: Stage) -> bool:
+    def _has_whole_slots(self, stage: Stage) -> bool:
         w = stage.windows[-1]
         sizes = (w.taps, w.left, w.stride * (w.outputs > 1))
-        return self.line_width == 1 or (
-            stage.x.holds_vectors(-1, self.line_width) and not math.gcd(*sizes) % self.line_width
-        )
+        aligned = stage.x.holds_vectors(-1, self.line_width) and not math.gcd(*sizes) % self.line_width
+        return aligned or self.line_width == 1
 
     def slots(self, stage: Stage) -> list[int]:
         """Along each axis."""
@@ -197,14 +200,13 @@ class GroupPerWindow(StageConfig):
         second = replace(stage.arranged(axes, [Window(self.parts, self.parts, 1)]), x=cells).simplified()
         first = stage.arranged([None, *axes[:-1]], stage.windows)
         x = first.x.broadcast_to((self.parts, *stage.x.shape))
-        return replace(
-            first, x=x, out=cells.arranged([-1, *range(stage.x.ndim)]), indices=None, tallies=(None,) * x.ndim
-        ), second
+        out = cells.arranged([-1, *range(stage.x.ndim)])
+        return replace(first, x=x, out=out, indices=None, tallies=(None,) * x.ndim), second
 
     def stage_cycles(self, stage: Stage, target: Target) -> float:
         rounds = ceil_div(math.prod(self.slots(stage)), self.parts * self.group * _IN_FLIGHT)
         elements = self.width * self.line_width
-        size, masked = elements * stage.x.dtype.itemsize, not self.has_whole_slots(stage)
+        size, masked = elements * stage.x.dtype.itemsize, not self._has_whole_slots(stage)
         gap: float
         if self._is_adjacent(stage):
             together, gap = self.group, abs(stage.x.strides[-1]) * stage.windows[-1].dilation * self.line_width
@@ -217,15 +219,16 @@ class GroupPerWindow(StageConfig):
             target,
             stage.out.size // self.width * self.parts * self.group,
             slots=80 + rounds * _IN_FLIGHT * slot + tree * (8 + 10 * self.width) + write_cost(stage, self.width),
-            lines=rounds * _IN_FLIGHT * max(lines_touched(gap, size), 48 / together),
+            lines=rounds * _IN_FLIGHT * max(lines_touched(gap, size), 24 / together),
             trips=rounds + tree / 8,
             l2_bytes=reread_bytes(stage) * max(32 / (together * size), 1),
+            waste=2 * min(rounds, 3) / max(together * size, 32),  # short pieces, far apart in memory and in time
         )
         return cycles + (self.parts > 1) * (LAUNCH_CYCLES + (2 + self.parts / (THREADS * _IN_FLIGHT)) * TRIP_CYCLES)
 
     def stage_steps(self, stage: Stage, target: Target, workspace: Workspace) -> list[Step]:
         lanes, counts, windows, merge = self.lanes, self.slots(stage), stage.windows, []
-        adjacent, whole, slots = self._is_adjacent(stage), self.has_whole_slots(stage), math.prod(counts)
+        adjacent, whole, slots = self._is_adjacent(stage), self._has_whole_slots(stage), math.prod(counts)
         part_slots, walk = ceil_div(slots, self.parts), stage.items({lanes: self.width})
         if self.parts > 1:
             stage, second = self._passes(stage, workspace)
@@ -264,19 +267,13 @@ def _groups(stage: Stage, target: Target, may_split: bool) -> Iterator[GroupPerW
     window, widest = stage.windows[-1], VECTOR_BYTES // stage.x.dtype.itemsize
     shapes = [GroupPerWindow(*stage.lanes(), 1, 1, 1)]
     if stage.x.is_dense(-1) and window.dilation == 1 and window.boundary == "constant":
-        lines = [GroupPerWindow(None, 1, n, 1, 1) for n in (widest, widest // 2) if 1 < n < 2 * window.taps]
-        shapes += [
-            each
-            for each in lines
-            if each.line_width == widest or (each.has_whole_slots(stage) and not lines[0].has_whole_slots(stage))
-        ]
+        shapes += [GroupPerWindow(None, 1, widest, 1, 1)] * (1 < widest < 2 * window.taps)
+    room = _MOST_PARTIAL_BYTES // (stage.out.size * stage.rule.cell.itemsize)
     for shape in shapes:
         slots = math.prod(shape.slots(stage))
         for group in (2**power for power in range(shape.line_width == 1, 9) if 2**power < max(slots, 3)):
             yield replace(shape, group=group)
-            most = min(
-                _MOST_PARTIAL_BYTES // (stage.out.size * stage.rule.cell.itemsize), slots // (group * _IN_FLIGHT)
-            )
+            most = min(room, slots // (group * _IN_FLIGHT))
             filling = target.processors * THREADS * shape.width / (stage.out.size * group)
             for parts in sorted({min(most, int(blocks * filling)) for blocks in (4, 24)}):
                 if may_split and parts > 1 and group in (8, 32, THREADS):
@@ -293,11 +290,8 @@ def _runs(stage: Stage) -> Iterator[ThreadPerRun]:
             config, outputs = ThreadPerRun(channels, run), run * (1 if channels is None else x.shape[channels])
             loaded = config.loads(stage) * max(config.load_width(stage) * x.dtype.itemsize, 4)
             held = outputs * max(stage.rule.cell.itemsize, 4)
-            if (
-                config.load_width(stage) * outputs > 1
-                and max(loaded, held) <= _MOST_RUN_BYTES
-                and run < 2 * window.outputs
-            ):
+            useful = config.load_width(stage) * outputs > 1 and run < 2 * window.outputs
+            if useful and max(loaded, held) <= _MOST_RUN_BYTES:
                 yield config
 
 

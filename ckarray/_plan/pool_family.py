@@ -5,6 +5,7 @@ import math
 from abc import abstractmethod
 
 from .._problem.pooling import Pooling
+from .._problem.views import VECTOR_BYTES
 from .family import LAUNCH_CYCLES, MAX_BLOCKS, Config, ceil_div, memory_cycles, overlapped
 from .pool_stage import Stage, overlap
 from .steps import Step
@@ -13,7 +14,9 @@ from .workspace import Workspace
 
 THREADS = 256
 TRIP_CYCLES = 700  # from a load to its use
+OUTPUT_WASTE = 0.002  # of the memory's rate, for each output of a thread: its registers leave room for fewer threads
 _L2_BYTES = 3000  # in a cycle, for the whole card
+_SECTOR_CYCLES = 1.6  # of one processor
 _ISSUE_SLOTS = 110  # that a processor really fills in a cycle, of 128
 
 stage_of = functools.lru_cache(maxsize=8)(Stage.of)
@@ -39,7 +42,13 @@ def thread_blocks(items: int, per_block: int = THREADS) -> int:
 
 def lines_touched(gap: float, size: int) -> float:
     """The cache's cycles for a warp's access of `size` bytes a thread, `gap` bytes apart."""
-    return min(max(gap, size, 4) / 4, 32)
+    return max(min(size, VECTOR_BYTES) / 4, min(gap, 128) / 8, 1)
+
+
+def store_cycles(count: float, size: int, gap: float) -> float:
+    """The same for `count` such stores, which go on to L2 a sector at a time, however little of it they fill."""
+    stores, size = count * ceil_div(size, VECTOR_BYTES), min(size, VECTOR_BYTES)
+    return stores * (lines_touched(gap, size) + _SECTOR_CYCLES * min(gap, 32) * (gap > size))
 
 
 def reread_bytes(stage: Stage) -> float:
@@ -48,13 +57,22 @@ def reread_bytes(stage: Stage) -> float:
 
 
 def thread_cycles(
-    stage: Stage, target: Target, threads: int, *, slots: float, lines: float, trips: float, l2_bytes: float = 0
+    stage: Stage,
+    target: Target,
+    threads: int,
+    *,
+    slots: float,
+    lines: float,
+    trips: float,
+    l2_bytes: float = 0,
+    waste: float = 0,
 ) -> float:
     """A launch whose threads each issue `slots` and wait for memory `trips` times, and whose warps touch `lines`."""
-    per_processor = -(-threads // (THREADS * target.processors)) * min(threads, THREADS)
+    memory = memory_cycles(*stage.views) * (1 + waste)
+    per_processor = ceil_div(threads, THREADS * target.processors) * min(threads, THREADS)
     waiting = max(per_processor / 1536, 1) * trips * TRIP_CYCLES
     busy = per_processor * slots / _ISSUE_SLOTS, per_processor / 32 * lines
-    return LAUNCH_CYCLES + overlapped(memory_cycles(*stage.views), l2_bytes / _L2_BYTES, waiting, *busy, sharpness=6)
+    return LAUNCH_CYCLES + overlapped(memory, l2_bytes / _L2_BYTES, waiting, *busy, sharpness=6)
 
 
 def write_cost(stage: Stage, width: int) -> float:

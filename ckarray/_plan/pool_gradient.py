@@ -11,7 +11,7 @@ from .._problem.problems import Problem, Window
 from .._problem.views import VECTOR_BYTES, Shape, memory_order
 from . import pooling
 from .family import Config, ceil_div
-from .pool_family import THREADS, lines_touched, thread_blocks, thread_cycles
+from .pool_family import OUTPUT_WASTE, THREADS, lines_touched, store_cycles, thread_blocks, thread_cycles
 from .pool_stage import Move, Program, Stage, identity, overlap
 from .steps import Launch, Step
 from .target import Target
@@ -53,7 +53,7 @@ class Gather(Config):
     lanes: int | None
     width: int
     patch: Shape
-    compiled: bool
+    compiled: bool  # the windows' geometry is
 
     def _walk(self, stage: Stage) -> list[Move]:
         sides = dict(enumerate(self.patch, stage.batch_rank))
@@ -67,25 +67,27 @@ class Gather(Config):
     def cycles(self, problem: Unpooling, target: Target) -> float:
         stage = _stage(problem)
         visits, elements, noted = _visits(stage, self.patch), math.prod(self.patch), stage.rule.noted
-        planar, stores = stage.x.is_dense(-1), elements / self._store_run(stage)
+        planar, stores = stage.x.is_dense(-1), elements // self._store_run(stage)
         across = self.patch[-1] / stage.windows[-1].stride if planar else self.width
         sizes = [view.dtype.itemsize for view in stage.views[1:]]
-        loads = sum(ceil_div(self.width * size, VECTOR_BYTES) * lines_touched(across * size, size) for size in sizes)
-        gap = (self.patch[-1] if planar else self.width) * stage.x.dtype.itemsize
-        terms = elements * (math.prod(map(overlap, stage.windows)) if self.compiled else visits)
-        visit = (
-            10
-            + self.width * (2 + 6 * (problem.op == "mean") + 8 * noted)
-            + (30 + 6 * self.patch[-1]) * (not self.compiled)
+        loads = sum(
+            ceil_div(self.width * size, VECTOR_BYTES) * lines_touched(across * size, self.width * size)
+            for size in sizes
         )
+        itemsize = stage.x.dtype.itemsize
+        gap = (self.patch[-1] if planar else self.width) * itemsize
+        terms = elements * (math.prod(map(overlap, stage.windows)) if self.compiled else visits)
+        visit = 10 + self.width * (2 + 6 * (problem.op == "mean") + 8 * noted)
+        visit += 0 if self.compiled else 30 + 6 * self.patch[-1]
         slots = 60 + visits * visit + terms * self.width * (1 + 2 * noted) + stores * 8 + elements * self.width
         return thread_cycles(
             stage,
             target,
             math.prod(map(stage.count, self._walk(stage))),
             slots=slots + 40 * len(self.patch) * (not self.compiled),
-            lines=visits * loads + 2 * stores * lines_touched(gap, 1),
+            lines=visits * loads + store_cycles(stores, elements // stores * self.width * itemsize, gap),
             trips=1 if self.compiled else visits,
+            waste=OUTPUT_WASTE * elements * self.width + 0.1 * stores / (elements * self.width),
         )
 
     def steps(self, problem: Unpooling, target: Target, workspace: Workspace) -> list[Step]:
@@ -117,13 +119,11 @@ def _gathers(stage: Stage) -> Iterator[Gather]:
     small = not any(_copies(w) or max(w.span, w.stride, w.left) > _MOST_COMPILED_SIZE for w in windows)
     vector = VECTOR_BYTES // stage.x.dtype.itemsize
     for lanes, width in dict.fromkeys(map(stage.lanes, (VECTOR_BYTES, 8, 4))):
-        if lanes is not None and stage.tallies[lanes]:
-            continue
         for line in sorted({1, 4, vector if lanes is None else 1}):
             if line * width * words <= _MOST_PATCH_WORDS:
                 yield Gather(lanes, width, (*(1 for _ in windows[1:]), line), False)
         lines = {math.lcm(windows[-1].stride, n) for n in (1, 2, 4, vector if lanes is None else 1)}
-        for line, more in ((line, more) for line in sorted(lines) for more in (1, 2) if small):
+        for line, more in ((line, more) for line in sorted(lines) for more in (1, 2, 4) if small):
             patch = (*(w.stride for w in windows[:-2]), *(w.stride * more for w in windows[-2:-1]), line)
             if math.prod(patch) * width * words <= _MOST_PATCH_WORDS and _visits(stage, patch) <= _MOST_COMPILED_READS:
                 yield Gather(lanes, width, patch, True)

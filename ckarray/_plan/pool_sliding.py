@@ -147,13 +147,15 @@ class _Tile:
         each = ceil_div(blocks, target.processors)
         together = min(self.resident, each)
         warps = together * self.threads / 32
-        # Short rows of a tile use less of each page of memory, and a block that is alone leaves it idle at barriers.
-        row_bytes = config.columns * config.slab * size
-        penalty = 1.05 + 48 / row_bytes * (config.columns < columns.outputs) + 0.1 * (together == 1)
+        if together == 1 and not self.staged:  # nothing fills its waits for x
+            warps /= 2
+        # Part of each halo misses L2, and short rows of a tile use less of each page of memory.
+        halo = max(blocks * fetched / (box.x.size * size) - 1, 0) * (0.45 if self.staged else 0.1)
+        penalty = 1.05 + halo + 16 / (config.columns * config.slab * size) * (config.columns < columns.outputs)
         memory = memory_cycles(*box.views) * penalty * min(each * target.processors / blocks, 1.5)
         waiting = ceil_div(each, self.resident) * steps * 2 * TRIP_CYCLES
         busy = each * slots / (128 * warps / (warps + 5)), each * shared / 128
-        return LAUNCH_CYCLES + TRIP_CYCLES + overlapped(memory, waiting, blocks * fetched / 2800, *busy, sharpness=6)
+        return LAUNCH_CYCLES + TRIP_CYCLES + overlapped(memory, waiting, blocks * fetched / 2800, *busy)
 
     def launch(self) -> Launch:
         config, box, channels = self.config, self.box, self.box.batch_rank - 1

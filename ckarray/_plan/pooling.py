@@ -9,7 +9,16 @@ from .._problem.pooling import Pooling
 from .._problem.problems import Problem, Window
 from . import pool_direct, pool_sliding
 from .family import Config, ceil_div
-from .pool_family import THREADS, StageConfig, lines_touched, stage_of, thread_blocks, thread_cycles, write_cost
+from .pool_family import (
+    THREADS,
+    StageConfig,
+    lines_touched,
+    stage_of,
+    store_cycles,
+    thread_blocks,
+    thread_cycles,
+    write_cost,
+)
 from .pool_stage import Move, Program, Stage, overlap
 from .steps import Address, Launch, Step
 from .target import Target
@@ -75,14 +84,16 @@ class LongWindow(StageConfig):
 
     def stage_cycles(self, stage: Stage, target: Target) -> float:
         window, reads = stage.windows[0], 2 * _RUN + stage.windows[0].taps % _RUN
-        gaps = [view.dtype.itemsize * (_RUN if view.is_dense(-1) else self.width) for view in stage.views]
+        sizes = [self.width * view.dtype.itemsize for view in stage.views]
+        accesses = [(size, size * _RUN ** view.is_dense(-1)) for size, view in zip(sizes, stage.views, strict=True)]
         joins = (reads + _RUN) * self.width * stage.rule.join_slots(self.width)
         return sum(best(each, target)[0] for each in self.passes(stage, Workspace())) + thread_cycles(
             stage,
             target,
             stage.out.size // (window.outputs * self.width) * ceil_div(window.outputs, _RUN),
             slots=60 + 10 * reads + joins + _RUN * write_cost(stage, self.width),
-            lines=reads * lines_touched(gaps[0], 1) + sum(2 * _RUN * lines_touched(gap, 1) for gap in gaps[1:]),
+            lines=reads * lines_touched(accesses[0][1], sizes[0])
+            + sum(store_cycles(_RUN, *pair) for pair in accesses[1:]),
             trips=3,
             l2_bytes=stage.out.size * stage.x.dtype.itemsize * reads / _RUN,
         )
