@@ -163,7 +163,10 @@ def test_pool(executor, case):
     if executor.name != "emulator":  # where it would double the kernels to build
         check(executor, ck.pool_bwd, values, param, input_shape=shape, indices=indices, layout="channels_last")
     if executor.name == "gpu":
-        planes = np.ascontiguousarray(np.moveaxis(x, -1, 1)), options | {"layout": "channels_first"}
-        for each, placed in ((x, options), planes):
-            for family in dict.fromkeys(map(type, ck.plan(ck.pool, executor.put(each), param, **placed).candidates)):
-                check(executor, forced(ck.pool, family), each, param, **placed)
+        planes = np.moveaxis(np.ascontiguousarray(np.moveaxis(x, -1, 1)), 1, -1)  # the same array, channels first
+        for each in map(executor.put, (x, planes)):
+            for family in dict.fromkeys(map(type, ck.plan(ck.pool, each, param, **options).candidates)):
+                for got, expected in zip(
+                    forced(ck.pool, family)(each, param, **options), (values, indices), strict=True
+                ):
+                    np.testing.assert_array_equal(executor.get(got), expected, family.__name__)

@@ -54,6 +54,11 @@ def test_block_edges_on_the_cpu(monkeypatch, boundary, op):
     reference.check(ck.pool_bwd, *args, **options)
 
 
+def test_a_window_of_mostly_padding_costs_little_on_the_cpu():
+    far = 10**12 - 5
+    assert_equal(ck.pool_bwd(np.ones((2, 2)), far + 5, op="sum", padding=far, stride=far, input_shape=(5, 5)), 4)
+
+
 @pytest.mark.parametrize("op", ["max", "min", "sum", "mean"])
 @pytest.mark.parametrize("boundary", BOUNDARIES)
 def test_the_reference_is_the_adjoint_of_pool(boundary, op):

@@ -57,7 +57,7 @@ def _reaching(window: Window, target: slice, room: int) -> Iterator[slice]:
     for start, stop in sorted(ranges):
         joins = merged and start <= merged[-1].stop
         merged.append(slice(merged[-1].start, max(merged.pop().stop, stop)) if joins else slice(start, stop))
-    return (piece for each in merged for (piece,) in blocks.cut((each,), (room // window.stride + 2,)))
+    return (piece for each in merged for (piece,) in blocks.cut((each,), (room // window.stride + 1,)))
 
 
 def _reaches(window: Window, outputs: slice, target: slice, room: int) -> Iterator[Reach]:

@@ -32,6 +32,7 @@ _MOST_THREAD_TAPS = 1 << 14  # that two levels of a chain sum with a small error
 _MOST_PLAIN_TAPS = 128  # that one level does
 _MOST_RUN_BYTES = 192  # that a thread loads for one line
 _MOST_PACKED_CHANNELS = 7
+_NARROW_WASTE = 0.3  # of the memory's rate, if each load were of one byte
 _IN_FLIGHT = 4  # loads of a thread of a group
 
 
@@ -78,7 +79,7 @@ class ThreadPerWindow(StageConfig):
             lines=taps * lines_touched(gap, size) + sum(store_cycles(1, each, each) for each in stored),
             trips=1 if compiled else taps / min(stage.windows[-1].taps, 8),
             l2_bytes=reread_bytes(stage),
-            waste=0.3 / size + 0.4 * evicted + OUTPUT_WASTE * 4 * self.width * stage.rule.noted,
+            waste=_NARROW_WASTE / size + 0.4 * evicted + OUTPUT_WASTE * 4 * self.width * stage.rule.noted,
         )
 
     def stage_steps(self, stage: Stage, target: Target, workspace: Workspace) -> list[Step]:
@@ -212,6 +213,7 @@ class GroupPerWindow(StageConfig):
             together, gap = self.group, abs(stage.x.strides[-1]) * stage.windows[-1].dilation * self.line_width
         else:
             together, gap = THREADS // self.group, _gap(stage, self.lanes, self.width)
+        scattered = 2 * min(rounds, 3) / max(together * size, 32)  # short pieces, far apart in memory and in time
         tree = math.log2(self.group)
         slot = 4 + 12 * len(stage.windows) + 20 * masked + elements * (stage.rule.join_slots(self.width) + 2 * masked)
         cycles = thread_cycles(
@@ -222,7 +224,7 @@ class GroupPerWindow(StageConfig):
             lines=rounds * _IN_FLIGHT * max(lines_touched(gap, size), 24 / together),
             trips=rounds + tree / 8,
             l2_bytes=reread_bytes(stage) * max(32 / (together * size), 1),
-            waste=2 * min(rounds, 3) / max(together * size, 32),  # short pieces, far apart in memory and in time
+            waste=_NARROW_WASTE / size + scattered + 0.02 * (rounds > 64),  # long blocks end raggedly
         )
         return cycles + (self.parts > 1) * (LAUNCH_CYCLES + (2 + self.parts / (THREADS * _IN_FLIGHT)) * TRIP_CYCLES)
 
