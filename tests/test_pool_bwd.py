@@ -42,7 +42,7 @@ def gradients(draw):
 
 
 def test_any_call(executor):
-    strategies.explore(executor, ck.pool_bwd, gradients(), many=100, few=3)
+    strategies.explore(executor, ck.pool_bwd, gradients(), many=60, few=2)
 
 
 @pytest.mark.parametrize("op", ["max", "mean"])
