@@ -10,8 +10,8 @@
 //
 // Barriers. One a tile, or two with a single stage; then those around the workers' sums.
 //
-// Beyond the end of a patch or of dy, x meets zeros, which would turn an infinity into NaN. So a block that
-// finds a NaN among its sums does its tiles again, a pixel at a time.
+// Beyond the end of a patch or of dy, x meets zeros, which would turn an infinity into NaN. So a block that finds a
+// NaN among its sums does its tiles again, a pixel at a time.
 #include "generated/config.cuh"
 #include "operand/box.cuh"
 
