@@ -42,6 +42,7 @@ WINDOWS = {"stride": 2, "padding": 1, "layout": "channels_last", "return_indices
 DEPTHWISE = {"weight_shape": (64, 5, 5, 1), "groups": 64, "padding": 2}
 ADJOINT = {"input_shape": (2, 13, 12, 3), "padding": 1, "boundary": "mirror"}
 NARROW_GRADIENT = {"weight_shape": (64, 3, 3, 4), "groups": 16, "padding": 1}
+PLANAR = {"groups": 13, "layout": "channels_first"}
 
 # Each: the function, the family and the fields of its config, the operands and the options.
 SAMPLES = {
@@ -97,6 +98,7 @@ SAMPLES = {
     "tf32 gradient": (ck.grouped_conv_bwd_weight, NarrowGradient, {}, (IMAGES.astype("f4"),) * 2, NARROW_GRADIENT),
     "taps by fma": (ck.grouped_conv_bwd_weight, DepthwiseGradient, {"by_mma": False}, (IMAGES, IMAGES), DEPTHWISE),
     "taps by mma": (ck.grouped_conv_bwd_weight, DepthwiseGradient, {"by_mma": True}, (IMAGES, IMAGES), DEPTHWISE),
+    "banded": (ck.grouped_conv, Narrow, {"banded": True}, (IMAGES, data(13, 1, 5, 5, dtype="f2")), PLANAR),
     "stencil": (ck.correlate, Stencil, {}, (data(70, 301, dtype="uint8"), data(5, 5)), {"boundary": "reflect"}),
     "marching": (ck.correlate, Stencil, {"marching": True}, (data(12, 30, 44), data(3, 3, 3)), {"cval": 1.0}),
     "separable": (ck.convolve_separable, Stencil, {}, (data(70, 140), [data(9), data(9)]), {}),

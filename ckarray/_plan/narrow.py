@@ -11,36 +11,18 @@ from .._problem.problems import Problem, Product
 from .._problem.views import VECTOR_BYTES, Shape, contiguous_strides
 from . import narrow_cost
 from .arguments import Axes, config_struct, divisor, index_type, only
-from .brick import Source
 from .family import MAX_BLOCKS, Config, ceil_div, round_up
 from .narrow_axes import Arrangement, arrangement
-from .narrow_tiling import Patch, Tiling
+from .narrow_patch import BandedPatch, Patch
+from .narrow_tiling import Tiling, even_tile
 from .output import Output
 from .steps import Address, Argument, Kernel, Launch, Step
 from .target import Target
 from .workspace import Workspace
 
 _WIDTHS = {1, 2, 4, 8}  # of a group, in and out
-_PATCHES = (
-    (16, 1),
-    (8, 1),
-    (4, 1),
-    (8, 2),
-    (4, 2),
-    (8, 3),
-    (4, 3),
-    (2, 3),
-    (8, 4),
-    (4, 4),
-    (2, 4),
-    (4, 7),
-    (4, 5),
-    (7, 4),
-    (7, 3),
-    (2, 7),
-    (1, 7),
-    (1, 4),
-)
+_PATCHES = {1: (4, 7), 2: (3, 4, 7), 4: (1, 2, 3, 4, 5, 7), 7: (3, 4), 8: (1, 2, 3, 4), 16: (1,)}  # columns by rows
+_BANDED_PATCHES = {4: (4, 8), 7: (4, 8)}
 _SLAB_BYTES = (16, 32, 64, 128, 320)  # of a pixel
 _BRICK_BYTES = (10 << 10, 16 << 10, 24 << 10, 34 << 10, 48 << 10, 66 << 10, 96 << 10)
 _THREADS = (128, 256)
@@ -58,6 +40,7 @@ class Narrow(Config):
     lanes: int
     tile: Shape  # in patches
     threads: int
+    banded: bool  # on the tensor cores
 
     def _tiling(self, problem: Product | Adjoint) -> Tiling:
         seen = arrangement(problem)
@@ -71,24 +54,15 @@ class Narrow(Config):
         return [_launch(self._tiling(problem))]
 
 
-_patch = functools.lru_cache(maxsize=256)(Patch)
-
-
-@functools.lru_cache(maxsize=64)
-def _source(seen: Arrangement, slab: int) -> Source:
-    x = (
-        seen.x.arranged((0, 1, 5, 2, 3, 4, None))
-        if seen.planar
-        else seen.x.arranged((1, None, 2, 3, 4, 0, 5)).merged(5, 7)
-    )
-    assert x
-    return Source(x, seen.sweeps, slab)
+@functools.lru_cache(maxsize=256)
+def _patch(seen: Arrangement, groups: int, rows: int, columns: int, banded: bool) -> Patch:
+    return (BandedPatch if banded else Patch)(seen, groups, rows, columns)
 
 
 @functools.lru_cache(maxsize=1024)
 def _tiling(config: Narrow, seen: Arrangement) -> Tiling:
-    patch = _patch(seen, config.groups, config.rows, config.columns)
-    return Tiling(patch, _source(seen, config.lanes * patch.inputs), config.tile, config.threads)
+    patch = _patch(seen, config.groups, config.rows, config.columns, config.banded)
+    return Tiling(patch, config.lanes, config.tile, config.threads)
 
 
 def _tile_axes(tiling: Tiling) -> Axes:
@@ -121,7 +95,7 @@ def _tap_axes(tiling: Tiling) -> Axes:
 
 def _launch(tiling: Tiling) -> Launch:
     patch, seen, brick = tiling.patch, tiling.seen, tiling.brick
-    problem, sweeps, results = seen.problem, seen.sweeps, seen.results
+    problem, sweeps, results = seen.problem, patch.sweeps, seen.results
     output = Output(results, 1 + seen.planar, problem.accumulator, problem.epilogue)
     tiles, taps = _tile_axes(tiling), _tap_axes(tiling)
     padded = sum((abs(s.left) + abs(s.reach)) * abs(step) for s, step in zip(sweeps, seen.x.strides[2:5], strict=True))
@@ -129,7 +103,7 @@ def _launch(tiling: Tiling) -> Launch:
     steps = [[view.strides[axis] * (view.shape[axis] > 1) for view in results] for axis in (-4, -3, -2)]
     whole = results[0].holds_vectors(-1, patch.store_width)
     config = config_struct(
-        ["tile/numbers.cuh"],
+        [patch.engine[0]],
         Index=index,
         X=problem.x.dtype,
         W=problem.w.dtype,
@@ -147,14 +121,16 @@ def _launch(tiling: Tiling) -> Launch:
         tile_rank=tiles.rank,
         tap_rank=taps.rank,
         **{name: getattr(seen, name) for name in ("planar", "channels", "filters")},
-        **{name: getattr(patch, name) for name in ("groups", "rows", "columns", "unrolled_rows", "most_threads")},
+        **{name: getattr(patch, name) for name in ("groups", "rows", "columns", "breadth")},
+        **{name: getattr(patch, name) for name in ("unrolled_rows", "whole_words", "most_threads")},
         **{name: getattr(tiling, name) for name in ("lanes", "term_bytes", "taps_bytes")},
     )
     stretch = tiling.tile[2] * tiling.patch_bytes
     arguments: list[Argument] = [Address.of(seen.w), tiling.vectors, tiling.terms * patch.outputs]
-    arguments += [math.prod(tiling.tile), *(sweep.outputs for sweep in sweeps)]
+    arguments += [math.prod(tiling.tile), tiling.items, *(sweep.outputs for sweep in sweeps)]
     arguments += [stretch if seen.one_line else brick.pitches[2], *divisor(tiling.tile[2]), *divisor(tiling.tile[1])]
     arguments += [*tiles.words, *taps.words, *itertools.chain(*steps), *brick.arguments(), *output.arguments()]
+    config += f"template <class C, class I, class S>\nusing Patch = {patch.engine[1]}<C, I, S>;\n"
     text = config + brick.source.declaration(seen.one_line) + output.declaration(index, patch.store_width)
     return Launch(
         Kernel("narrow_groups", text),
@@ -162,18 +138,21 @@ def _launch(tiling: Tiling) -> Launch:
         threads=tiling.threads,
         arguments=tuple(arguments),
         shared_bytes=tiling.shared_bytes,
-        summary=f"tile {'x'.join(map(str, tiling.outputs))} of {tiling.lanes * patch.groups} groups",
+        summary=f"tile {'x'.join(map(str, tiling.outputs))} of {tiling.lanes * patch.groups} groups"
+        + ", on the tensor cores" * tiling.banded,
     )
 
 
-def _patches(seen: Arrangement) -> Iterator[Patch]:
+def _patches(seen: Arrangement, banded: bool) -> Iterator[Patch]:
     _, down, across = seen.sweeps
-    shapes = {(round_up(rows, down.spread), round_up(columns, across.spread)) for rows, columns in _PATCHES}
+    table = _BANDED_PATCHES if banded else _PATCHES
+    shapes = {
+        (round_up(rows, down.spread), round_up(columns, across.spread)) for rows in table for columns in table[rows]
+    }
     for groups in (1,) if seen.planar else (1, 2, 4):
-        for shape in sorted(shapes):
-            patch = _patch(seen, groups, *shape)
-            pixels = _source(seen, patch.inputs).x
-            if patch.input_bytes > 2 * VECTOR_BYTES or not pixels.holds_vectors(-1, patch.inputs):
+        for rows, columns in sorted(shapes):
+            patch = _patch(seen, groups, rows, columns, banded)
+            if patch.input_bytes > 2 * VECTOR_BYTES or not seen.pixels.holds_vectors(-1, patch.inputs):
                 break
             if (groups == 1 or patch.outputs * patch.tap_bytes <= VECTOR_BYTES) and patch.is_legal():
                 yield patch
@@ -193,16 +172,16 @@ def _lanes(patch: Patch) -> set[int]:
 
 
 @functools.lru_cache(maxsize=16)
-def _search(seen: Arrangement, target: Target) -> list[Narrow]:
+def _search(seen: Arrangement, banded: bool, target: Target) -> list[Narrow]:
     """All combinations would take too long to score. So the best patches try each slab, and the best then each tile."""
     scores: dict[Narrow, float] = {}
 
     def score(patch: Patch, lanes: int, sizes: Shape, blocks: Shape) -> float:
         best = math.inf
-        for tile, threads in itertools.product({patch.tile(lanes * patch.input_bytes, n) for n in sizes}, blocks):
-            config = Narrow(patch.groups, patch.rows, patch.columns, lanes, tile, threads)
+        for tile, threads in itertools.product({even_tile(patch, lanes * patch.input_bytes, n) for n in sizes}, blocks):
+            config = Narrow(patch.groups, patch.rows, patch.columns, lanes, tile, threads, banded)
             tiling = _tiling(config, seen)
-            if threads > _THREADS[0] and math.prod(tile) * lanes <= threads * 3 // 4 and len(blocks) > 1:
+            if threads > _THREADS[0] and tiling.items <= threads * 3 // 4 and len(blocks) > 1:
                 continue
             if tiling.shared_bytes <= target.shared_bytes and tiling.blocks <= MAX_BLOCKS:
                 scores[config] = narrow_cost.cycles(tiling, target)
@@ -216,7 +195,7 @@ def _search(seen: Arrangement, target: Target) -> list[Narrow]:
         lanes = min(_lanes(patch), key=lambda count: abs(count * patch.input_bytes - (32 if deep else 96)))
         return score(patch, lanes, sizes[-1:], blocks)
 
-    slabs = [(patch, lanes) for patch in sorted(_patches(seen), key=first_score)[:4] for lanes in _lanes(patch)]
+    slabs = [(patch, lanes) for patch in sorted(_patches(seen, banded), key=first_score)[:4] for lanes in _lanes(patch)]
     for patch, lanes in sorted(slabs, key=lambda slab: score(slab[0], slab[1], sizes[::2], blocks))[:3]:
         score(patch, lanes, _BRICK_BYTES, _THREADS)
     return list(scores)
@@ -232,6 +211,8 @@ def candidates(problem: Problem, target: Target) -> Iterator[Config]:
         return
     if not (seen := arrangement(problem)) or max(max(s.stride, s.dilation, s.spread) for s in seen.sweeps) > _MOST_STEP:
         return
-    if seen.planar and seen.groups == 1 and isinstance(problem, Product):
-        return  # the stencil kernel is made for single planes
-    yield from _search(seen, target)
+    # The stencil kernel is made for single planes.
+    if not (seen.planar and seen.groups == 1 and isinstance(problem, Product)):
+        yield from _search(seen, False, target)
+    if target.has_mma and BandedPatch.takes(seen):
+        yield from _search(seen, True, target)

@@ -43,6 +43,15 @@ class Arrangement:
         return self.w.shape[1]
 
     @functools.cached_property
+    def pixels(self) -> View:
+        """x as a brick's `Source`."""
+        if self.planar:
+            return self.x.arranged((0, 1, 5, 2, 3, 4, None))
+        merged = self.x.arranged((1, None, 2, 3, 4, 0, 5)).merged(5, 7)
+        assert merged
+        return merged
+
+    @functools.cached_property
     def memory_cycles(self) -> float:
         out = self.results[0]
         gaps = min(abs(out.strides[-1]), _SECTOR_BYTES) / out.dtype.itemsize  # a sector is written whole

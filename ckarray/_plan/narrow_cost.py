@@ -9,24 +9,27 @@ from .family import LAUNCH_CYCLES, MEMORY_BYTES, ceil_div, overlapped
 from .narrow_tiling import Tiling
 from .target import Target
 
-_ISSUE_CYCLES = 1.07  # of an instruction, on each of a processor's four schedulers
+_ISSUE_CYCLES = 1.02  # of an instruction, on each of a processor's four schedulers
 _CACHED_CODE = 1700  # multiply-adds that a loop can have before their fetching shows
-_UNCACHED_PENALTY = 0.174
-_LONE_CYCLES = 0.526  # that an instruction stalls for, in a warp that has its scheduler to itself
-_START_INSTRUCTIONS = 37
-_TAP_INSTRUCTIONS = 12.2
-_BANK_CYCLES = 0.799  # of a 128-byte access to shared memory
-_RUN_CYCLES = 0.86  # for each run of memory that a block reads
-_SECTOR_CYCLES = 0.816  # of a processor's traffic with L2
-_STORED_SECTOR_CYCLES = 1.1
-_SHARED_SECTOR_PENALTY = 2.33  # where two blocks write parts of one
-_LOAD_CYCLES = 1380  # until a brick lands
-_FIXED_CYCLES = 3420
-_FILL_SHARE = 0.426  # of the first blocks' loads, which nothing overlaps
-_DRAIN_SHARE = 0.199  # of the last blocks' arithmetic, likewise
-_LAST_WAVE_SHARE = 1.35  # that a wave takes however few blocks it has
-_MEMORY_SLOWNESS = 0.94
-_PAGE_BYTES = 5.28  # what starting a new run of memory costs
+_UNCACHED_PENALTY = 0.205
+_LONE_CYCLES = 0.583  # that an instruction stalls for, in a warp that has its scheduler to itself
+_START_INSTRUCTIONS = 36
+_TAP_INSTRUCTIONS = 7.31
+_MMA_CYCLES = 2.41  # of a processor
+_BANDED_SLOWNESS = 2.3  # for moving operands into place, and looking for sums to repair
+_BANK_CYCLES = 1.01  # of a 128-byte access to shared memory
+_RUN_CYCLES = 0.338  # for each run of memory that a block reads
+_SECTOR_CYCLES = 1.46  # of a processor's traffic with L2
+_STORED_SECTOR_CYCLES = 0.823
+_SHARED_SECTOR_PENALTY = 5.12  # where two blocks write parts of one
+_LOAD_CYCLES = 1250  # until a brick lands
+_FIXED_CYCLES = 3360
+_FILL_SHARE = 0.364  # of the first blocks' loads, which nothing overlaps
+_DRAIN_SHARE = 0.206  # of the last blocks' arithmetic, likewise
+_LAST_WAVE_SHARE = 0.915  # that a wave takes however few blocks it has
+_MEMORY_SLOWNESS = 0.901
+_ODD_WIDTH_SLOWNESS = 1.3  # for stores of single elements, which split sectors
+_PAGE_BYTES = 4.2  # what starting a new run of memory costs
 
 
 @functools.lru_cache(maxsize=4096)
@@ -47,27 +50,35 @@ def _sectors(lanes: int, size: int, step: int) -> float:
 
 def _processor_cycles(tiling: Tiling, warp_loading: float, runs: int) -> float:
     """That a block keeps the busiest unit of its processor for."""
-    patch, seen, brick, lanes = tiling.patch, tiling.seen, tiling.brick, tiling.lanes
+    patch, seen, brick, lanes = tiling.patch, tiling.seen, tiling.brick, tiling.warp_lanes
     across, out, patches = seen.sweeps[2], seen.results[0], math.prod(tiling.tile)
-    turns = ceil_div(patches * lanes, 32) * math.prod(patch.counts) / patches / math.prod(tiling.grid)
+    turns: float = ceil_div(tiling.items, 32)
+    if not tiling.banded:  # whose warps skip no patch
+        turns *= math.prod(patch.counts) / patches / math.prod(tiling.grid)
     instructions = patch.instructions * (1 + _UNCACHED_PENALTY * (patch.multiply_adds > _CACHED_CODE))
+    instructions *= _BANDED_SLOWNESS if tiling.banded else 1
 
     line_step = tiling.patch_lines * brick.pitches[2]
     wrap = (tiling.tile[2], line_step % 128 + (1 << 16)) if tiling.tile[2] * lanes < 32 else (32, 0)
-    rounds = _bank_rounds(min(lanes, 32), patch.input_bytes, tiling.patch_bytes, *wrap)
+    rounds = _bank_rounds(min(lanes, 32), 4 if tiling.banded else patch.input_bytes, tiling.patch_bytes, *wrap)
     reads = patch.lines * patch.line_reads * rounds * ceil_div(patch.input_bytes, VECTOR_BYTES)
-    reads += patch.unrolled_rows * patch.row_terms * ceil_div(min(lanes, 32) * patch.outputs * patch.tap_bytes, 128)
+    reads += (
+        patch.unrolled_rows
+        * patch.row_tap_reads
+        * ceil_div(min(lanes, 32) * min(patch.outputs * patch.tap_bytes, VECTOR_BYTES), 128)
+    )
     column_step = abs(out.strides[-1 if seen.planar else -2]) * across.gap
-    stored = patch.stores * _sectors(lanes, patch.store_width * out.dtype.itemsize, patch.columns * column_step)
+    stored = patch.stores * _sectors(lanes, patch.store_width * out.dtype.itemsize, patch.breadth * column_step)
     if not (seen.planar or out.is_dense(-1)):
         stored = patch.stores * 32 * patch.store_width
-    if not seen.planar and lanes < tiling.vectors and lanes * patch.outputs * out.dtype.itemsize % 32:
+    if not seen.planar and tiling.lanes < tiling.vectors and tiling.lanes * patch.outputs * out.dtype.itemsize % 32:
         stored *= _SHARED_SECTOR_PENALTY
     banks = turns * (patch.passes * reads + max(patch.stores, stored / 4)) + brick.nbytes / 64
     fetched = brick.lines * runs * ceil_div(brick.extents[2] * brick.source.pixel_bytes, 32 * runs)
     return overlapped(
         (turns * instructions + tiling.threads / 32 * warp_loading) / 4 * _ISSUE_CYCLES,
         banks * _BANK_CYCLES,
+        turns * patch.passes * patch.multiply_adds * _MMA_CYCLES * tiling.banded,
         fetched * _SECTOR_CYCLES + brick.lines * runs * _RUN_CYCLES + turns * stored * _STORED_SECTOR_CYCLES,
     )
 
@@ -79,7 +90,7 @@ def cycles(tiling: Tiling, target: Target) -> float:
     loading = _START_INSTRUCTIONS + brick.instructions + _TAP_INSTRUCTIONS * taps
     runs = 1 if source.x.strides[-2] * seen.sweeps[2].gap == source.pixel_bytes else brick.extents[2]  # of a line
     busy = _processor_cycles(tiling, loading, runs)
-    turns = ceil_div(math.prod(tiling.tile) * tiling.lanes, tiling.threads)
+    turns = ceil_div(tiling.items, tiling.threads)
     waiting = _LOAD_CYCLES + (loading + turns * patch.instructions) * _LONE_CYCLES
     if source.piece_bytes < 4:  # each such copy passes through a register
         waiting += brick.lines * brick.pieces / tiling.threads * _LOAD_CYCLES
@@ -92,5 +103,7 @@ def cycles(tiling: Tiling, target: Target) -> float:
     processor += _FILL_SHARE * resident * brick.nbytes * target.processors / MEMORY_BYTES
 
     memory = seen.memory_cycles * (_MEMORY_SLOWNESS + _PAGE_BYTES * runs / source.pixel_bytes / brick.extents[2])
+    if seen.planar and not seen.results[0].holds_vectors(-1, 2):
+        memory *= _ODD_WIDTH_SLOWNESS
     memory += _DRAIN_SHARE * resident * busy
     return LAUNCH_CYCLES + _FIXED_CYCLES + overlapped(processor, memory, sharpness=6)

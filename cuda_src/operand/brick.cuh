@@ -11,7 +11,7 @@
 
 template <class Shape, class Index>
 struct Brick {
-  static constexpr int pixel = Shape::pixel_bytes, piece = Shape::piece_bytes;
+  static constexpr int pixel = Shape::pixel_bytes, piece = Shape::piece_bytes, sheets = Shape::sheets;
   static constexpr int idle = 1 << 20;  // past the end of any line
 
   const char* x;

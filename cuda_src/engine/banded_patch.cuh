@@ -1,0 +1,108 @@
+// A patch of planar 16-bit floats on the tensor cores, for large filters: a row of taps is a banded matrix. mma.sync
+// gives four threads a cell of eight columns, a pair to each, and a warp eight such patches. One instruction takes two
+// neighbouring cells of sums through two steps, of a cell each, across the filter.
+#pragma once
+#include "arch/mma.cuh"
+#include "engine/patch.cuh"
+
+template <class Config, class Input, class Sum, class Plain = PlainPatch<Config, Input, Sum>>
+struct BandedPatch : Plain {
+  using Plain::rows, Plain::columns, Plain::filters, Plain::outputs;
+  using typename Plain::Across, typename Plain::Down, typename Plain::Item, typename Plain::Sums;
+  using Tap = typename Config::W;
+  static constexpr bool is_collective = true;
+  static constexpr int cells = columns / 2, steps = Across::input(7, Across::taps - 1) / 8 + 1;
+  static_assert(Config::planar && cells % 2 == 0 && Across::stride == 1);
+
+  static CK_DEVICE Item item(u32 flat) { return {0, int(flat / 4), int(flat % 4 * 2)}; }
+  static CK_DEVICE constexpr int column(int x) { return x / 2 * 8 + x % 2; }
+
+  static CK_DEVICE void add_rows(const char* window, int pitch, const char* taps, Sums& sums) {
+    constexpr int span = cells + steps - 1;
+    u32 matrices[Config::unrolled_rows][filters][steps + 1];
+    sync_warp();
+#pragma unroll
+    for (int line = 0; line < Plain::lines; ++line) {
+      // The patch's first row is the first to need each row of taps.
+      if (const int tap_row = Down::tap(0, line, Config::unrolled_rows); tap_row >= 0)
+#pragma unroll
+        for (int k = 0; k < filters; ++k)
+#pragma unroll
+          for (int step = 0; step <= steps; ++step)
+            matrices[tap_row][k][step] =
+                step < steps ? weights(taps + tap_row * Across::taps * Config::term_bytes, step, k) : 0;
+      u32 words[span];
+#pragma unroll
+      for (int i = 0; i < span; ++i) {
+        const char* const pair = window + line * pitch + 16 * i;
+        words[i] = Config::whole_words ? load<u32>(pair) : joined(pair, pair + 2);
+      }
+#pragma unroll
+      for (int step = 0; step < steps; step += 2)
+#pragma unroll
+        for (int y = 0; y < rows; ++y) {
+          const int tap_row = Down::tap(y, line, Config::unrolled_rows);
+          if (tap_row < 0) continue;
+          const bool both = step + 1 < steps;
+#pragma unroll
+          for (int k = 0; k < filters; ++k) {
+            const u32 b[2] = {matrices[tap_row][k][step], matrices[tap_row][k][step + 1]};
+#pragma unroll
+            for (int cell = 0; cell < cells; cell += 2) {
+              const u32* const from = words + cell + step;
+              const u32 a[4] = {from[0], from[1], both ? from[1] : 0, both ? from[2] : 0};
+              const auto sum = [&](int i) -> Sum& { return sums[y][2 * cell + i][k]; };
+              float d[4] = {sum(0), sum(1), sum(2), sum(3)};
+              mma_pairs<Tap::is_bfloat>(d, a, b);
+#pragma unroll
+              for (int i = 0; i < 4; ++i) sum(i) = d[i];
+            }
+          }
+        }
+    }
+  }
+
+  // The matrices' zeros turn an infinity into NaN, so each sum that is not finite is taken again by multiply-adds.
+  template <class EachPass, class Exists>
+  static CK_DEVICE void repair(Sums& sums, int pitch, EachPass each_pass, Exists exists) {
+    constexpr int count = rows * columns * outputs;
+    const auto sum = [&](int i) -> Sum& { return sums[i / outputs / columns][i / outputs % columns][i % outputs]; };
+    float probe = 0;
+#pragma unroll
+    for (int i = 0; i < count; ++i)
+      if (exists(i / outputs / columns, i / outputs % columns)) probe = fma(sum(i), 0.f, probe);
+    if (probe == 0) return;
+    // Registers cannot be indexed, so the sums file past the first place.
+#pragma unroll 1
+    for (int i = 0; i < count; ++i) {
+      const int y = i / outputs / columns, x = i / outputs % columns, k = i % outputs;
+      Sum found = sum(0);
+      if (found * 0 != 0 && exists(y, x)) {
+        found = 0;
+        each_pass([&](const char* window, const char* taps) {
+#pragma unroll 1
+          for (int term = 0; term < Config::unrolled_rows * Across::taps; ++term) {
+            const char* const pixel = window + Down::input(y, term / Across::taps) * pitch +
+                                      Across::input(column(x), term % Across::taps) * 2;
+            multiply_add(found, widen(load<Tap>(pixel)), widen(load<Tap>(taps + term * Config::term_bytes + k * 2)));
+          }
+        });
+      }
+#pragma unroll
+      for (int j = 1; j < count; ++j) sum(j - 1) = sum(j);
+      sum(count - 1) = found;
+    }
+  }
+
+ private:
+  static CK_DEVICE u32 joined(const char* low, const char* high) { return load<u16>(low) | u32(load<u16>(high)) << 16; }
+
+  // This thread's word of a step's matrix: for sum lane / 4 of a cell, the weights of its own pair of terms.
+  static CK_DEVICE u32 weights(const char* row, int step, int k) {
+    const int sum = threadIdx.x % 32 / 4, pair = threadIdx.x % 4;
+    const int low = Across::tap(sum, 8 * step + 2 * pair), high = Across::tap(sum, 8 * step + 2 * pair + 1);
+    const u32 mask = (low < 0 ? 0 : 0xffff) | (high < 0 ? 0 : 0xffff0000);
+    row += k * 2;
+    return joined(row + max(low, 0) * Config::term_bytes, row + max(high, 0) * Config::term_bytes) & mask;
+  }
+};
