@@ -227,6 +227,21 @@ def test_large_strides_take_few_passes(executor, param, most):
     check(executor, bwd_data, *args, k_batch=1)
 
 
+@pytest.mark.parametrize(("groups", "images", "channels"), [(1, 5, 1), (5, 1, 1), (1, 1, 5)])
+def test_a_padded_gradient_is_folded_in_pieces(device, monkeypatch, groups, images, channels):
+    monkeypatch.setattr(adjoint, "_SMALL_SUMS_BYTES", 0)
+    param = ck.ConvParam(groups, images, 1, channels, 2, (7,), left_pads=9, right_pads=9, dilations=19)
+    args = operands(param, "f2")
+    assert schedule(bwd_data, *args, boundary="wrap").steps[3].kernel.name == "fold_padding"
+    check(device, bwd_data, *args, boundary="wrap", out=random(param.input_shape(), "f2"), store="add")
+
+
+def test_the_pads_of_small_images_keep_within_the_workspace_limit():
+    param = ck.ConvParam(512, 2048, 1, 1, 7, (7, 7), strides=2, left_pads=3, right_pads=3)
+    dy, w = np.empty(param.output_shape(), "f2"), np.empty(param.weight_shape(), "f2")
+    assert schedule(bwd_data, dy, w, param, boundary="reflect").workspace_bytes <= 3 * param.total_bytes("f2")
+
+
 def test_the_cpu_never_holds_the_whole_padded_gradient():
     dy, w = np.broadcast_to(np.int8(1), (1, 1, 6002, 6002)), np.ones((1, 1, 1, 1), "i1")
     options = {"padding": 1, "boundary": "nearest", "layout": "channels_first", "out_dtype": "i1"}

@@ -1,5 +1,6 @@
 """The adjoint of a convolution, as forward ones: each residue of the stride meets only some of the taps."""
 
+import functools
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -13,6 +14,8 @@ from .views import View, memory_order, merge_axes
 # Past this many passes, residues that differ only in their taps share one as a batch, which fewer kernels take.
 _MOST_PASSES = 32
 _SHORTEST_RUN_BYTES = 64  # of neighbours in memory at one residue, for a pass to write only those
+_SMALL_SUMS_BYTES = 16 << 20  # of a padded gradient, which is then never cut into pieces
+_MOST_PIECES = 32
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,13 +53,33 @@ class Adjoint(Fused, Compound):
     def passes(self, allocate: Allocate) -> list[Problem]:
         if not self.folds:
             return [*self.products()]
-        windows, shape = self.folded_windows, self.out.shape
+        windows, shape, first = self.folded_windows, self.out.shape, self.batch_rank
         padded = [slice(-window.left, window.length + window.right) for window in windows]
-        sums = self.sums([*(slice(0, n) for n in shape[: self.batch_rank + 1]), *padded, slice(0, shape[-1])], allocate)
-        fold = Fold(
-            x=sums.out, out=self.out, ds=self.ds, windows=windows, accumulator=self.accumulator, epilogue=self.epilogue
-        )
-        return [*sums.passes(allocate), fold]
+        region = [*(slice(0, n) for n in shape[: first + 1]), *padded, slice(0, shape[-1])]
+        # Pads can make the sums far larger than the arrays. Pieces of them then take turns in one temporary.
+        nbytes = math.prod(part.stop - part.start for part in region) * self.accumulator.itemsize
+        room = sum(view.size * view.dtype.itemsize for view in (self.x, self.w, *[self.out] * 3))
+        pieces = min(nbytes // max(room, _SMALL_SUMS_BYTES) + 1, _MOST_PIECES)
+        axis = max(first, *range(first), len(shape) - 1, key=lambda axis: min(shape[axis], pieces))
+        step = max(shape[axis] // pieces, 1)
+        passes: list[Problem] = []
+        for start in range(0, shape[axis], step):
+            region[axis] = slice(start, min(start + step, shape[axis]))
+            sums = self.sums(region, allocate)
+            allocate = functools.partial(View.contiguous, sums.out.slot, offset=sums.out.offset)
+            out, *ds = (_cut(view, axis, region[axis]) for view in (self.out, *self.ds))
+            passes += sums.products()
+            passes.append(
+                Fold(
+                    x=sums.out,
+                    out=out,
+                    ds=tuple(ds),
+                    windows=windows,
+                    accumulator=self.accumulator,
+                    epilogue=self.epilogue,
+                )
+            )
+        return passes
 
     def sums(self, region: Sequence[slice], allocate: Allocate) -> Self:
         """The bare sums of a region of out, into a temporary laid out as out is.
