@@ -21,7 +21,7 @@ from .target import Target
 from .workspace import Workspace
 
 _WIDTHS = {1, 2, 4, 8}  # of a group, in and out
-_PATCHES = {1: (4, 7), 2: (3, 4, 7), 4: (1, 2, 3, 4, 5, 7), 7: (3, 4), 8: (1, 2, 3, 4), 16: (1,)}  # columns by rows
+_PATCHES = {1: (4, 7), 2: (3, 4, 7), 4: (1, 2, 3, 4, 5), 7: (3, 4), 8: (1, 2, 3, 4), 16: (1,)}  # columns by rows
 _BANDED_PATCHES = {4: (4, 8), 7: (4, 8)}
 _SLAB_BYTES = (16, 32, 64, 128, 320)  # of a pixel
 _BRICK_BYTES = (10 << 10, 16 << 10, 24 << 10, 34 << 10, 48 << 10, 66 << 10, 96 << 10)

@@ -84,7 +84,7 @@ struct Brick {
           if constexpr (piece >= 4)
             copy_async_or_zero<piece>(shared + line + at, source, exists & column_exists);
           else
-            store(shared + line + at, exists & column_exists ? load<Word<piece>>(source) : Word<piece>());
+            store(shared + line + at, exists && column_exists ? load<Word<piece>>(source) : Word<piece>());
         });
       }
     }
