@@ -15,18 +15,13 @@ from functools import partial
 from pathlib import Path
 
 import cupy as cp
+from benchmarks.convolutions import DIRECTIONS
 from benchmarks.gpu import EPILOGUES
 from benchmarks.timing import median_seconds
 
 import ckarray as ck
 
 DTYPES = ["float16", "bfloat16", "float32", "float32", "float64"]
-# Each function, and the methods of a ConvParam that give its operands' shapes.
-DIRECTIONS = {
-    "fwd": (ck.grouped_conv, ck.ConvParam.input_shape, ck.ConvParam.weight_shape),
-    "bwd_data": (ck.grouped_conv_bwd_data, ck.ConvParam.output_shape, ck.ConvParam.weight_shape),
-    "bwd_weight": (ck.grouped_conv_bwd_weight, ck.ConvParam.input_shape, ck.ConvParam.output_shape),
-}
 
 
 def random_gemm(rng):

@@ -136,51 +136,6 @@ class FusedGemm:
         return times["fused"] / times["plain"]
 
 
-CONVOLUTIONS = {
-    "7x7 stem": ck.ConvParam(1, 128, 64, 3, 7, (224, 224), strides=2, left_pads=3, right_pads=3),
-    "3x3, 64 channels": ck.ConvParam(1, 128, 64, 64, 3, (56, 56), left_pads=1, right_pads=1),
-    "3x3, 256 channels": ck.ConvParam(1, 128, 256, 256, 3, (14, 14), left_pads=1, right_pads=1),
-    "1x1": ck.ConvParam(1, 128, 1024, 256, 1, (14, 14)),
-    "depthwise": ck.ConvParam(128, 128, 1, 1, 3, (56, 56), left_pads=1, right_pads=1),
-}
-
-
-class Conv:
-    param_names = ("layer",)
-    params = (list(CONVOLUTIONS),)
-
-    def setup(self, layer):
-        self.param = CONVOLUTIONS[layer]
-        self.x, self.w = random(self.param.input_shape()), random(self.param.weight_shape())
-
-    @unit("TFLOP/s")
-    def track_float16(self, _):
-        return self.param.flops / seconds(lambda: ck.grouped_conv(self.x, self.w, self.param)) / 1e12
-
-
-POOLINGS = {
-    "max 3x3": ((128, 112, 112, 64), {"window": 3, "stride": 2, "padding": 1}),
-    "mean 2x2": ((128, 56, 56, 128), {"window": 2, "op": "mean"}),
-    "global mean": ((128, 7, 7, 2048), {"window": 7, "op": "mean"}),
-}
-
-
-class Pool:
-    param_names = ("layer",)
-    params = (list(POOLINGS),)
-
-    def setup(self, layer):
-        shape, self.options = POOLINGS[layer]
-        self.x = random(shape)
-
-    @unit("GB/s")
-    def track_float16(self, _):
-        def call():
-            return ck.pool(self.x, layout="channels_last", **self.options)
-
-        return (self.x.nbytes + call().nbytes) / seconds(call) / 1e9
-
-
 class WarmCall:
     """The host's time for a problem so small that the GPU never holds it up."""
 

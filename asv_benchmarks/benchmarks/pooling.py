@@ -9,6 +9,9 @@ STEM = {"window": 3, "stride": 2, "padding": 1}
 SLIDING = {"stride": 1, "padding": "same"}
 
 POOLINGS = {
+    "max 3x3": ((128, 112, 112, 64), "float16", STEM | LAST),
+    "mean 2x2": ((128, 56, 56, 128), "float16", LAST | {"window": 2, "op": "mean"}),
+    "global mean": ((128, 7, 7, 2048), "float16", LAST | {"window": 7, "op": "mean"}),
     "indices": ((128, 112, 112, 64), "float16", STEM | LAST | {"return_indices": True}),
     "channels first": ((128, 64, 112, 112), "float32", STEM | {"layout": "channels_first"}),
     "video": ((24, 1440, 2560, 3), "uint8", LAST | {"window": 2}),
