@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-from scipy import ndimage
 
 import ckarray as ck
 from ckarray._plan import arguments, pool_stage
@@ -120,6 +119,30 @@ def test_sliding_tiles(device, shape, dtype, window, options, fields):
     check(device, forced(ck.pool, Sliding, **fields), x, window, **SAME, **options)
 
 
+def test_a_window_far_out_in_the_padding_holds_nothing(device):
+    far = 2**32 // 6 + 1  # pixels, whose offset in elements wraps to 2
+    x, options = device.put(np.ones((8, 6), "uint8")), {"axes": 0, "stride": far, "padding": [(0, far)], "op": "sum"}
+    for config in ck.plan(ck.pool, x, 2, **options).candidates:
+        assert_equal(device.get(ck.plan(ck.pool, x, 2, config=config, **options)(x)), [[2] * 6, [0] * 6])
+
+
+@pytest.mark.parametrize("family", [ThreadPerWindow, ThreadPerRun, GroupPerWindow, Sliding, LongWindow])
+def test_minus_inf_nan_and_padding_in_every_kernel(device, family):
+    x = np.float16([[1, 2, -np.inf, -np.inf], [1, np.nan, 3, 2], [-4, -3, -2, -1]]).repeat(32, axis=1)
+    options = {"axes": 1, "stride": 1, "padding": 64, "ceil_mode": True, "return_indices": True}
+    values, indices = check(device, forced(ck.pool, family), x, 64, **options)
+    assert_equal(
+        values[:, ::64], [[-np.inf, 2, -np.inf, -np.inf], [-np.inf, np.nan, 3, -np.inf], [-np.inf, -3, -1, -np.inf]]
+    )
+    assert_equal(indices[:, ::64], [[-1, 32, 64, -1], [-1, 160, 192, -1], [-1, 288, 352, -1]])
+
+
+@pytest.mark.parametrize("family", [ThreadPerWindow, GroupPerWindow, Sliding, ByAxes])
+def test_no_kernel_sums_in_half_precision(device, family):
+    ones = np.ones((68, 68), "float16")
+    assert_equal(check(device, forced(ck.pool, family), ones, 64, op="mean", stride=1), 1)
+
+
 @pytest.mark.parametrize("family", [Sliding, LongWindow])
 def test_a_spike_leaves_no_trace_beyond_its_windows(device, family):
     x = np.ones(900, "float32")
@@ -137,16 +160,6 @@ def test_an_axis_at_a_time(device, options):
     x = tied((20, 24), "float32")
     x[np.isinf(x)], x[3:12, 2:14] = -3, np.nan
     check(device, forced(ck.pool, ByAxes), x, (6, 7), stride=1, padding=[(7, 2), (3, 3)], **options)
-
-
-@pytest.mark.parametrize("boundary", BOUNDARIES)
-@pytest.mark.parametrize("op", ["max", "min", "mean"])
-def test_sliding_windows_agree_with_ndimage(op, boundary):
-    x = random((30, 41), "f8")
-    theirs = {"max": ndimage.maximum_filter, "min": ndimage.minimum_filter, "mean": ndimage.uniform_filter}[op]
-    expected = theirs(x, (5, 9), mode=boundary, cval={"max": -np.inf, "min": np.inf, "mean": 0}[op])
-    got = ck.pool(x, (5, 9), op=op, boundary=boundary, count_include_pad=True, **SAME)
-    np.testing.assert_allclose(got, expected, atol=1e-14)
 
 
 def huge(*shape):

@@ -284,7 +284,9 @@ def _groups(stage: Stage, target: Target, may_split: bool) -> Iterator[GroupPerW
 
 def _runs(stage: Stage) -> Iterator[ThreadPerRun]:
     window, x = stage.windows[-1], stage.x
-    if window.boundary != "constant" or window.left > window.span or stage.taps > _MOST_PLAIN_TAPS:
+    # The kernel does not fold positions, so those far outside the line would overflow its offsets and places.
+    stays_near = max(window.left, window.right) <= window.span <= window.length
+    if window.boundary != "constant" or not stays_near or stage.taps > _MOST_PLAIN_TAPS:
         return
     packed = [axis for axis in range(stage.batch_rank) if x.shape[axis] <= _MOST_PACKED_CHANNELS]
     for channels in (each for each in (None, *packed) if _lines(x, each)):
