@@ -10,7 +10,7 @@ from ckarray._cpu import blocks
 from ckarray._plan.pool_gradient import AsPooling, Gather
 
 from . import strategies
-from .families import forced
+from .families import forced, schedule
 from .support import BOUNDARIES, assert_equal, check, laid_out, random
 
 STEM = {"stride": 2, "padding": 1, "layout": "channels_last"}
@@ -112,6 +112,12 @@ def test_a_sliding_mean_goes_as_a_sliding_sum(device):
     options = {"stride": 1, "padding": [(3, 2), (4, 1)], "boundary": ("constant", "reflect")}
     args, options = gradient_of(random((20, 24), "f4"), (6, 5), "mean", **options)
     check(device, forced(ck.pool_bwd, AsPooling), *args, **options)
+
+
+def test_a_divisor_past_2_to_the_31_is_counted_in_64_bits():
+    options = {"op": "mean", "stride": 1, "padding": 1, "input_shape": (50000, 50000), "config": AsPooling()}
+    divides = schedule(ck.pool_bwd, np.ones((103, 103), "f4"), 49900, **options).steps[0]
+    assert "Index = i64" in divides.kernel.config
 
 
 def test_plans_lists_and_an_out_that_is_dy(executor):

@@ -12,7 +12,7 @@ from .._problem.views import VECTOR_BYTES, Shape, memory_order
 from . import pooling
 from .family import Config, ceil_div
 from .pool_family import OUTPUT_WASTE, THREADS, lines_touched, store_cycles, thread_blocks, thread_cycles
-from .pool_stage import Move, Program, Stage, identity, overlap
+from .pool_stage import Move, Program, Rule, Stage, identity, overlap
 from .steps import Launch, Step
 from .target import Target
 from .workspace import Workspace
@@ -143,7 +143,7 @@ class AsPooling(Config):
         if any(tallies):
             dy, op = workspace.array(total, dy.shape, memory_order(dy)), "sum"
             scaled = Stage.of(replace(plain, out=dy, windows=(identity(dy.shape[-1]),)), simplify=False)
-            rule = replace(scaled.rule, taps=problem.forward.taps)
+            rule = replace(scaled.rule, taps=problem.forward.taps, note=Rule.of(problem.forward).note)
             stages.append(
                 replace(scaled, tallies=tallies, rule=rule, count_include_pad=problem.count_include_pad).simplified()
             )
