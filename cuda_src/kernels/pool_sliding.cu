@@ -2,11 +2,9 @@
 // `slab` of channels. The block marches down the rows, or through the planes, and each step has two phases:
 //
 // Across: a thread reduces a `run` of windows along a row, and leaves them as cells in a ring of rows in shared memory.
-//   With one channel it reads a halo tile, fetched during the last phase. With more it reads x, a vector of channels at
-//   a time.
-// Down: a thread reduces a `stack` of windows down the ring, `width` side by side, and writes them. A window over
-// planes
-//   is finished in its registers.
+//   With one channel it reads a halo tile, fetched during the last phase. With more it reads vectors of them from x.
+// Down: a thread reduces a `stack` of windows down the ring, `width` side by side, and writes them.
+//   A window over planes is finished in its registers.
 //
 // A barrier stands before each phase. The columns go first because the first among equals is the first in C order.
 #include "operand/halo.cuh"
