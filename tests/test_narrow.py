@@ -62,6 +62,13 @@ def test_a_dilation_longer_than_the_result(device):
     check(device, CONV, data(1, 40, 80, 32), data(32, 3, 3, 1), groups=32, dilation=(18, 36))
 
 
+@pytest.mark.parametrize(("gap", "is_offered"), [(1 << 16, True), (1 << 23, False)])
+def test_a_brick_spans_no_more_positions_than_an_int_holds(gap, is_offered):
+    options = {"groups": 8, "dilation": (gap, 1, 1), "padding": "causal", "boundary": "wrap"}
+    found = schedule(ck.grouped_conv, data(1, 3, 2, 2, 8), data(8, 257, 1, 2, 1), **options).candidates
+    assert any(isinstance(config, Narrow) for config in found) == is_offered
+
+
 def test_a_filter_too_large_to_unroll(device):
     check(device, CONV, data(1, 20, 21, 8), data(8, 31, 31, 1), groups=8, padding="same")
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from .._problem.problems import Window
 from .._problem.views import VECTOR_BYTES, Shape, View
-from .arguments import boundary_names, config_struct, divisor
+from .arguments import INDEX_LIMIT, boundary_names, config_struct, divisor
 from .family import ceil_div, round_up
 from .steps import Address, Argument
 
@@ -99,6 +99,11 @@ class Brick:
         self.nbytes = size + VECTOR_BYTES * source.in_cells
         instructions, self.copiers = _copiers(planes, rows, self.pieces, threads)
         self.instructions = sheets * instructions
+
+    @property
+    def is_legal(self) -> bool:
+        """Distances within it are 32-bit, and a thread's last step may go as far again."""
+        return all(2 * n * sweep.gap < INDEX_LIMIT for n, sweep in zip(self.extents, self.source.sweeps, strict=True))
 
     def arguments(self) -> list[Argument]:
         x = self.source.x

@@ -183,7 +183,7 @@ def _search(seen: Arrangement, banded: bool, target: Target) -> list[Narrow]:
             tiling = _tiling(config, seen)
             if threads > _THREADS[0] and tiling.items <= threads * 3 // 4 and len(blocks) > 1:
                 continue
-            if tiling.shared_bytes <= target.shared_bytes and tiling.blocks <= MAX_BLOCKS:
+            if tiling.shared_bytes <= target.shared_bytes and tiling.blocks <= MAX_BLOCKS and tiling.brick.is_legal:
                 scores[config] = narrow_cost.cycles(tiling, target)
                 best = min(best, scores[config])
         return best
