@@ -8,11 +8,9 @@ from .._problem.problems import Product, Window
 from .._problem.views import VECTOR_BYTES, View
 from . import cells
 from .family import ceil_div, round_up
-from .target import Target
+from .target import REGISTERS, Target
 
-_REGISTERS = 65536  # of a processor
 _OTHER_REGISTERS = 64  # of a thread, beside its sums and factors
-_RESERVED_BYTES = 1024  # of shared memory, for each block
 _STEP_BYTES = 256  # of the filters, for one step and column tile
 
 
@@ -96,8 +94,8 @@ class Tiling:
         self.shared_bytes = self.tiles_at + shape.stages * self.tile.nbytes
 
         self.resident = min(
-            _REGISTERS // (self.tile.threads * self._registers),
-            (target.shared_bytes + _RESERVED_BYTES) // (self.shared_bytes + _RESERVED_BYTES),
+            REGISTERS // (self.tile.threads * self._registers),
+            target.blocks_holding(self.shared_bytes),
         )
 
     @property

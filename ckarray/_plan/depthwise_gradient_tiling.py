@@ -17,7 +17,6 @@ from .target import Target
 
 _MOST_COPIES = 64  # of a thread, for one box
 _SCHEDULER_REGISTERS = 512  # for each lane, shared by its warps
-_RESERVED_BYTES = 1024  # of shared memory, for each block
 
 
 class Axis(NamedTuple):
@@ -153,7 +152,7 @@ class Tiling(ABC):
 
     def resident(self, stages: int, target: Target) -> int:
         """The blocks that share a processor."""
-        fitting = (target.shared_bytes + _RESERVED_BYTES) // (self.shared_bytes(stages) + _RESERVED_BYTES)
+        fitting = target.blocks_holding(self.shared_bytes(stages))
         return min(self._register_warps(stages) // self.warps, fitting, 8)
 
 

@@ -13,7 +13,7 @@ from .._problem.views import VECTOR_BYTES, Shape, View
 from . import cells
 from .cells import CellTile
 from .family import ceil_div, round_up
-from .target import Target
+from .target import REGISTERS, Target
 
 WARPS = 8
 THREADS = 32 * WARPS
@@ -21,9 +21,7 @@ _SHARES = (1, 2, 4, 8)
 _SLABS = (4, 8, 16, 32, 48, 64, 96, 128)
 _MOST_MERGED = 24  # channels or filters, whichever are fewer: past that, merging fills no cell that was idle
 _MOST_REGISTERS = 216  # by the estimate; the compiler spills before it reaches 255
-_REGISTERS = 65536  # of a processor
 _MOST_RESIDENT = 4
-_RESERVED_BYTES = 1024  # of shared memory, for each block
 _OVERRUN_BYTES = 256  # that idle columns may read past dy's tile
 
 
@@ -141,8 +139,8 @@ class Tiling:
         self.sum_bytes = layout.sum_bytes(layer)
         self.shared_bytes = max(stages * self.stage_bytes, self.sum_bytes) + VECTOR_BYTES  # the cell of zeros
         gathers = not (self.x.copy_width and self.dy.copy_width)
-        by_memory = (target.shared_bytes + _RESERVED_BYTES) // (self.shared_bytes + _RESERVED_BYTES)
-        self.resident = min(by_memory, _REGISTERS // (THREADS * layout.registers(layer, gathers)), _MOST_RESIDENT)
+        by_memory = target.blocks_holding(self.shared_bytes)
+        self.resident = min(by_memory, REGISTERS // (THREADS * layout.registers(layer, gathers)), _MOST_RESIDENT)
 
 
 @lru_cache(maxsize=256)

@@ -10,9 +10,9 @@ from ..epilogue._emit import cost
 from .brick import Source, Sweep
 from .family import ceil_div, round_up
 from .narrow_axes import Arrangement
+from .target import REGISTERS
 
 _MOST_SPAN = 64  # of a patch's window, on either axis, since the kernel unrolls over it
-_REGISTERS = 65536  # of a processor
 _REGISTER_LIMITS = (64, 80, 96, 128, 168, 248)
 _CELL = 8  # elements of a banded patch
 _FEWEST_BANDED_TAPS = 20  # smaller filters are bound by memory anyway
@@ -94,7 +94,7 @@ class Patch:
 
     @property
     def most_threads(self) -> int:
-        return _REGISTERS // self.registers // 128 * 128
+        return REGISTERS // self.registers // 128 * 128
 
     @cached_property
     def instructions(self) -> float:

@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass
 
+REGISTERS = 65536  # of a processor
+_RESERVED_BYTES = 1024  # of shared memory, for each block
+
 
 @dataclass(frozen=True)
 class Target:
@@ -17,6 +20,10 @@ class Target:
     def has_mma(self) -> bool:
         """Whether it has ldmatrix, and mma.sync in bfloat16 and TF32."""
         return self.arch.startswith("sm_") and int(self.arch[3:].rstrip("a")) >= 80
+
+    def blocks_holding(self, shared_bytes: int) -> int:
+        """How many blocks with so much shared memory fit on a processor."""
+        return (self.shared_bytes + _RESERVED_BYTES) // (shared_bytes + _RESERVED_BYTES)
 
 
 H100 = Target("sm_90a", processors=132, shared_bytes=227 * 1024)

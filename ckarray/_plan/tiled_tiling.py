@@ -6,12 +6,10 @@ from dataclasses import dataclass
 
 from .._problem.views import VECTOR_BYTES
 from .family import ceil_div, round_up
-from .target import Target
+from .target import REGISTERS, Target
 from .tiled_engines import Engine, Tile
 from .tiled_operands import Matrices, Operand
 
-_RESERVED_BYTES = 1024  # of shared memory, for each block
-_REGISTERS = 1 << 16  # of a processor
 # What a thread needs beyond its engine's and its lines' sites: in any case, to copy single elements, and to fold.
 _BASE_REGISTERS, _COPY_REGISTERS, _FOLD_REGISTERS = 24, 12, 16
 
@@ -82,9 +80,9 @@ class Tiling:
         if not sites:
             return tile.blocks
         needed = round_up(self.engine.registers(tile, self.matrices.x.view.dtype.itemsize) + _BASE_REGISTERS + sites, 8)
-        return min(tile.blocks, _REGISTERS // (tile.threads * needed)) if needed <= 256 else 0
+        return min(tile.blocks, REGISTERS // (tile.threads * needed)) if needed <= 256 else 0
 
     def resident(self, target: Target) -> int:
         """The blocks that a processor holds at once."""
-        room = (target.shared_bytes + _RESERVED_BYTES) // (self.shared_bytes + _RESERVED_BYTES)
+        room = target.blocks_holding(self.shared_bytes)
         return min(self.register_blocks, room)
