@@ -93,6 +93,7 @@ SAMPLES = {
         {"groups": 4, "padding": 2, "boundary": "wrap"},
     ),
     "narrow": (ck.grouped_conv, Narrow, {}, (IMAGES, data(64, 3, 3, 2, dtype="float16")), {"groups": 32, "padding": 1}),
+    "tiled half": (ck.grouped_conv, Tiled, {}, (IMAGES, FILTERS), {"padding": 1, "boundary": "reflect"}),
     "bundled": (ck.grouped_conv, Bundled, {}, (IMAGES, data(64, 3, 3, 4, dtype="float16")), {"groups": 16}),
     "narrow gradient": (ck.grouped_conv_bwd_weight, NarrowGradient, {}, (IMAGES, IMAGES), NARROW_GRADIENT),
     "tf32 gradient": (ck.grouped_conv_bwd_weight, NarrowGradient, {}, (IMAGES.astype("f4"),) * 2, NARROW_GRADIENT),

@@ -69,8 +69,8 @@ def test_residues_share_a_launch(hopper_card, dtype, x_shape, w_shape, options):
         ("float16", (2, 9, 10, 72), (48, 3, 3, 24), {"groups": 3, "padding": 1}),
         (
             "float16",
-            (2, 9, 10, 24),
-            (16, 3, 4, 24),
+            (2, 9, 10, 20),
+            (16, 3, 4, 20),
             {"padding": (1, 12), "boundary": ("constant", "wrap"), "stride": 2},
         ),
         ("float32", (2, 24, 9, 10), (32, 12, 3, 3), {"groups": 2, "padding": 2, "boundary": "mirror", **FIRST}),

@@ -134,3 +134,47 @@ def test_no_spills(function, dtype, layout, filters):
     config = next(c for c in schedule(function, *operands, layout=layout).candidates if isinstance(c, Tiled))
     log = compiler.build(schedule(function, *operands, layout=layout, config=config).steps[0].kernel, H100.arch).log
     assert set(re.findall(r"(\d+) bytes spill", log)) == {"0"}, log
+
+
+@pytest.mark.parametrize(
+    ("tile", "dtype", "boundary"),
+    [
+        *zip(
+            engine_for(np.dtype("f2"), H100).tiles,
+            ("float16", "bfloat16", "float16"),
+            ("reflect", "constant", "wrap"),
+            strict=True,
+        )
+    ],
+)
+def test_half_precision_tiles(device, tile, dtype, boundary):
+    param = ck.ConvParam(2, 2, 72, 24, (3, 2), (9, 13), (1, 2), (2, 1), (2, 1), (0, 3))
+    x, w, dy = arrays(param, LAST, dtype)
+    x[1, 4, 5, 3] = np.inf
+    check(device, forced(ck.grouped_conv, Tiled, tile=tile), x, w, param, boundary=boundary)
+    check(device, forced(ck.grouped_conv_bwd_weight, Tiled, tile=tile), x, dy, param, boundary=boundary, k_batch=2)
+
+
+def test_a_patch_embedding_takes_the_tensor_cores(device):
+    x, w, _ = arrays(param := ck.ConvParam(1, 2, 64, 3, 16, (48, 64), 16), LAST, "float16")
+    check(device, forward, x, w, param)
+
+
+@pytest.mark.parametrize(
+    ("param", "boundary"),
+    [
+        (ck.ConvParam(1, 16, 256, 256, 3, (64, 64), 1, 1, 1, 1), "reflect"),
+        (ck.ConvParam(4, 2, 72, 72, 3, (32, 32, 32), 1, 1, 1, 1), "constant"),
+        (ck.ConvParam(4, 2, 40, 40, 3, (32, 32, 32), 2, 1, 1, 1), "constant"),
+        (ck.ConvParam(1, 64, 512, 64, 12, (120, 120), 12), "constant"),
+        (ck.ConvParam(1, 256, 512, 512, 5, (4, 4), 1, 1, 2, 2), "constant"),
+    ],
+)
+def test_aligned_half_precision_is_never_packed(param, boundary):
+    x, w, dy = (
+        laid_out(np.zeros(shape, "f2"), "contiguous")
+        for shape in (param.input_shape(), param.weight_shape(), param.output_shape())
+    )
+    for call in (ck.grouped_conv, x, w), (ck.grouped_conv_bwd_data, dy, w), (ck.grouped_conv_bwd_weight, x, dy):
+        kernels = {step.kernel.name for step in schedule(*call, param, boundary=boundary).steps}
+        assert "pack" not in kernels

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 from .._problem.adjoint import Adjoint
 from .._problem.problems import Problem, Product
-from . import hopper_cost, hopper_launch, hopper_operands, split
+from . import hopper_cost, hopper_launch, hopper_operands, split, tiled
 from .arguments import INDEX_LIMIT
 from .family import Config, round_up
 from .hopper_operands import Operands
@@ -152,6 +152,8 @@ def _part_counts(tilings: list[Tiling]) -> list[int]:
 def _candidates(problem: Product | Adjoint, target: Target, transposed: bool, gradient: bool) -> Iterator[Hopper]:
     if (operands := _surveyed(problem, transposed, gradient)) is None:
         return
+    if operands.packing and tiled.takes_in_half_precision(operands.products[0].given):
+        return  # aligned half precision is promised no workspace but a split sum's
     shapes = [*tiles(operands.arithmetic), *(_NARROW_TILES if problem.windows else ())]
     shapes += _GRADIENT_TILES if gradient and not operands.arithmetic.planes else ()
     agree: dict[Store, bool] = {}  # whether several products can share a kernel, by its store

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from .._problem import dtypes
 from .._problem.problems import Problem, Product
 from .._problem.views import VECTOR_BYTES
 from . import split, tiled_cost
@@ -28,7 +29,7 @@ class Tiled(Config):
     parts: int = 1
 
     def _tiling(self, problem: Product, target: Target) -> Tiling:
-        engine = engine_for(problem.accumulator, target)
+        engine = engine_for(problem.x.dtype, target)
         assert engine is not None
         return Tiling(matrices(problem), engine, self.tile, self.stages, self.parts)
 
@@ -44,7 +45,7 @@ class Tiled(Config):
         w_layout, w_words = seen.w.loader("WLayout", *tiling.loading(seen.w, tile.columns))
         config = config_struct(
             [engine.header],
-            Element=problem.accumulator,
+            Element=problem.x.dtype,
             conjugate_w=problem.conjugate_w,
             tile_rows=tile.rows,
             tile_columns=tile.columns,
@@ -78,13 +79,22 @@ class Tiled(Config):
         return [launch, *reduction]
 
 
+def takes_in_half_precision(problem: Product) -> bool:
+    """Whether it is a convolution of 16-bit floats that both loaders can copy in whole vectors."""
+    if not (problem.windows and problem.x.dtype == problem.w.dtype in (dtypes.FLOAT16, dtypes.BFLOAT16)):
+        return False
+    if problem.accumulator != dtypes.FLOAT32 or max(problem.rows, problem.columns, problem.depth) >= INDEX_LIMIT:
+        return False
+    return min(matrices(problem).x.width, matrices(problem).w.width) > 1
+
+
 def candidates(problem: Problem, target: Target) -> Iterator[Config]:
     if not isinstance(problem, Product) or problem.fill or not problem.depth:
         return
-    engine = engine_for(problem.accumulator, target)
-    if engine is None or not problem.x.dtype == problem.w.dtype == problem.accumulator:
+    engine = engine_for(problem.x.dtype, target)
+    if engine is None or max(problem.rows, problem.columns, problem.depth) >= INDEX_LIMIT:
         return
-    if max(problem.rows, problem.columns, problem.depth) >= INDEX_LIMIT:
+    if not (problem.x.dtype == problem.w.dtype == problem.accumulator or takes_in_half_precision(problem)):
         return
     seen, rounds = matrices(problem), ceil_div(problem.depth, engine.tile_terms)
     for tile in engine.tiles_for(seen.rows, seen.columns, not (seen.x.is_matrix and seen.w.is_matrix)):

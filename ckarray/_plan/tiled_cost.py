@@ -27,7 +27,7 @@ _UNROLLED_TILE_CYCLES = 1300
 
 def cycles(tiling: Tiling, target: Target) -> float:
     seen, engine, tile = tiling.matrices, tiling.engine, tiling.tile
-    problem, itemsize = seen.problem, seen.problem.accumulator.itemsize
+    problem, itemsize = seen.problem, seen.problem.x.dtype.itemsize
     rounds, area = tiling.rounds, tile.rows * tile.columns
     on_each = ceil_div(tiling.tiles, target.processors)
     together = min(on_each, tiling.resident(target))
@@ -49,7 +49,7 @@ def cycles(tiling: Tiling, target: Target) -> float:
             fetching += min(lines, whole) * itemsize / _L2_BYTES
     each_round = engine.tile_terms * overlapped(issuing, fetching)
     instructions = 12 + (2 * cost(problem.epilogue) + 4 * len(problem.ds)) * (tiling.parts == 1)
-    busy = starting + rounds * each_round + area * itemsize * instructions / _EPILOGUE_BYTES
+    busy = starting + rounds * each_round + area * problem.accumulator.itemsize * instructions / _EPILOGUE_BYTES
     if seen.interleaved and not tiling.rows_adjacent and seen.columns * itemsize < 32:
         busy += tile.rows * _SCATTERED_STORE_CYCLES
 

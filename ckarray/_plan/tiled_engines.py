@@ -44,6 +44,8 @@ class Engine:
 
     def registers(self, tile: Tile, itemsize: int) -> int:
         """That a thread needs for its sums and for two steps' factors."""
+        if itemsize == 2:
+            return tile.warp_rows * tile.warp_columns // 32 + (tile.warp_rows + tile.warp_columns) // 2
         if self.transposes:
             across = min(8, tile.warp_columns * itemsize // 16)
             factors = tile.warp_rows * across // 32 + tile.warp_columns // across
@@ -121,6 +123,11 @@ _FMA_SINGLE_LEAN = (
     Tile(128, 8, 64, 8, 1, 8, (2,)),
 )
 _FMA_DOUBLE_LEAN = (*_FMA_DOUBLE_TILES[:2], Tile(64, 16, 16, 16, 1, 6, (4,)), Tile(128, 8, 32, 8, 1, 5, (3,)))
+_MMA_HALF_TILES = (
+    Tile(128, 128, 64, 32, 16, 1, (3, 4)),
+    Tile(128, 64, 32, 32, 16, 2, (2, 4)),
+    Tile(64, 64, 32, 32, 16, 3, (3,)),
+)
 
 _MMA, _FMA = ("engine/mma_double.cuh", "MmaDoubleEngine"), ("engine/fma.cuh", "FmaEngine")
 _ON_ANY_CARD = {
@@ -138,7 +145,21 @@ _ON_HOPPER = _ON_ANY_CARD | {
         *_MMA, 8, _MMA_COMPLEX_TILES, _MMA_COMPLEX_LEAN, False, 1 << 16, multiply_adds=35, factor_cost=1
     ),
 }
+_MMA_HALF = Engine(
+    "engine/mma_half.cuh",
+    "MmaHalfEngine",
+    64,
+    _MMA_HALF_TILES,
+    _MMA_HALF_TILES,
+    False,
+    1 << 31,
+    multiply_adds=1200,
+    factor_cost=10,
+)
 
 
 def engine_for(dtype: np.dtype, target: Target) -> Engine | None:
+    """For operands of that dtype."""
+    if dtype in (dtypes.FLOAT16, dtypes.BFLOAT16):
+        return _MMA_HALF if target.has_mma else None
     return (_ON_HOPPER if target.is_hopper else _ON_ANY_CARD).get(dtype)

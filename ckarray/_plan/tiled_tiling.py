@@ -57,13 +57,15 @@ class Tiling:
 
     @functools.cached_property
     def shared_bytes(self) -> int:
-        tile, itemsize = self.tile, self.matrices.problem.accumulator.itemsize
+        tile, itemsize = self.tile, self.matrices.problem.x.dtype.itemsize
         ring = 0
         for operand, lines in self.operands:
             term_bytes = lines * itemsize + self.engine.padding(lines * itemsize, operand.terms_adjacent)
             ring += self.stages * self.engine.tile_terms * term_bytes
             ring += 2 * tile.threads * operand.site_bytes if self.loading(operand, lines)[0] else 0
-        totals = tile.rows * (tile.columns * itemsize + VECTOR_BYTES * self.rows_adjacent)
+        totals = tile.rows * (
+            tile.columns * self.matrices.problem.accumulator.itemsize + VECTOR_BYTES * self.rows_adjacent
+        )
         return ring + totals if self.is_blocked else max(ring, totals)
 
     @functools.cached_property

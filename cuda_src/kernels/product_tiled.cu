@@ -1,5 +1,5 @@
-// GEMM and convolution by a ring of asynchronous copies: float64 and complex128 on mma.sync, and ordinary multiply-adds
-// on any card.
+// GEMM and convolution by a ring of asynchronous copies: float64, complex128 and 16-bit floats on mma.sync, and
+// ordinary multiply-adds on any card.
 //
 // Tile. A block computes one tile_rows × tile_columns of the result (tile/order.cuh), and each 32 threads of it
 // warp_rows × warp_columns. A round brings tile_terms terms of both operands, a panel each, into one stage of the ring.
