@@ -162,6 +162,19 @@ def test_an_axis_at_a_time(device, options):
     check(device, forced(ck.pool, ByAxes), x, (6, 7), stride=1, padding=[(7, 2), (3, 3)], **options)
 
 
+@pytest.mark.parametrize(
+    "options",
+    [{"return_indices": True}, {"op": "mean"}, {"op": "mean", "ceil_mode": True, "count_include_pad": True}],
+    ids=str,
+)
+def test_the_last_two_of_three_passes_go_in_halves(device, options):
+    x, window = random((40, 40, 70), "float32"), (20, 20, 5)
+    options = {"stride": (1, 1, 2), "padding": (12, 13, 2), "dilation": (2, 2, 1), **options}
+    config = ByAxes(cut=2)
+    assert len(ck.plan(ck.pool, device.put(x), window, config=config, **options).kernels) == 5
+    check(device, forced(ck.pool, ByAxes, cut=2), x, window, **options)
+
+
 def huge(*shape):
     """Memory that is never touched."""
     return np.lib.stride_tricks.as_strided(np.empty(4, "f4"), shape, np.cumprod((4, *shape[:0:-1]))[::-1].tolist())
@@ -185,7 +198,7 @@ def test_strided_pooling_takes_at_most_a_megabyte(shape, window, options):
 
 @pytest.mark.parametrize(
     ("shape", "window"),
-    [((8192, 8192), 101), ((8192, 8192), 2001), ((400, 400, 400), 31), ((1 << 26,), 100001)],
+    [((8192, 8192), 101), ((8192, 8192), 2001), ((400, 400, 400), 31), ((400, 400, 400), 301), ((1 << 26,), 100001)],
     ids=str,
 )
 def test_sliding_takes_two_temporaries_and_no_pass_over_every_tap(shape, window):

@@ -182,6 +182,22 @@ class Stage:
         cells = workspace.array(self.rule.cell, shape, memory_order(self.x))
         return replace(self, out=cells, indices=None, windows=tuple(windows), tallies=(None,) * len(shape))
 
+    def halves(self) -> "list[Stage]":
+        """Of a stage that takes cells, along its longest axis that is not pooled. The cut keeps vectors whole."""
+        axis = max(range(self.batch_rank), key=lambda axis: self.x.shape[axis], default=None)
+        if axis is None or not (middle := self.x.shape[axis] // (2 * VECTOR_BYTES) * VECTOR_BYTES):
+            return [self]
+
+        def part(start: int, stop: int) -> Stage:
+            x, out, *indices = (view.cut(axis, slice(start, stop)) for view in self.views)
+            tallies = [*self.tallies]
+            if tally := tallies[axis]:
+                skipped = start * tally.stride
+                tallies[axis] = replace(tally, outputs=stop - start, left=tally.left - skipped)
+            return replace(self, x=x, out=out, indices=next(iter(indices), None), tallies=tuple(tallies))
+
+        return [part(0, middle), part(middle, self.x.shape[axis])]
+
     def lanes(self, most_bytes: int = VECTOR_BYTES) -> tuple[int | None, int]:
         """An axis that is not pooled along which x can be read in vectors, and their width."""
         for width in (16, 8, 4, 2):

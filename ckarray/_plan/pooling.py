@@ -24,7 +24,8 @@ from .steps import Address, Launch, Step
 from .target import Target
 from .workspace import Workspace
 
-_LEAST_SLIDING_OVERLAP = 16  # strided windows that overlap less are not worth a temporary
+# How often windows must read each element before they count as sliding, and may take a temporary.
+_LEAST_SLIDING_OVERLAP, _LEAST_STRIDED_OVERLAP = 16, 64
 _RUN = 8
 
 
@@ -60,8 +61,13 @@ class ByAxes(StageConfig):
         return best(first, target, True)[0] + best(second, target)[0]
 
     def stage_steps(self, stage: Stage, target: Target, workspace: Workspace) -> list[Step]:
-        first, second = self.passes(stage, workspace)
-        return best_steps(first, target, workspace, True) + best_steps(second, target, workspace)
+        steps = []
+        # Where x is a temporary already, a second whole one would leave no room for a long window's own.
+        for part in stage.halves() if stage.takes_cells else [stage]:
+            with workspace.scratch():
+                first, second = self.passes(part, workspace)
+                steps += best_steps(first, target, workspace, True) + best_steps(second, target, workspace)
+        return steps
 
 
 @dataclass(frozen=True)
@@ -129,9 +135,10 @@ def stage_candidates(stage: Stage, target: Target) -> Iterator[StageConfig]:
     yield from pool_direct.candidates(stage, target)
     yield from pool_sliding.candidates(stage, target)
     windows = stage.windows
+    least = _LEAST_STRIDED_OVERLAP if any(window.stride > 1 for window in windows) else _LEAST_SLIDING_OVERLAP
     if len(windows) == 1:
         yield from _long_windows(stage)
-    elif math.prod(map(overlap, windows)) > _LEAST_SLIDING_OVERLAP:
+    elif math.prod(map(overlap, windows)) > least:
         for config in map(ByAxes, range(1, len(windows))):
             if 0 < config.passes(stage, Workspace())[0].out.size <= max(stage.x.size, stage.out.size):
                 yield config

@@ -67,7 +67,7 @@ class Adjoint(Fused, Compound):
             region[axis] = slice(start, min(start + step, shape[axis]))
             sums = self.sums(region, allocate)
             allocate = functools.partial(View.contiguous, sums.out.slot, offset=sums.out.offset)
-            out, *ds = (_cut(view, axis, region[axis]) for view in (self.out, *self.ds))
+            out, *ds = (view.cut(axis, region[axis]) for view in (self.out, *self.ds))
             passes += sums.products()
             passes.append(
                 Fold(
@@ -88,8 +88,8 @@ class Adjoint(Fused, Compound):
         """
         first, x, w = self.batch_rank, self.x, self.w
         for axis, part in enumerate(region[:first]):
-            x, w = _cut(x, axis, part), _cut(w, axis, part)
-        x, w = _cut(x, first, region[first]), _cut(w, first, region[-1])
+            x, w = x.cut(axis, part), w.cut(axis, part)
+        x, w = x.cut(first, region[first]), w.cut(first, region[-1])
         windows = tuple(
             replace(window, length=part.stop - part.start, left=window.left + part.start, boundary="constant")
             for window, part in zip(self.windows, region[first + 1 : -1], strict=True)
@@ -182,11 +182,6 @@ def most_terms(window: Window) -> int:
 def _folded(window: Window) -> Window:
     left, right = (0, 0) if window.boundary == "constant" else (window.left, max(window.reach - window.length, 0))
     return Window(window.length, 1, left + window.length + right, 1, 1, left, right, window.boundary).simplified()
-
-
-def _cut(view: View, axis: int, part: slice) -> View:
-    shape = (*view.shape[:axis], part.stop - part.start, *view.shape[axis + 1 :])
-    return replace(view, shape=shape, offset=view.offset + part.start * view.strides[axis])
 
 
 @dataclass(frozen=True)

@@ -66,6 +66,10 @@ class View:
         pairs = [(1, 0) if axis is None else (self.shape[axis], self.strides[axis]) for axis in axes]
         return replace(self, shape=tuple(pair[0] for pair in pairs), strides=tuple(pair[1] for pair in pairs))
 
+    def cut(self, axis: int, part: slice) -> Self:
+        shape = (*self.shape[:axis], part.stop - part.start, *self.shape[axis + 1 :])
+        return replace(self, shape=shape, offset=self.offset + part.start * self.strides[axis])
+
     def split(self, axis: int, outer: int) -> Self:
         """`axis` as two axes, the first of length `outer`."""
         axis %= self.ndim
