@@ -10,6 +10,7 @@ from .workspace import Workspace
 
 LAUNCH_CYCLES = 4000  # what one more launch adds to a call, on the card
 MEMORY_BYTES = 1700  # in a cycle, for the whole card
+_SECTOR_BYTES = 32
 MAX_BLOCKS = (1 << 24) - 1  # keeps a grid's threads within HIP's 32 bits; a kernel loops over what is left
 
 
@@ -29,6 +30,12 @@ class Config(ABC):
 def memory_cycles(*views: View) -> float:
     """To read or write each distinct element once."""
     return sum(view.without_broadcast().size * view.dtype.itemsize for view in views) / MEMORY_BYTES
+
+
+def spread(view: View) -> float:
+    """The bytes of sectors that a view touches, for each of its own."""
+    steps = [abs(stride) for length, stride in zip(view.shape, view.strides, strict=True) if length > 1 and stride]
+    return max(min(*steps, _SECTOR_BYTES) / view.dtype.itemsize, 1) if steps else 1
 
 
 def overlapped(*cycles: float, sharpness: float = 4) -> float:

@@ -23,6 +23,7 @@ _SECTOR_CYCLES = 1.46  # of a processor's traffic with L2
 _STORED_SECTOR_CYCLES = 0.823
 _SHARED_SECTOR_PENALTY = 5.12  # where two blocks write parts of one
 _LOAD_CYCLES = 1250  # until a brick lands
+_WIDE_GROUP_SLOWNESS = 1.25  # the other rates are from depthwise layers
 _FIXED_CYCLES = 3360
 _FILL_SHARE = 0.364  # of the first blocks' loads, which nothing overlaps
 _DRAIN_SHARE = 0.206  # of the last blocks' arithmetic, likewise
@@ -89,7 +90,7 @@ def cycles(tiling: Tiling, target: Target) -> float:
     taps = ceil_div(tiling.terms * tiling.lanes * patch.outputs, tiling.threads)
     loading = _START_INSTRUCTIONS + brick.instructions + _TAP_INSTRUCTIONS * taps
     runs = 1 if source.x.strides[-2] * seen.sweeps[2].gap == source.pixel_bytes else brick.extents[2]  # of a line
-    busy = _processor_cycles(tiling, loading, runs)
+    busy = _processor_cycles(tiling, loading, runs) * (_WIDE_GROUP_SLOWNESS if seen.channels >= 4 else 1)
     turns = ceil_div(tiling.items, tiling.threads)
     waiting = _LOAD_CYCLES + (loading + turns * patch.instructions) * _LONE_CYCLES
     if source.piece_bytes < 4:  # each such copy passes through a register

@@ -114,6 +114,9 @@ class Tiny(Config):
         at_once = min((1 << 16) // (_THREADS * registers), target.shared_bytes // (shared + 1024))
         waves = ceil_div(blocks, target.processors * max(1, int(at_once)))
         alone = (1.5 + bool(problem.ds)) * thin.LATENCY_CYCLES + 2 * ceil_div(patches, _THREADS) * patch
+        for each in layouts:
+            if each.copy_width * each.Element.itemsize < 4:  # each such copy passes through a register, and waits
+                alone += each.count * each.lines * depth / (each.copy_width * _THREADS) * thin.LATENCY_CYCLES
         return LAUNCH_CYCLES + thin.streaming_cycles(problem, target, blocks, max(issuing, banks), waves * alone)
 
     def steps(self, problem: Product, target: Target, workspace: Workspace) -> list[Step]:
