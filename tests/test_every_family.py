@@ -67,6 +67,7 @@ def check_a_layer(device, monkeypatch, seed):
     check(device, unremembered(function), *operands, param=param, layout=layout, form=form(), **options)
 
 
+@pytest.mark.filterwarnings("ignore:an FFT would")  # than a config that was drawn
 @pytest.mark.parametrize("seed", range(120))
 def test_a_random_layer(device, monkeypatch, seed):
     if seed >= for_executor(device, emulator=16, otherwise=120):

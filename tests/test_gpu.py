@@ -8,6 +8,7 @@ import pytest
 import ckarray as ck
 import ckarray.epilogue as ep
 from ckarray._plan.hopper import Hopper
+from ckarray._plan.tiled import Tiled
 
 from .families import forced
 from .support import assert_equal, random
@@ -133,6 +134,21 @@ def test_the_general_kernel_past_2_to_the_31(roomy):
     assert_equal(y[:, ::32999, 1:-1].get(), 6)
     assert_equal(y[:, 1:-1, ::32999].get(), 6)
     assert (y[:, 1:-1, 1:-1] == 9).all()
+
+
+@pytest.mark.parametrize("family", [Hopper, Tiled])
+def test_70000_images_past_2_to_the_31_in_three_directions(roomy, hopper_card, family):
+    x, w = roomy.zeros((70000, 22, 22, 64), "float16"), roomy.ones((64, 3, 3, 64), "float16")
+    x[0], x[-1] = 1, 2
+    taps = np.outer(*[[2, *[3] * 20, 2]] * 2)[..., None]
+    for y in (
+        forced(ck.grouped_conv, family)(x, w, padding=1),
+        ck.grouped_conv_bwd_data(x, w, input_shape=x.shape, padding=1),
+    ):
+        assert_equal(y[-1].get(), np.broadcast_to(128 * taps, (22, 22, 64)))
+        assert not y[1:-1].any()
+    dw = forced(ck.grouped_conv_bwd_weight, family)(x, x, weight_shape=w.shape, padding=1, out_dtype="float32")
+    assert_equal(dw.get(), np.broadcast_to(5 * np.outer(*[[21, 22, 21]] * 2)[..., None], w.shape))
 
 
 def test_the_hopper_kernel_past_2_to_the_31(roomy):

@@ -97,7 +97,7 @@ def cycles(tiling: Tiling, target: Target) -> float:
         waiting += brick.lines * brick.pieces / tiling.threads * _LOAD_CYCLES
 
     blocks = ceil_div(tiling.blocks, target.processors)
-    by_shared = (target.shared_bytes + 1024) // (tiling.shared_bytes + 1024)
+    by_shared = target.blocks_holding(tiling.shared_bytes)
     resident = min(patch.most_threads // tiling.threads, by_shared, blocks)
     waves = blocks / resident + _LAST_WAVE_SHARE * (-blocks % resident) / resident
     processor = blocks * busy + waves * waiting

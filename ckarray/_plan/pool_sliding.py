@@ -90,7 +90,7 @@ class _Tile:
         self.halo = Halo(x, (planes, bands, columns), carrier, outputs, config.run, self.threads)
         self.shared_bytes = self.ring_rows * self.ring_pitch + self.staged * self.halo.nbytes
         by_registers = 65536 // (round_up(self.threads, 128) * self._registers())
-        by_memory = (target.shared_bytes + 1024) // (self.shared_bytes + 1024)
+        by_memory = target.blocks_holding(self.shared_bytes)
         self.resident = min(by_registers, by_memory, 2048 // self.threads, 16) * (self.threads <= _MOST_THREADS)
 
         steps = ceil_div(rows.outputs, config.rows) if config.marches_down else planes.outputs

@@ -159,7 +159,7 @@ class Tiling:
     def resident(self) -> int:
         """Blocks on one processor."""
         by_registers = (64 << 10) // (THREADS * round_up(self.registers, 8))
-        return max(1, min(8, by_registers, (self.target.shared_bytes + 1024) // (self.shared_bytes + 1024)))
+        return max(1, min(8, by_registers, self.target.blocks_holding(self.shared_bytes)))
 
     @cached_property
     def run(self) -> int:
