@@ -128,7 +128,7 @@ def test_a_plan_remembers_the_shape_that_out_gave(executor):
 @pytest.mark.parametrize(("left", "right"), [(0, 0), (1, 1), (1, 3)])
 def test_tma_walks_no_further_than_the_filter(hopper_card, left, right):
     """The stride leaves the end of x, or of the right pad, unread."""
-    param = ck.ConvParam(1, 32, 32, 16, 3, (10, 11), 3, left_pads=left, right_pads=right)
+    param = ck.ConvParam(1, 32, 32, 16, 3, (13, 14), 3, left_pads=left, right_pads=right)
     check(hopper_card, forced(bwd_weight, Hopper), *operands(param, "f2"))
 
 

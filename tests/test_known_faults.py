@@ -59,10 +59,10 @@ def test_float32_keeps_its_low_bits_its_nans_and_its_largest_value(hopper_card, 
     ("family", "dtype"), [(Hopper, "float16"), (Bundled, "float16"), (Narrow, "float16"), (Tiled, "float32")], ids=name
 )
 def test_a_broadcast_batch_under_a_filter_longer_than_its_axis(hopper_card, family, dtype):
-    x = np.broadcast_to(np.repeat(np.array([[1], [2]], dtype), 8, axis=1), (50, 2, 8))
+    x = np.broadcast_to(np.repeat(np.array([[1], [2]], dtype), 4, axis=1), (50, 2, 4))
     conv = forced(ck.grouped_conv, family)
-    y = check(hopper_card, conv, x, ones((2, 7, 8), dtype), padding="same", boundary="reflect", form="ragged")
-    assert_equal(y, np.broadcast_to([[8 * 11], [8 * 10]], y.shape))
+    y = check(hopper_card, conv, x, ones((2, 7, 4), dtype), padding="same", boundary="reflect", form="ragged")
+    assert_equal(y, np.broadcast_to([[4 * 11], [4 * 10]], y.shape))
 
 
 @pytest.mark.parametrize(
