@@ -11,7 +11,6 @@ from ckarray._runtime import sources
 from .test_every_kernel import kernels_for
 
 LIBRARY = os.environ.get("CKARRAY_TEST_HIPRTC")
-SHARED_BYTES = 64 << 10
 
 pytestmark = pytest.mark.skipif(not LIBRARY, reason="set CKARRAY_TEST_HIPRTC to the path of libhiprtc.so")
 
@@ -38,7 +37,7 @@ def complaints(kernel, arch):
 
 @pytest.mark.parametrize("arch", ["gfx90a", "gfx942"])
 def test_every_kernel_builds(arch):
-    found = kernels_for(Target(arch, processors=104, shared_bytes=SHARED_BYTES))
+    found = kernels_for(Target.of(arch, processors=104))
     assert len({kernel.name for kernel in found}) >= 12
     for kernel in found:
         log = complaints(kernel, arch)

@@ -1,9 +1,50 @@
-"""What the planner knows of a card."""
+"""What the planner knows of a card: one table of each architecture's limits and rates."""
 
 from dataclasses import dataclass
+from typing import NamedTuple, Self
 
 REGISTERS = 65536  # of a processor
-_RESERVED_BYTES = 1024  # of shared memory, for each block
+_RESERVED_BYTES = 1024  # of shared memory, for each block on NVIDIA's cards
+
+
+class Rates(NamedTuple):
+    """For a processor and a cycle: bytes of memory, then multiply-adds.
+
+    A matrix rate is that of mma.sync or MFMA, and 0 where there is no such instruction or we use none.
+    """
+
+    memory: float
+    single: int
+    double: int
+    half_matrix: int = 0
+    tf32_matrix: int = 0
+    single_matrix: int = 0
+    double_matrix: int = 0
+    int8_matrix: int = 0
+
+
+class Architecture(NamedTuple):
+    lanes: int  # of a warp or a wave
+    shared_kibibytes: int  # the most that one block may ask for
+    threads: int  # that a processor holds
+    rates: Rates
+
+
+# Hopper's rates are measured. The others are from the makers' data sheets, for the card that is named.
+ARCHITECTURES = {
+    "sm_75": Architecture(32, 64, 1024, Rates(5.2, 64, 2)),  # RTX 2080 Ti
+    "sm_80": Architecture(32, 163, 2048, Rates(12, 64, 32, 1024, 512, 0, 64, 2048)),  # A100
+    "sm_86": Architecture(32, 99, 1536, Rates(6.1, 128, 2, 256, 128, 0, 2, 1024)),  # RTX 3090
+    "sm_89": Architecture(32, 99, 1536, Rates(2.8, 128, 2, 256, 128, 0, 2, 1024)),  # RTX 4090
+    "sm_90a": Architecture(32, 227, 2048, Rates(1700 / 132, 128, 64, 1350, 675, 0, 128, 2700)),  # H100
+    "sm_100": Architecture(32, 227, 2048, Rates(24, 128, 64, 1024, 512, 0, 64, 2048)),  # B200
+    "sm_120": Architecture(32, 99, 1536, Rates(3.9, 128, 2, 256, 128, 0, 2, 1024)),  # RTX 5090
+    "gfx90a": Architecture(64, 64, 2048, Rates(7.4, 64, 64, 512, 0, 128, 128)),  # MI210
+    "gfx942": Architecture(64, 64, 2048, Rates(6.6, 64, 64, 1024, 0, 128, 128)),  # MI300X
+    "gfx1100": Architecture(32, 64, 2048, Rates(7.2, 128, 4)),  # RX 7900 XTX, whose processor is a pair of units
+}
+# With no matrix rate it gets the general kernels, which are right for waves of any width.
+_UNKNOWN = Architecture(32, 48, 1024, Rates(6, 64, 16))
 
 
 @dataclass(frozen=True)
@@ -11,6 +52,49 @@ class Target:
     arch: str  # as the compiler names it: sm_90a, sm_80, gfx942
     processors: int
     shared_bytes: int  # the most that one block may ask for
+    memory_rate: float  # bytes in a cycle, for the whole card
+
+    @classmethod
+    def of(cls, arch: str, processors: int, shared_bytes: int = 0) -> Self:
+        """`shared_bytes` is the table's, unless the card has told its own."""
+        known = ARCHITECTURES.get(arch, _UNKNOWN)
+        return cls(arch, processors, shared_bytes or known.shared_kibibytes << 10, known.rates.memory * processors)
+
+    def planned_as(self, arch: str) -> "Target":
+        """This card, held to the features and limits of an older one."""
+        arch = "sm_90a" if arch == "sm_90" else arch
+        older = [name for name in ARCHITECTURES if name == self.arch or self._can_run(name)]
+        if arch not in older:
+            raise ValueError(
+                f"CKARRAY_PLAN_AS is {arch!r}, but this {self.arch} card can run the kernels of "
+                f"{', '.join(older) or 'no other architecture'}; change it, or unset it"
+            )
+        return Target.of(arch, self.processors, min(self.shared_bytes, ARCHITECTURES[arch].shared_kibibytes << 10))
+
+    def _can_run(self, arch: str) -> bool:
+        """No later card has Hopper's wgmma."""
+        both_nvidia = arch.startswith("sm_") and self.arch.startswith("sm_")
+        return both_nvidia and arch != "sm_90a" and int(arch[3:]) < int(self.arch[3:].rstrip("a"))
+
+    @property
+    def _known(self) -> Architecture:
+        return ARCHITECTURES.get(self.arch, _UNKNOWN)
+
+    @property
+    def rates(self) -> Rates:
+        return self._known.rates
+
+    @property
+    def lanes(self) -> int:
+        return self._known.lanes
+
+    @property
+    def threads(self) -> int:
+        return self._known.threads
+
+    @property
+    def is_amd(self) -> bool:
+        return self.arch.startswith("gfx")
 
     @property
     def is_hopper(self) -> bool:
@@ -19,11 +103,11 @@ class Target:
     @property
     def has_mma(self) -> bool:
         """Whether it has ldmatrix, and mma.sync in bfloat16 and TF32."""
-        return self.arch.startswith("sm_") and int(self.arch[3:].rstrip("a")) >= 80
+        return self.rates.tf32_matrix > 0
 
     def blocks_holding(self, shared_bytes: int) -> int:
         """How many blocks with so much shared memory fit on a processor."""
         return (self.shared_bytes + _RESERVED_BYTES) // (shared_bytes + _RESERVED_BYTES)
 
 
-H100 = Target("sm_90a", processors=132, shared_bytes=227 * 1024)
+H100 = Target.of("sm_90a", processors=132)

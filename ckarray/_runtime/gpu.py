@@ -1,5 +1,6 @@
 """A real GPU, through CuPy. Importing this module imports CuPy, so nothing does until it meets a GPU array."""
 
+import os
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
@@ -52,8 +53,10 @@ class Gpu(Device):
             raise NotImplementedError("ckarray cannot launch its kernels on AMD cards yet; NumPy arrays run on the CPU")
         self._device = cupy.cuda.Device(device_id)
         capability, attributes = self._device.compute_capability, self._device.attributes
-        arch = "sm_90a" if capability == "90" else f"sm_{capability}"
-        self.target = Target(arch, attributes["MultiProcessorCount"], attributes["MaxSharedMemoryPerBlockOptin"])
+        self._arch = "sm_90a" if capability == "90" else f"sm_{capability}"
+        card = Target.of(self._arch, attributes["MultiProcessorCount"], attributes["MaxSharedMemoryPerBlockOptin"])
+        older = os.environ.get("CKARRAY_PLAN_AS", "").strip().lower()
+        self.target = card.planned_as(older) if older else card
         self._functions: dict[Kernel, Any] = {}
         self._loading: dict[Kernel, threading.Lock] = {}  # threads that need one kernel compile it once
 
@@ -89,7 +92,7 @@ class Gpu(Device):
         kernel = launch.kernel
         with self._loading.setdefault(kernel, threading.Lock()):
             if kernel not in self._functions:
-                with cache.compiled(kernel, self.target.arch) as path:
+                with cache.compiled(kernel, self._arch) as path:
                     loaded = cupy.RawModule(path=str(path)).get_function(kernel.name)
                     # Another launch of this kernel may ask for more than this one.
                     loaded.max_dynamic_shared_size_bytes = self.target.shared_bytes - loaded.shared_size_bytes

@@ -1,0 +1,34 @@
+"""The table of architectures, and planning as an older one."""
+
+import pytest
+
+from ckarray._plan.target import H100, Target
+
+
+@pytest.mark.parametrize(("arch", "kibibytes"), [("sm_75", 64), ("sm_80", 163), ("sm_86", 99), ("sm_90", 227)])
+def test_planning_as_an_older_card_takes_its_limits_and_keeps_the_processors(arch, kibibytes):
+    older = H100.planned_as(arch)
+    assert (older.shared_bytes, older.processors) == (kibibytes << 10, 132)
+    assert (older.is_hopper, older.has_mma) == (arch == "sm_90", arch != "sm_75")
+
+
+def test_planning_as_an_older_card_never_adds_shared_memory():
+    assert Target.of("sm_120", 170).planned_as("sm_80").shared_bytes == 99 << 10
+
+
+@pytest.mark.parametrize(
+    ("card", "arch"),
+    [("sm_90a", "sm_100"), ("sm_100", "sm_90"), ("sm_80", "gfx942"), ("gfx942", "sm_80"), ("sm_80", "80")],
+)
+def test_a_card_refuses_to_plan_as_one_whose_kernels_it_cannot_run(card, arch):
+    with pytest.raises(
+        ValueError, match=f"CKARRAY_PLAN_AS is '{arch}.*this {card} card can run the kernels of .*{card}"
+    ):
+        Target.of(card, 100).planned_as(arch)
+
+
+@pytest.mark.parametrize("arch", ["sm_61", "sm_130", "gfx1201"])
+def test_an_unknown_card_has_no_matrix_instructions(arch):
+    target = Target.of(arch, 10)
+    assert not target.has_mma
+    assert not any(target.rates[3:])
