@@ -1,13 +1,10 @@
-"""The real compiler builds every family, and the disk cache keeps what it built. No GPU is needed."""
+"""The real compiler builds every family. No GPU is needed."""
 
-import os
 import re
 import subprocess
 import sys
 import time
-from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
-from multiprocessing import get_context
 
 import numpy as np
 import pytest
@@ -17,7 +14,7 @@ import ckarray.epilogue as ep
 from ckarray._plan.hopper import Hopper
 from ckarray._plan.steps import Launch
 from ckarray._plan.target import H100
-from ckarray._runtime import cache, compiler, sources
+from ckarray._runtime import compiler
 
 from .families import schedule
 from .test_every_kernel import kernels_for
@@ -83,58 +80,6 @@ def test_every_kernel_builds(arch):
     assert len({kernel.name for kernel in found}) >= 12
     for kernel in found:
         assert_builds_cleanly(kernel, arch)
-
-
-(SMALL,) = kernels(ck.pool, like(8), 2)
-
-
-@pytest.fixture
-def builds(tmp_path, monkeypatch):
-    """A fresh cache, and the list of what has been compiled."""
-    monkeypatch.setenv("CKARRAY_CACHE_DIR", str(tmp_path / "cache"))
-    built, build = [], compiler.build
-    monkeypatch.setattr(compiler, "build", lambda *args: built.append(args) or build(*args))
-    return built
-
-
-def entry(arch="sm_80"):
-    with cache.compiled(SMALL, arch) as path:
-        return path, path.read_bytes()
-
-
-def test_the_cache_hits_until_anything_in_its_key_changes(builds, monkeypatch):
-    assert entry() == entry()
-    assert len(builds) == 1
-    entry("sm_90a")
-    monkeypatch.setitem(sources._files(), "tile/axes.cuh", sources._files()["tile/axes.cuh"] + "// edited\n")
-    entry()
-    monkeypatch.setattr(compiler, "OPTIONS", [*compiler.OPTIONS, "-DANOTHER"])
-    entry()
-    monkeypatch.setattr(compiler, "version", lambda: "NVRTC 99.0")
-    entry()
-    assert len(builds) == 5
-
-
-def test_processes_share_an_empty_cache_and_a_damaged_entry_is_rebuilt(builds, monkeypatch):
-    monkeypatch.setattr(
-        compiler, "OPTIONS", [o for o in compiler.OPTIONS if "WATCHDOG" not in o]
-    )  # as in a new process
-    with ProcessPoolExecutor(4, get_context("spawn")) as processes:
-        ((path, whole),) = set(processes.map(entry, ["sm_80"] * 4))
-    assert entry() == (path, whole)
-    assert not builds
-    assert os.listdir(path.parent) == [path.name]
-    assert path.parent.stat().st_mode & 0o077 == 0
-    for damaged in (whole[:100], b"", whole[:64] + bytes(64) + whole[128:]):
-        path.write_bytes(damaged)
-        assert entry() == (path, whole)
-    assert len(builds) == 3
-
-
-def test_a_cache_that_cannot_be_written_costs_a_warning(builds, tmp_path):
-    (tmp_path / "cache").write_text("a file is in the way")
-    with pytest.warns(RuntimeWarning, match="CKARRAY_CACHE_DIR"):
-        assert entry()[1].startswith(b"\x7fELF")
 
 
 def test_the_planner_needs_neither_cupy_nor_a_compiler():

@@ -31,7 +31,8 @@ def run(name, blocks, threads, words, *, maps=(), shared_bytes=0, edit=None, dev
     record = device.upload(np.array([0] * 16 * len(maps) + values + [0] * (-len(words) % 8 if maps else 0), np.int64))
     for index, (spec, array) in enumerate(maps):
         device.tensor_map(spec, record[16 * index : 16 * index + 16])(device.address(array))
-    device.source_launcher(Launch(kernel, blocks, threads, (), shared_bytes), source, sources.headers(kernel))(record)
+    launch = Launch(kernel, blocks, threads, (), shared_bytes)
+    device.source_launcher(launch, source, sources.headers(kernel, source))(record)
 
 
 def map_of(array, box, im2col=None):

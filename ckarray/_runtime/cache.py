@@ -1,17 +1,28 @@
-"""Compiled kernels on disk. An entry is the binary and then its SHA-256, so that a damaged one is noticed."""
+"""Compiled kernels on disk, shared by a user's processes with no locks.
+
+An entry is the binary and then a SHA-256 of its name and that binary, so a damaged or renamed one is noticed. A binary
+is code, so an entry counts only if nobody else can have written it, whoever can write the folder.
+"""
 
 import contextlib
+import errno
 import hashlib
 import os
+import re
 import tempfile
+import time
 import warnings
-from collections.abc import Iterator
 from pathlib import Path
 
 from .._plan.steps import Kernel
 from . import compiler, sources
 
+_MAX_BYTES = 256 << 20  # some thousands of kernels
+_DRAFT_SECONDS = 600  # a draft that is older has lost its writer
 _DIGEST_BYTES = 32
+_OUR_NAMES = re.compile(r"\w+-[0-9a-f]{40}\.cubin(?P<draft>\.\w+\.draft)?")
+
+_unwritable: set[Path] = set()  # folders that have had their warning
 
 
 def cache_dir() -> Path:
@@ -19,44 +30,83 @@ def cache_dir() -> Path:
     return Path(os.path.expanduser(os.environ.get("CKARRAY_CACHE_DIR") or default))
 
 
-def _entry_name(kernel: Kernel, arch: str) -> str:
-    inputs = sources.source(kernel), sources.headers(kernel), compiler.OPTIONS, compiler.version(), arch
-    return f"{kernel.name}-{hashlib.sha256(repr(inputs).encode()).hexdigest()[:40]}.cubin"
-
-
-def _is_whole(path: Path) -> bool:
-    try:
-        entry = path.read_bytes()
-    except OSError:
-        return False
-    return hashlib.sha256(entry[:-_DIGEST_BYTES]).digest() == entry[-_DIGEST_BYTES:]
-
-
-def _write(path: Path, code: bytes) -> None:
-    """Other processes see the whole entry or none."""
-    path.parent.mkdir(0o700, parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=path.parent) as folder:
-        draft = Path(folder, path.name)
-        draft.write_bytes(code + hashlib.sha256(code).digest())
-        draft.replace(path)
-
-
-@contextlib.contextmanager
-def compiled(kernel: Kernel, arch: str) -> Iterator[Path]:
-    """A file that holds the kernel's binary while the context lasts."""
+def binary(kernel: Kernel, arch: str) -> bytes:
+    """The kernel's binary, compiled unless the cache has it."""
     path = cache_dir() / _entry_name(kernel, arch)
-    with contextlib.ExitStack() as stack:
-        if not _is_whole(path):
-            code = compiler.build(kernel, arch).code
-            try:
-                _write(path, code)
-            except OSError as error:
+    code = _read(path)
+    if code is None:
+        code = compiler.build(kernel, arch).code
+        try:
+            path.parent.mkdir(0o700, parents=True, exist_ok=True)
+            _make_room(path.parent, len(code) + _DIGEST_BYTES)
+            _write(path, code)
+        except OSError as error:
+            if path.parent not in _unwritable:
+                _unwritable.add(path.parent)
                 warnings.warn(
                     f"ckarray cannot keep its kernels in {path.parent} ({error.strerror}), so each process will "
                     "compile them again; set CKARRAY_CACHE_DIR to a folder that it can write",
                     RuntimeWarning,
-                    stacklevel=1,  # one place, so that it is shown once
+                    stacklevel=1,
                 )
-                path = Path(stack.enter_context(tempfile.TemporaryDirectory()), path.name)
-                _write(path, code)
-        yield path
+    return code
+
+
+def _entry_name(kernel: Kernel, arch: str) -> str:
+    toolchain = compiler.OPTIONS, compiler.version()
+    inputs = sources.source(kernel), sources.headers(kernel), toolchain, arch, os.geteuid()
+    return f"{kernel.name}-{hashlib.sha256(repr(inputs).encode()).hexdigest()[:40]}.cubin"
+
+
+def _digest(path: Path, code: bytes) -> bytes:
+    return hashlib.sha256(path.name.encode() + code).digest()
+
+
+def _is_private(status: os.stat_result) -> bool:
+    return status.st_uid == os.geteuid() and not status.st_mode & 0o022
+
+
+def _read(path: Path) -> bytes | None:
+    try:
+        with open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NOFOLLOW | os.O_NONBLOCK)) as file:
+            if not _is_private(os.fstat(file.fileno())):
+                return None
+            entry = file.read()
+            with contextlib.suppress(OSError):  # a read-only cache still serves
+                os.utime(file.fileno())
+    except OSError:
+        return None
+    code = entry[:-_DIGEST_BYTES]
+    return code if _digest(path, code) == entry[-_DIGEST_BYTES:] else None
+
+
+def _write(path: Path, code: bytes) -> None:
+    """Other processes see the whole entry or none."""
+    descriptor, draft = tempfile.mkstemp(".draft", f"{path.name}.", path.parent)
+    try:
+        with open(descriptor, "wb") as file:
+            if not _is_private(os.fstat(descriptor)):
+                raise PermissionError(errno.EPERM, "its file system does not keep files private")
+            file.write(code + _digest(path, code))
+        os.replace(draft, path)
+    finally:
+        Path(draft).unlink(missing_ok=True)
+
+
+def _make_room(folder: Path, size: int) -> None:
+    """Removes abandoned drafts, and the entries used longest ago. Other files in the folder are not ours to touch."""
+    entries = []
+    for name in filter(None, map(_OUR_NAMES.fullmatch, os.listdir(folder))):
+        path = folder / name[0]
+        with contextlib.suppress(FileNotFoundError):  # another process was quicker
+            status = path.lstat()
+            if status.st_uid != os.geteuid():
+                continue
+            if not name["draft"]:
+                entries.append((status.st_mtime_ns, status.st_size, path))
+            elif time.time() - status.st_mtime > _DRAFT_SECONDS:
+                path.unlink()
+    for _, entry_size, path in sorted(entries, reverse=True):
+        size += entry_size
+        if size > _MAX_BYTES:
+            path.unlink(missing_ok=True)

@@ -92,11 +92,14 @@ class Gpu(Device):
         kernel = launch.kernel
         with self._loading.setdefault(kernel, threading.Lock()):
             if kernel not in self._functions:
-                with cache.compiled(kernel, self._arch) as path:
-                    loaded = cupy.RawModule(path=str(path)).get_function(kernel.name)
-                    # Another launch of this kernel may ask for more than this one.
-                    loaded.max_dynamic_shared_size_bytes = self.target.shared_bytes - loaded.shared_size_bytes
-                    self._functions[kernel] = loaded.kernel
+                module, driver = cupy.cuda.Module(), cupy.cuda.driver
+                module.load(cache.binary(kernel, self._arch))
+                loaded = module.get_function(kernel.name)
+                # Another launch of this kernel may ask for more than this one.
+                static = driver.funcGetAttribute(driver.CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, loaded.ptr)
+                most = self.target.shared_bytes - static
+                driver.funcSetAttribute(loaded.ptr, driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, most)
+                self._functions[kernel] = loaded
         return self._functions[kernel]
 
     def tensor_map(self, spec: TensorMap, words: np.ndarray) -> Callable[[int], None]:

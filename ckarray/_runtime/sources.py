@@ -1,6 +1,7 @@
 """The files that a kernel is compiled from."""
 
 import functools
+import re
 from pathlib import Path
 
 from .._plan.steps import Kernel
@@ -9,18 +10,26 @@ _PACKAGE = Path(__file__).parents[1]
 # A wheel carries the kernels inside the package; a checkout has them beside it.
 SOURCE_DIR = _PACKAGE / "cuda_src" if (_PACKAGE / "cuda_src").is_dir() else _PACKAGE.parent / "cuda_src"
 
+_CONFIG = "generated/config.cuh"
+_INCLUDE = re.compile(r'#include "(.+?)"')
+
 
 @functools.cache
-def _files() -> dict[str, str]:
-    paths = sorted([*SOURCE_DIR.rglob("*.cu"), *SOURCE_DIR.rglob("*.cuh")])
-    return {path.relative_to(SOURCE_DIR).as_posix(): path.read_text("utf-8") for path in paths}
+def _read(name: str) -> str:
+    return (SOURCE_DIR / name).read_text("utf-8")
 
 
 def source(kernel: Kernel) -> str:
-    return _files()[f"kernels/{kernel.name}.cu"]
+    return _read(f"kernels/{kernel.name}.cu")
 
 
-def headers(kernel: Kernel) -> dict[str, str]:
-    """Every header's text, by the name it is included with."""
-    shared = {name: text for name, text in _files().items() if name.endswith(".cuh")}
-    return shared | {"generated/config.cuh": kernel.config}
+def headers(kernel: Kernel, text: str | None = None) -> dict[str, str]:
+    """The headers that the kernel's source, or `text` in its place, includes, directly or not, under any `#if`."""
+    found: dict[str, str] = {}
+    names = _INCLUDE.findall(source(kernel) if text is None else text)
+    while names:
+        name = names.pop()
+        if name not in found:
+            found[name] = kernel.config if name == _CONFIG else _read(name)
+            names += _INCLUDE.findall(found[name])
+    return found
