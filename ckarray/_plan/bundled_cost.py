@@ -2,7 +2,7 @@
 
 from ..epilogue._emit import cost
 from .bundled_tiling import Tiling
-from .family import LAUNCH_CYCLES, ceil_div, memory_cycles, overlapped
+from .family import LAUNCH_CYCLES, ceil_div, overlapped
 
 # Cycles of a processor.
 _SHARED_CYCLES = 0.863  # for 128 bytes of shared memory
@@ -47,7 +47,8 @@ def _box_cycles(tiling: Tiling) -> float:
     issued += _COPY_SLOWNESS * shape.warps * tile.copy_instructions if tile.copy_width or tile.scatters else tile.pixels
     issued += loads * _ELEMENT_INSTRUCTIONS * (not tile.copy_width)
     issued += stores * _STORE_INSTRUCTIONS + sums * (2.5 + cost(problem.epilogue))
-    return overlapped(shared, products * (1 + 2 * split) * _PRODUCT_CYCLES, issued * _INSTRUCTION_CYCLES)
+    tensor = products * (1 + 2 * split) * _PRODUCT_CYCLES * tiling.target.matrix_slowness(problem.x.dtype)
+    return overlapped(shared, tensor, issued * _INSTRUCTION_CYCLES)
 
 
 def cycles(tiling: Tiling) -> float:
@@ -60,6 +61,8 @@ def cycles(tiling: Tiling) -> float:
     computing = ceil_div(on_each, together) * (start + turns * turn)
     run = min(tile.cells * 16, 128) if tiling.slabs > 1 and tile.copy_width else 128
     reread = max(tiling.boxes * tile.pixels * tiling.shares * tile.x.shape[-1] / tile.x.size - 1, 0)
-    memory = memory_cycles(problem.out, *problem.ds) + memory_cycles(problem.x) * (1 + _REREAD_SHARE * reread)
+    memory = tiling.target.memory_cycles(problem.out, *problem.ds) + tiling.target.memory_cycles(problem.x) * (
+        1 + _REREAD_SHARE * reread
+    )
     memory *= 1 + _RUN_BYTES / run
     return LAUNCH_CYCLES + overlapped(computing, memory, sharpness=6)

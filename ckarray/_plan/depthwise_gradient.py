@@ -114,10 +114,10 @@ def candidates(problem: Problem, target: Target) -> Iterator[Config]:
         fitting = {stages: resident for stages in (1, *depths) if (resident := tiling.resident(stages, target))}
         if not fitting or tiling.blocks > MAX_BLOCKS // 2:
             continue
-        cost = Cost(tiling)
+        cost = Cost(tiling, target)
         for stages, resident in fitting.items():
             estimate, parts = min(
-                (cost.cycles(stages, resident, parts, processors) + reducing(parts), parts)
+                (cost.cycles(stages, resident, parts) + reducing(parts), parts)
                 for parts in splits(tiling.tiles, tiling.blocks, resident * processors)
             )
             yield DepthwiseGradient(**vars(tiling.tile), stages=stages, parts=parts, estimate=estimate)

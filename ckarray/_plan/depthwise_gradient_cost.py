@@ -4,7 +4,8 @@ import math
 
 from .box import SECTOR_BYTES, Box
 from .depthwise_gradient_tiling import Tiling
-from .family import LAUNCH_CYCLES, MEMORY_BYTES, ceil_div, overlapped
+from .family import LAUNCH_CYCLES, ceil_div, overlapped
+from .target import Target
 
 _TILE_INSTRUCTIONS = 38  # of a thread, around its patch
 _COPY_INSTRUCTIONS = 10.3
@@ -39,28 +40,33 @@ def _fetch_cycles(box: Box, tiles: tuple[int, ...]) -> float:
     return elements * box.source.itemsize / run * (_SECTOR_CYCLES * sectors + _LINE_CYCLES * (sectors + 3) / 4)
 
 
-def _memory_cycles(box: Box, share: float) -> float:
+def _moved_bytes(box: Box, share: float) -> float:
     slowness = _MEMORY_SLOWNESS + _SHORT_RUN_SLOWNESS * SECTOR_BYTES / max(box.run_bytes, SECTOR_BYTES)
-    return box.source.nbytes * share * slowness / MEMORY_BYTES
+    return box.source.nbytes * share * slowness
 
 
 class Cost:
     """What one tile asks of a processor's units."""
 
-    def __init__(self, tiling: Tiling) -> None:
+    def __init__(self, tiling: Tiling, target: Target) -> None:
         self._tiling, work, boxes = tiling, tiling.work(), (tiling.x, tiling.dy)
         copying = sum(b.copies * (_COPY_INSTRUCTIONS if b.is_asynchronous else _PASSING_INSTRUCTIONS) for b in boxes)
         self._instructions = _TILE_INSTRUCTIONS + work.instructions + copying / tiling.threads
-        self._issuing = overlapped(self._instructions, work.arithmetic_cycles, sharpness=8)  # for a warp
+        problem, self._processors = tiling.gradient.problem, target.processors
+        slowness = (
+            target.matrix_slowness(problem.x.dtype) if tiling.tile.by_mma else target.slowness(problem.accumulator)
+        )
+        self._issuing = overlapped(self._instructions, work.arithmetic_cycles * slowness, sharpness=8)  # for a warp
         writing = sum(box.copies / 32 * (_COPY_SHARED_CYCLES + box.copy_bytes / 4) for box in boxes)
         self._shared = _SHARED_SLOWNESS * (tiling.warps * work.shared_cycles + writing)
         self._fetching = sum(_fetch_cycles(box, (*tiling.tile_grid[1:], 1)) for box in boxes)
-        self._memory = _memory_cycles(tiling.x, tiling.gradient.read_share) + _memory_cycles(tiling.dy, 1)  # in all
+        moved = _moved_bytes(tiling.x, tiling.gradient.read_share) + _moved_bytes(tiling.dy, 1)
+        self._memory = moved / target.memory_rate  # in all
 
-    def cycles(self, stages: int, resident: int, parts: int, processors: int) -> float:
+    def cycles(self, stages: int, resident: int, parts: int) -> float:
         """Without the reducer."""
         tiling = self._tiling
-        blocks = ceil_div(tiling.blocks * parts, processors)  # of the busiest processor
+        blocks = ceil_div(tiling.blocks * parts, self._processors)  # of the busiest processor
         resident = min(resident, blocks)
         waves, rounds = ceil_div(blocks, resident), ceil_div(tiling.tiles, parts)
         busy = blocks / waves

@@ -9,7 +9,6 @@ from .target import Target
 from .workspace import Workspace
 
 LAUNCH_CYCLES = 4000  # what one more launch adds to a call, on the card
-MEMORY_BYTES = 1700  # in a cycle, for the whole card
 _SECTOR_BYTES = 32
 MAX_BLOCKS = (1 << 24) - 1  # keeps a grid's threads within HIP's 32 bits; a kernel loops over what is left
 
@@ -25,11 +24,6 @@ class Config(ABC):
 
     @abstractmethod
     def steps(self, problem: Any, target: Target, workspace: Workspace) -> list[Step]: ...
-
-
-def memory_cycles(*views: View) -> float:
-    """To read or write each distinct element once."""
-    return sum(view.without_broadcast().size * view.dtype.itemsize for view in views) / MEMORY_BYTES
 
 
 def spread(view: View) -> float:

@@ -28,7 +28,7 @@ _MOST_INPUTS = 6  # the workspace's bound, in padded inputs
 _SMALL_WORKSPACE = 4 << 20  # below this the bound would only multiply the launches
 
 # The cost model. Rates are for each processor and cycle.
-_MEMORY_BYTES = 16  # moved by a pass
+_MEMORY_SLOWNESS = 0.805  # of a pass, against a copy: part of it stays in L2
 _CACHE_BYTES = 17
 _HOST_CYCLES = 14000  # to start one step
 _MULTIPLY_ADDS = 110  # in float32
@@ -139,7 +139,8 @@ class _Pieces:
         terms = pieces * y * problem.channels  # in bytes, each of which is loaded; a tap's are mostly in registers
         summing = terms * math.prod(self.taps) / 2 / _MULTIPLY_ADDS + (terms - pieces * y) / _CACHE_BYTES
         made = x_times + w_times + pieces
-        busy = ((buffers + operands) / _MEMORY_BYTES + summing) / target.processors
+        busy = _MEMORY_SLOWNESS * (buffers + operands) / target.memory_rate
+        busy += summing * target.slowness(problem.accumulator) / target.processors
         busy += LAUNCH_CYCLES * (made * (1 + sum(map(int, passes))) + pieces)
         return max(busy, _HOST_CYCLES * (2 * made + pieces - 1))
 

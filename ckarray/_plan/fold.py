@@ -15,7 +15,7 @@ from .workspace import Workspace
 
 _WIDTH = 4  # columns that a thread takes
 _THREADS = 256
-_PROCESSOR_BYTES = 12  # a processor's share of what memory moves in a cycle
+_MEMORY_SLOWNESS = 1.07  # against a copy
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class FoldPadding(Config):
 
     def cycles(self, problem: Fold, target: Target) -> float:
         moved = sum(view.size * view.dtype.itemsize for view in (problem.x, problem.out))
-        return LAUNCH_CYCLES + moved / (_PROCESSOR_BYTES * target.processors)
+        return LAUNCH_CYCLES + _MEMORY_SLOWNESS * moved / target.memory_rate
 
     def steps(self, problem: Fold, target: Target, workspace: Workspace) -> list[Step]:
         order, windows = memory_order(problem.x), dict(enumerate(problem.windows, problem.batch_rank + 1))

@@ -9,7 +9,7 @@ from .._problem.problems import Problem, Product
 from .._problem.views import View
 from . import split
 from .arguments import Axes, boundary_names, config_struct, constant, index_type, only
-from .family import LAUNCH_CYCLES, MAX_BLOCKS, Config, ceil_div, memory_cycles, overlapped
+from .family import LAUNCH_CYCLES, MAX_BLOCKS, Config, ceil_div, overlapped
 from .steps import Address, Argument, Kernel, Launch, Step
 from .target import Target
 from .workspace import Workspace
@@ -40,14 +40,14 @@ class General(Config):
         tiles = self.parts * problem.batches * math.prod(self._grid(problem))
         rounds = ceil_div(problem.depth, _TERMS * self.parts) + 1  # the epilogue takes about as long as one
         multiplies = self.tile_rows * self.tile_columns / 64 * (problem.accumulator.itemsize // 4) ** 1.5
-        busy = _TERMS * (multiplies + 0.3 * (self.tile_rows + self.tile_columns))
+        busy = _TERMS * (multiplies * target.slowness(problem.accumulator) + 0.3 * (self.tile_rows + self.tile_columns))
         on_each = ceil_div(tiles, target.processors)
         round_cycles = max(on_each * busy, ceil_div(on_each, _BLOCKS_AT_ONCE) * (busy + 1000))  # or memory's latency
         if problem.windows:
             round_cycles *= _GATHERING[len(problem.windows)] * (
                 _WIDE_GATHERING if problem.accumulator.itemsize > 4 else 1
             )
-        memory = memory_cycles(problem.x, problem.w, problem.out, *problem.ds)
+        memory = target.memory_cycles(problem.x, problem.w, problem.out, *problem.ds)
         return (
             LAUNCH_CYCLES
             + _SLOWNESS * overlapped(rounds * round_cycles, memory)

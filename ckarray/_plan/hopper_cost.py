@@ -122,7 +122,8 @@ def _load_cycles(tiling: Tiling, loading: float, rates: Rates) -> float:
         x_contention, w_contention = rates.gradient_x_contention, rates.gradient_w_contention
     contended = (x_contention * x_lines + w_contention * w_lines) * line_bytes / 128
     contended += rates.narrow_contention * (x_lines * x_narrow + w_lines * w_narrow)
-    contended += rates.hot_contention * w_lines / (1 + tiling.operands.traffic.w)  # a small w is in few of L2's slices
+    w_cycles = tiling.operands.traffic.w / tiling.target.memory_rate
+    contended += rates.hot_contention * w_lines / (1 + w_cycles)  # a small w is in few of L2's slices
     return max(arriving, requests * rates.request_cycles) + loading * contended
 
 
@@ -162,16 +163,18 @@ def _memory_cycles(tiling: Tiling, store: Store, rates: Rates) -> float:
     for once, readers in ((traffic.x, tiling.across), (traffic.w, tiling.down)):
         found += once * (1 + rates.reread_share * min(readers - 1, 3))
     groups_in_line = max(128 / (out.shape[-1] * out.dtype.itemsize), 1) if tiling.interleaved else 1
-    return found * (1 + rates.interleaved_penalty * (groups_in_line - 1))
+    return found / tiling.target.memory_rate * (1 + rates.interleaved_penalty * (groups_in_line - 1))
 
 
 def _passes_cycles(tiling: Tiling, rates: Rates) -> float:
     """Of the launches before and after."""
     operands, problem, parts = tiling.operands, tiling.problem, tiling.tile.parts
-    packing = len(operands.packing) * rates.packing_cycles + rates.packing_slowness * operands.traffic.packing
-    empty = len(operands.empty_sums) * LAUNCH_CYCLES + operands.traffic.empty_sums
+    starting = len(operands.packing) * rates.packing_cycles + len(operands.empty_sums) * LAUNCH_CYCLES
+    moving = (
+        rates.packing_slowness * operands.traffic.packing + operands.traffic.empty_sums
+    ) / tiling.target.memory_rate
     scattered = problem.out.size if parts > 1 and not problem.out.is_dense(-1) else 0
-    return packing + empty + split.reducer_cycles(problem, parts, tiling.target) + rates.scattering_cycles * scattered
+    return starting + moving + split.reducer_cycles(problem, parts, tiling.target) + rates.scattering_cycles * scattered
 
 
 def cycles(tilings: Sequence[Tiling]) -> float:
@@ -188,5 +191,5 @@ def cycles(tilings: Sequence[Tiling]) -> float:
     following = max(main, (main + epilogue) / 2) if tile.ping_pong else main + epilogue
     computing = each_round * tiling.part_rounds + epilogue + (waves - 1) * following
     setup = LAUNCH_CYCLES + rates.start_cycles + rates.cluster_cycles * (tile.cluster - 1)
-    setup += rates.tail_share * tiling.operands.traffic.out / waves
+    setup += rates.tail_share * tiling.operands.traffic.out / tiling.target.memory_rate / waves
     return setup + _passes_cycles(tiling, rates) + overlapped(computing, _memory_cycles(tiling, store, rates))

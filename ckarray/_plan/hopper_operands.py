@@ -6,9 +6,8 @@ from typing import NamedTuple
 
 from .._problem.adjoint import Adjoint
 from .._problem.problems import Product, Window
-from .._problem.views import View
+from .._problem.views import View, distinct_bytes
 from . import packing, tensor_maps, wgmma
-from .family import memory_cycles
 from .steps import Step
 from .tensor_maps import Images, Matrices
 from .workspace import Workspace
@@ -28,7 +27,7 @@ class Loads(NamedTuple):
 
 
 class Traffic(NamedTuple):
-    """In cycles of memory, to move each element once."""
+    """In bytes, to move each element once."""
 
     x: float
     w: float
@@ -113,11 +112,11 @@ class _Packer:
         if copied > 2 * self.arithmetic.reals * given + _SPARE_BYTES:
             return None
         out, empty = (
-            sum(memory_cycles(each.out, *each.ds) for each in found)
+            sum(distinct_bytes(each.out, *each.ds) for each in found)
             for found in ([p.given for p in products], empty_sums)
         )
-        x, w = memory_cycles(products[0].x.view), sum(memory_cycles(each.w.view) for each in products)
-        traffic = Traffic(x, w, out, memory_cycles(*self.views), empty)
+        x, w = distinct_bytes(products[0].x.view), sum(distinct_bytes(each.w.view) for each in products)
+        traffic = Traffic(x, w, out, distinct_bytes(*self.views), empty)
         return Operands(self.arithmetic, tuple(products), tuple(self.steps), empty_sums, traffic)
 
 

@@ -6,9 +6,8 @@ from typing import NamedTuple
 
 from .._problem.adjoint import Adjoint
 from .._problem.problems import Product, Window
-from .._problem.views import Shape, View
+from .._problem.views import Shape, View, distinct_bytes
 from .brick import Sweep
-from .family import memory_cycles
 
 _LONG_LINE_BYTES = 4096  # shorter signals share a tile, as its rows
 _SECTOR_BYTES = 32
@@ -52,10 +51,10 @@ class Arrangement:
         return merged
 
     @functools.cached_property
-    def memory_cycles(self) -> float:
+    def moved_bytes(self) -> float:
         out = self.results[0]
         gaps = min(abs(out.strides[-1]), _SECTOR_BYTES) / out.dtype.itemsize  # a sector is written whole
-        return memory_cycles(self.x, *self.results[1:]) + max(gaps, 1) * memory_cycles(out)
+        return distinct_bytes(self.x, *self.results[1:]) + max(gaps, 1) * distinct_bytes(out)
 
     @functools.cached_property
     def one_line(self) -> bool:

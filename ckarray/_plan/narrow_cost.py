@@ -5,7 +5,7 @@ import functools
 import math
 
 from .._problem.views import VECTOR_BYTES
-from .family import LAUNCH_CYCLES, MEMORY_BYTES, ceil_div, overlapped
+from .family import LAUNCH_CYCLES, ceil_div, overlapped
 from .narrow_tiling import Tiling
 from .target import Target
 
@@ -49,7 +49,7 @@ def _sectors(lanes: int, size: int, step: int) -> float:
     return max(size, min(step / lanes, ceil_div(lanes * size, 32) * 32 / lanes))
 
 
-def _processor_cycles(tiling: Tiling, warp_loading: float, runs: int) -> float:
+def _processor_cycles(tiling: Tiling, warp_loading: float, runs: int, target: Target) -> float:
     """That a block keeps the busiest unit of its processor for."""
     patch, seen, brick, lanes = tiling.patch, tiling.seen, tiling.brick, tiling.warp_lanes
     across, out, patches = seen.sweeps[2], seen.results[0], math.prod(tiling.tile)
@@ -57,7 +57,12 @@ def _processor_cycles(tiling: Tiling, warp_loading: float, runs: int) -> float:
     if not tiling.banded:  # whose warps skip no patch
         turns *= math.prod(patch.counts) / patches / math.prod(tiling.grid)
     instructions = patch.instructions * (1 + _UNCACHED_PENALTY * (patch.multiply_adds > _CACHED_CODE))
-    instructions *= _BANDED_SLOWNESS if tiling.banded else 1
+    multiplying, tensor = patch.passes * patch.multiply_adds, 0.0
+    if tiling.banded:
+        instructions *= _BANDED_SLOWNESS
+        tensor = multiplying * _MMA_CYCLES * target.matrix_slowness(seen.x.dtype)
+    else:
+        instructions += multiplying * patch.real_words * (target.slowness(seen.problem.accumulator) - 1)
 
     line_step = tiling.patch_lines * brick.pitches[2]
     wrap = (tiling.tile[2], line_step % 128 + (1 << 16)) if tiling.tile[2] * lanes < 32 else (32, 0)
@@ -79,7 +84,7 @@ def _processor_cycles(tiling: Tiling, warp_loading: float, runs: int) -> float:
     return overlapped(
         (turns * instructions + tiling.threads / 32 * warp_loading) / 4 * _ISSUE_CYCLES,
         banks * _BANK_CYCLES,
-        turns * patch.passes * patch.multiply_adds * _MMA_CYCLES * tiling.banded,
+        turns * tensor,
         fetched * _SECTOR_CYCLES + brick.lines * runs * _RUN_CYCLES + turns * stored * _STORED_SECTOR_CYCLES,
     )
 
@@ -90,7 +95,7 @@ def cycles(tiling: Tiling, target: Target) -> float:
     taps = ceil_div(tiling.terms * tiling.lanes * patch.outputs, tiling.threads)
     loading = _START_INSTRUCTIONS + brick.instructions + _TAP_INSTRUCTIONS * taps
     runs = 1 if source.x.strides[-2] * seen.sweeps[2].gap == source.pixel_bytes else brick.extents[2]  # of a line
-    busy = _processor_cycles(tiling, loading, runs) * (_WIDE_GROUP_SLOWNESS if seen.channels >= 4 else 1)
+    busy = _processor_cycles(tiling, loading, runs, target) * (_WIDE_GROUP_SLOWNESS if seen.channels >= 4 else 1)
     turns = ceil_div(tiling.items, tiling.threads)
     waiting = _LOAD_CYCLES + (loading + turns * patch.instructions) * _LONE_CYCLES
     if source.piece_bytes < 4:  # each such copy passes through a register
@@ -101,9 +106,10 @@ def cycles(tiling: Tiling, target: Target) -> float:
     resident = min(patch.most_threads // tiling.threads, by_shared, blocks)
     waves = blocks / resident + _LAST_WAVE_SHARE * (-blocks % resident) / resident
     processor = blocks * busy + waves * waiting
-    processor += _FILL_SHARE * resident * brick.nbytes * target.processors / MEMORY_BYTES
+    processor += _FILL_SHARE * resident * brick.nbytes * target.processors / target.memory_rate
 
-    memory = seen.memory_cycles * (_MEMORY_SLOWNESS + _PAGE_BYTES * runs / source.pixel_bytes / brick.extents[2])
+    memory = seen.moved_bytes / target.memory_rate
+    memory *= _MEMORY_SLOWNESS + _PAGE_BYTES * runs / source.pixel_bytes / brick.extents[2]
     if seen.planar and not seen.results[0].holds_vectors(-1, 2):
         memory *= _ODD_WIDTH_SLOWNESS
     memory += _DRAIN_SHARE * resident * busy

@@ -3,7 +3,7 @@
 from functools import lru_cache
 
 from .cells import CellTile
-from .family import LAUNCH_CYCLES, ceil_div, memory_cycles, overlapped
+from .family import LAUNCH_CYCLES, ceil_div, overlapped
 from .narrow_gradient_tiling import THREADS, WARPS, Layer, Layout, Tiling
 from .target import Target
 
@@ -23,18 +23,19 @@ _SUM_BYTES = 51.9  # that a block finishes in a cycle
 _SHARPNESS = 1.43  # of the units' overlap, which is poor
 
 
-def _step_cycles(layer: Layer, layout: Layout) -> tuple[float, float, float]:
+def _step_cycles(layer: Layer, layout: Layout, target: Target) -> tuple[float, float, float]:
     """Of the tensor cores, shared memory and the schedulers, for one step of every warp."""
     rows, columns = layout.warp_tiles(layer)
     products = rows * columns * (6 if layer.is_tf32 else 2)
     others = 4 * rows * columns + 32 * rows + 16 * columns if layer.is_tf32 else 4 * rows + columns
-    tensor, shared = _MMA_CYCLES * products, _SHARED_CYCLES * (8 * rows + 4 * columns + 2)
+    tensor = _MMA_CYCLES * products * target.matrix_slowness(layer.x.dtype)
+    shared = _SHARED_CYCLES * (8 * rows + 4 * columns + 2)
     return WARPS * tensor, WARPS * shared, WARPS * _ISSUE_CYCLES * (products + others + 12)
 
 
 def rough_cycles(layer: Layer, layout: Layout, target: Target) -> float:
     """With no box: enough to tell which layouts are worth one."""
-    products = overlapped(*_step_cycles(layer, layout), sharpness=2) / (layer.step * layout.slices)
+    products = overlapped(*_step_cycles(layer, layout, target), sharpness=2) / (layer.step * layout.slices)
     halo = (1 + 0.15 * layer.taps**0.5) * layer.x.size / layer.x.shape[-1] / layer.pixels
     fetched = 0.0
     for view, count, reads in (layer.x, layout.channels, halo), (layer.dy, layout.filters, 1):
@@ -54,11 +55,11 @@ def _fetched_bytes(tile: CellTile) -> float:
 
 
 @lru_cache(maxsize=256)
-def _box_cycles(tiling: Tiling) -> tuple[float, float]:
+def _box_cycles(tiling: Tiling, target: Target) -> tuple[float, float]:
     """For which a box keeps a processor busy, and the times that its block waits for a gather."""
     layer, layout = tiling.layer, tiling.layout
     steps = ceil_div(tiling.dy.pixels, layer.step * layout.slices)
-    tensor, shared, issue = (steps * each for each in _step_cycles(layer, layout))
+    tensor, shared, issue = (steps * each for each in _step_cycles(layer, layout, target))
     fetched = waits = 0.0
     for tile in tiling.x, tiling.dy:
         cells, fetched = tile.pixels * tile.cells, fetched + _fetched_bytes(tile)
@@ -73,9 +74,9 @@ def _box_cycles(tiling: Tiling) -> tuple[float, float]:
 
 
 def cycles(tiling: Tiling, parts: int, target: Target) -> float:
-    busy, waits = _box_cycles(tiling)
+    busy, waits = _box_cycles(tiling, target)
     blocks, rounds = ceil_div(parts * tiling.jobs, target.processors), ceil_div(tiling.boxes, parts)
     alone = busy + _ROUND_CYCLES + _LATENCY_CYCLES * (waits + (tiling.stages == 1))
     working = rounds * overlapped(blocks * busy, ceil_div(blocks, tiling.resident) * alone)
-    memory = memory_cycles(tiling.layer.x, tiling.layer.dy)
+    memory = target.memory_cycles(tiling.layer.x, tiling.layer.dy)
     return LAUNCH_CYCLES + _START_CYCLES + overlapped(working, memory) + blocks * tiling.sum_bytes / _SUM_BYTES

@@ -23,7 +23,7 @@ from . import (
     tiled,
     tiny,
 )
-from .family import Config, memory_cycles, spread
+from .family import Config, spread
 from .steps import Schedule, Step
 from .target import Target
 from .workspace import Workspace, copy
@@ -91,7 +91,7 @@ class InPasses(Config):
     def cycles(self, problem: Compound, target: Target) -> float:
         passes = [_ranked(each, target) for each in problem.passes(Workspace().array)]
         # A pass that writes parts of sectors makes the memory read them first, and write all of them again.
-        rewriting = sum(2 * (spread(each.out) - 1) * memory_cycles(each.out) for each, _ in passes)
+        rewriting = sum(2 * (spread(each.out) - 1) * target.memory_cycles(each.out) for each, _ in passes)
         return rewriting + sum(candidates[0].cycles(each, target) for each, candidates in passes)
 
     def steps(self, problem: Compound, target: Target, workspace: Workspace) -> list[Step]:

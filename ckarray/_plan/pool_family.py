@@ -6,7 +6,7 @@ from abc import abstractmethod
 
 from .._problem.pooling import Pooling
 from .._problem.views import VECTOR_BYTES
-from .family import LAUNCH_CYCLES, MAX_BLOCKS, Config, ceil_div, memory_cycles, overlapped
+from .family import LAUNCH_CYCLES, MAX_BLOCKS, Config, ceil_div, overlapped
 from .pool_stage import Stage, overlap
 from .steps import Step
 from .target import Target
@@ -68,7 +68,7 @@ def thread_cycles(
     waste: float = 0,
 ) -> float:
     """A launch whose threads each issue `slots` and wait for memory `trips` times, and whose warps touch `lines`."""
-    memory = memory_cycles(*stage.views) * (1 + waste)
+    memory = target.memory_cycles(*stage.views) * (1 + waste)
     per_processor = ceil_div(threads, THREADS * target.processors) * min(threads, THREADS)
     waiting = max(per_processor / 1536, 1) * trips * TRIP_CYCLES
     busy = per_processor * slots / _ISSUE_SLOTS, per_processor / 32 * lines

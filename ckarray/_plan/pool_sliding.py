@@ -9,7 +9,7 @@ import numpy as np
 
 from .._problem import dtypes
 from .._problem.views import VECTOR_BYTES
-from .family import LAUNCH_CYCLES, MAX_BLOCKS, ceil_div, memory_cycles, overlapped, round_up
+from .family import LAUNCH_CYCLES, MAX_BLOCKS, ceil_div, overlapped, round_up
 from .halo import Halo
 from .pool_family import TRIP_CYCLES, StageConfig, write_cost
 from .pool_stage import Move, Program, Stage, identity
@@ -91,7 +91,9 @@ class _Tile:
         self.shared_bytes = self.ring_rows * self.ring_pitch + self.staged * self.halo.nbytes
         by_registers = 65536 // (round_up(self.threads, 128) * self._registers())
         by_memory = target.blocks_holding(self.shared_bytes)
-        self.resident = min(by_registers, by_memory, 2048 // self.threads, 16) * (self.threads <= _MOST_THREADS)
+        self.resident = min(by_registers, by_memory, target.threads // self.threads, 16) * (
+            self.threads <= _MOST_THREADS
+        )
 
         steps = ceil_div(rows.outputs, config.rows) if config.marches_down else planes.outputs
         abreast = math.prod(map(box.count, self._walk(1))) // steps
@@ -152,7 +154,7 @@ class _Tile:
         # Part of each halo misses L2, and short rows of a tile use less of each page of memory.
         halo = max(blocks * fetched / (box.x.size * size) - 1, 0) * (0.45 if self.staged else 0.1)
         penalty = 1.05 + halo + 16 / (config.columns * config.slab * size) * (config.columns < columns.outputs)
-        memory = memory_cycles(*box.views) * penalty * min(each * target.processors / blocks, 1.5)
+        memory = target.memory_cycles(*box.views) * penalty * min(each * target.processors / blocks, 1.5)
         waiting = ceil_div(each, self.resident) * steps * 2 * TRIP_CYCLES
         busy = each * slots / (128 * warps / (warps + 5)), each * shared / 128
         return LAUNCH_CYCLES + TRIP_CYCLES + overlapped(memory, waiting, blocks * fetched / 2800, *busy)

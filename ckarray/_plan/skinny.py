@@ -9,7 +9,7 @@ from .._problem.problems import Problem, Product
 from .._problem.views import VECTOR_BYTES, View, contiguous_strides
 from . import split, thin
 from .arguments import Axes, config_struct, index_type, only
-from .family import LAUNCH_CYCLES, MAX_BLOCKS, Config, ceil_div, memory_cycles
+from .family import LAUNCH_CYCLES, MAX_BLOCKS, Config, ceil_div
 from .packing import aligned
 from .steps import Address, Argument, Kernel, Launch, Step
 from .target import Target
@@ -94,7 +94,7 @@ class Skinny(Config):
         problem = _upright(problem)
         blocks, rounds, sums = self._blocks(problem), self._rounds(problem), self.thread_rows * problem.columns
         loads = self.thread_rows / self.width + problem.columns / self._term_width(problem)
-        term = thin.patch_instructions(problem, self.thread_rows, problem.columns) + 3 * loads
+        term = thin.patch_instructions(problem, target, self.thread_rows, problem.columns) + 3 * loads
         ending = 60 + sums * (5 + thin.store_instructions(problem, 1) / self.term_lanes)
         issuing = (rounds * (10 + self.thread_terms * term) + ending) / thin.LANES
         busy = self._threads * max(issuing, rounds * self._load_cycles(problem) / 32)
@@ -106,9 +106,9 @@ class Skinny(Config):
         # And it is quickest in long runs.
         lanes, axis = (self.row_lanes, -2) if thin.lines_adjacent(problem.x) else (self.term_lanes, -1)
         run = lanes * self.width * problem.x.dtype.itemsize
-        scattered = memory_cycles(problem.x) * 8 / run * (lanes * self.width < problem.x.shape[axis])
+        scattered = target.memory_cycles(problem.x) * 8 / run * (lanes * self.width < problem.x.shape[axis])
         streaming = thin.streaming_cycles(problem, target, blocks, busy, waiting) + scattered + idle
-        packing = self.packs_w * (LAUNCH_CYCLES + 4 * memory_cycles(problem.w))
+        packing = self.packs_w * (LAUNCH_CYCLES + 4 * target.memory_cycles(problem.w))
         return LAUNCH_CYCLES + packing + streaming + split.reducer_cycles(problem, self.parts, target)
 
     def steps(self, problem: Product, target: Target, workspace: Workspace) -> list[Step]:

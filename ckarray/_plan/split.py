@@ -8,7 +8,7 @@ from .._problem.problems import Problem, Product
 from .._problem.program import Program
 from .._problem.views import View
 from .arguments import Axes, config_struct, index_type, only
-from .family import LAUNCH_CYCLES, MAX_BLOCKS, Config, ceil_div, memory_cycles, round_up
+from .family import LAUNCH_CYCLES, MAX_BLOCKS, Config, ceil_div, round_up
 from .output import Output
 from .steps import Address, Kernel, Launch, Step
 from .target import Target
@@ -103,7 +103,7 @@ class EmptySum(Config):
     route = "the epilogue alone"
 
     def cycles(self, problem: Product, target: Target) -> float:
-        return LAUNCH_CYCLES + memory_cycles(problem.out, *problem.ds)
+        return LAUNCH_CYCLES + target.memory_cycles(problem.out, *problem.ds)
 
     def steps(self, problem: Product, target: Target, workspace: Workspace) -> list[Step]:
         return split_output(problem, 0, workspace)[1]

@@ -3,7 +3,7 @@
 from .._problem import dtypes
 from .._problem.views import VECTOR_BYTES
 from ..epilogue._emit import cost
-from .family import LAUNCH_CYCLES, ceil_div, memory_cycles, overlapped
+from .family import LAUNCH_CYCLES, ceil_div, overlapped
 from .stencil_tiling import THREADS, Tiling
 
 _ISSUE_CYCLES = 1.05  # of an instruction, on each of a processor's four schedulers
@@ -30,7 +30,8 @@ def _instructions(tiling: Tiling) -> tuple[float, float]:
     reads = chunks * lines * ceil_div(halo.shift % halo.read_width + span, halo.read_width)
     tap_reads = tiling.filter_bytes / VECTOR_BYTES / tiling.output_steps
     conversions = chunks * lines * span * (halo.stored.itemsize < tiling.input_bytes)
-    slowness = tiling.real_bytes // 4 * (1 + (dtypes.kind(problem.accumulator) == dtypes.INTEGER))
+    slowness: float = tiling.real_bytes // 4 * (1 + (dtypes.kind(problem.accumulator) == dtypes.INTEGER))
+    slowness *= tiling.target.slowness(problem.accumulator)
     computing = max(slowness * tiling.multiply_adds, tiling.multiply_adds + reads + tap_reads + 2 * conversions)
     computing *= 1 + _UNCACHED_PENALTY * (tiling.unrolled > _CACHED_CODE)
 
@@ -59,7 +60,7 @@ def cycles(tiling: Tiling) -> float:
         blocks * (busy + _UNFILLED_SHARE * idle / tiling.resident), ceil_div(blocks, tiling.resident) * (busy + idle)
     )
     run_bytes = min(tiling.outputs[1], tiling.columns.outputs) * problem.out.dtype.itemsize
-    memory = memory_cycles(problem.x, problem.out, *problem.ds)
+    memory = tiling.target.memory_cycles(problem.x, problem.out, *problem.ds)
     overlap = halo.rows / (tiling.outputs[0] * tiling.rows.stride) - 1
     memory *= (
         1 + _OVERLAP_PENALTY * max(overlap, 0) + _PAGE_BYTES / run_bytes + _WIDE_PATCH_PENALTY * (halo.spare_bytes > 0)

@@ -3,6 +3,11 @@
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
+import numpy as np
+
+from .._problem import dtypes
+from .._problem.views import View, distinct_bytes
+
 REGISTERS = 65536  # of a processor
 _RESERVED_BYTES = 1024  # of shared memory, for each block on NVIDIA's cards
 
@@ -104,6 +109,21 @@ class Target:
     def has_mma(self) -> bool:
         """Whether it has ldmatrix, and mma.sync in bfloat16 and TF32."""
         return self.rates.tf32_matrix > 0
+
+    def memory_cycles(self, *views: View) -> float:
+        """To read or write each distinct element once."""
+        return distinct_bytes(*views) / self.memory_rate
+
+    def slowness(self, accumulator: np.dtype) -> float:
+        """Of a multiply-add, against the H100 that the cost models were fitted on."""
+        is_double = accumulator in (dtypes.FLOAT64, dtypes.COMPLEX128)
+        return H100.rates.double / self.rates.double if is_double else H100.rates.single / self.rates.single
+
+    def matrix_slowness(self, operand: np.dtype) -> float:
+        """The same of mma.sync, in TF32 or in 16-bit floats."""
+        if operand == dtypes.FLOAT32:
+            return H100.rates.tf32_matrix / self.rates.tf32_matrix
+        return H100.rates.half_matrix / self.rates.half_matrix
 
     def blocks_holding(self, shared_bytes: int) -> int:
         """How many blocks with so much shared memory fit on a processor."""

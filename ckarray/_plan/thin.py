@@ -4,7 +4,7 @@ from .._problem import dtypes
 from .._problem.problems import Product
 from .._problem.views import VECTOR_BYTES, View
 from ..epilogue._emit import cost
-from .family import MEMORY_BYTES, ceil_div, memory_cycles, overlapped
+from .family import ceil_div, overlapped
 from .target import Target
 
 LATENCY_CYCLES = 1100  # of a load from memory, on a busy card
@@ -29,12 +29,12 @@ def vector_width(view: View, axis: int, most: int = VECTOR_BYTES) -> int:
     return next((width for width in fitting if view.holds_vectors(axis, width)), 1)
 
 
-def patch_instructions(problem: Product, rows: int, columns: int) -> float:
+def patch_instructions(problem: Product, target: Target, rows: int, columns: int) -> float:
     """For one term of a thread's patch: its products, and the conversions of its factors."""
     accumulator = problem.accumulator
     product = 4 ** (accumulator.kind == "c") * 2 ** dtypes.is_wide(accumulator) * 2 ** (accumulator.kind == "i")
     x, w = (0 if v.dtype == accumulator else 7 if v.dtype == dtypes.E4M3 else 1 for v in (problem.x, problem.w))
-    return float(rows * columns * product + rows * x + columns * w)
+    return rows * columns * product * target.slowness(accumulator) + rows * x + columns * w
 
 
 def store_instructions(problem: Product, width: int) -> float:
@@ -51,7 +51,9 @@ def _line_share(view: View) -> float:
 
 def streaming_cycles(problem: Product, target: Target, blocks: int, busy: float, waiting: float) -> float:
     """Of `blocks` that each keep a processor `busy`, and that are `waiting` in all if nothing else holds them up."""
-    memory = sum(memory_cycles(view) / _line_share(view) for view in (problem.x, problem.w, problem.out, *problem.ds))
-    moving = memory * MEMORY_BYTES / blocks / _PROCESSOR_BYTES
+    memory = sum(
+        target.memory_cycles(view) / _line_share(view) for view in (problem.x, problem.w, problem.out, *problem.ds)
+    )
+    moving = memory * target.memory_rate / blocks / _PROCESSOR_BYTES
     on_each = ceil_div(blocks, target.processors)
     return overlapped(memory, on_each * max(busy, moving), waiting) + _EXPOSED * (on_each * busy + waiting)

@@ -58,5 +58,5 @@ def cycles(tiling: Tiling, target: Target) -> float:
     idle += rounds * _ROUND_CYCLES + max(rounds - tiling.stages, 0) * waiting
     waves = ceil_div(on_each, together)
     computing = max(on_each * busy + waves * idle / together, waves * (busy + idle))
-    memory = _MEMORY_SLOWNESS * seen.memory_cycles
+    memory = _MEMORY_SLOWNESS * seen.moved_bytes / target.memory_rate
     return LAUNCH_CYCLES + overlapped(computing, memory) + split.reducer_cycles(problem, tiling.parts, target)

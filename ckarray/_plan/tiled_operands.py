@@ -7,9 +7,8 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from .._problem.problems import Product, Window
-from .._problem.views import VECTOR_BYTES, Shape, View, memory_order, merge_axes
+from .._problem.views import VECTOR_BYTES, Shape, View, distinct_bytes, memory_order, merge_axes
 from .arguments import Axes, boundary_names, config_struct, divisor, index_type
-from .family import memory_cycles
 from .steps import Address, Argument
 
 _LINE_BYTES = 128  # of the caches
@@ -157,12 +156,12 @@ class Matrices:
         return self.columns > 1 and 0 < abs(step) < abs(out.strides[-1])
 
     @functools.cached_property
-    def memory_cycles(self) -> float:
+    def moved_bytes(self) -> float:
         """A stride that steps over whole cache lines leaves them unread."""
         x, read = self.x.view, 1.0
         for window, step in zip(self.problem.windows, x.strides[self.x.batch_rank + 1 :], strict=False):
             read *= min(1, max(window.taps, _LINE_BYTES / max(abs(step), 1)) * window.outputs / max(window.length, 1))
-        return read * memory_cycles(x) + memory_cycles(self.w.view, self.problem.out, *self.problem.ds)
+        return read * distinct_bytes(x) + distinct_bytes(self.w.view, self.problem.out, *self.problem.ds)
 
 
 def runs_along_last(view: View) -> bool:

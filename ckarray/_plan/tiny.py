@@ -102,7 +102,7 @@ class Tiny(Config):
         sums = self.count * self.tile_rows * problem.columns
         copies = sum(each.count * each.lines * depth / each.copy_width * (4 if each.flat else 12) for each in layouts)
         loads = sum(each.thread_lines / each.line_width / each.term_width for each in layouts)
-        patch = 30 + depth * (loads + thin.patch_instructions(problem, self.thread_rows, self.thread_columns))
+        patch = 30 + depth * (loads + thin.patch_instructions(problem, target, self.thread_rows, self.thread_columns))
         storing = sums * (1 + thin.store_instructions(problem, _store_width(problem)))
         issuing = (80 * _THREADS + copies + round_up(patches, 32) * patch + storing) / thin.LANES
         # Lanes that read the same words share a cycle of shared memory, but no load takes less than one.

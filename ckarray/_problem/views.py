@@ -109,6 +109,10 @@ def memory_order(view: View) -> list[int]:
     return sorted(range(view.ndim), key=lambda axis: (view.shape[axis] > 1, -abs(view.strides[axis])))
 
 
+def distinct_bytes(*views: View) -> int:
+    return sum(view.without_broadcast().size * view.dtype.itemsize for view in views)
+
+
 def merge_axes(lengths: Sequence[int], strides: Sequence[Sequence[int]]) -> list[tuple[int, Shape]]:
     """The fewest axes, at least one, that walk several operands in the same order: (length, a stride for each)."""
     axes: list[tuple[int, Shape]] = []
