@@ -22,7 +22,8 @@ import os, signal, sys
 from ckarray._plan.steps import Kernel
 from ckarray._runtime import cache, compiler
 compiler.version = lambda *_: "1"
-compiler.build = lambda kernel, arch: compiler.Binary(kernel.config.encode().ljust({CODE_BYTES}), "")
+compiler.options = lambda *card: [*card, *compiler.OPTIONS]
+compiler.build = lambda kernel, *_: compiler.Binary(kernel.config.encode().ljust({CODE_BYTES}), "")
 KERNEL = {KERNEL!r}
 """
 
@@ -54,8 +55,9 @@ def builds(folder, monkeypatch):
     """What has been compiled."""
     built = []
     monkeypatch.setattr(compiler, "version", lambda *_: "1")
+    monkeypatch.setattr(compiler, "options", lambda *card: [*card, *compiler.OPTIONS])
     monkeypatch.setattr(compiler, "OPTIONS", [option for option in compiler.OPTIONS if "WATCHDOG" not in option])
-    monkeypatch.setattr(compiler, "build", lambda kernel, _: built.append(kernel) or compiler.Binary(code(kernel), ""))
+    monkeypatch.setattr(compiler, "build", lambda kernel, *_: built.append(kernel) or compiler.Binary(code(kernel), ""))
     return built
 
 

@@ -58,12 +58,14 @@ class Target:
     processors: int
     shared_bytes: int  # the most that one block may ask for
     memory_rate: float  # bytes in a cycle, for the whole card
+    lanes: int  # of a warp or a wave
 
     @classmethod
-    def of(cls, arch: str, processors: int, shared_bytes: int = 0) -> Self:
-        """`shared_bytes` is the table's, unless the card has told its own."""
+    def of(cls, arch: str, processors: int, shared_bytes: int = 0, lanes: int = 0) -> Self:
+        """`shared_bytes` and `lanes` are the table's, unless the card has told its own."""
         known = ARCHITECTURES.get(arch, _UNKNOWN)
-        return cls(arch, processors, shared_bytes or known.shared_kibibytes << 10, known.rates.memory * processors)
+        shared_bytes = shared_bytes or known.shared_kibibytes << 10
+        return cls(arch, processors, shared_bytes, known.rates.memory * processors, lanes or known.lanes)
 
     def planned_as(self, arch: str) -> "Target":
         """This card, held to the features and limits of an older one."""
@@ -88,10 +90,6 @@ class Target:
     @property
     def rates(self) -> Rates:
         return self._known.rates
-
-    @property
-    def lanes(self) -> int:
-        return self._known.lanes
 
     @property
     def threads(self) -> int:
@@ -127,7 +125,8 @@ class Target:
 
     def blocks_holding(self, shared_bytes: int) -> int:
         """How many blocks with so much shared memory fit on a processor."""
-        return (self.shared_bytes + _RESERVED_BYTES) // (shared_bytes + _RESERVED_BYTES)
+        reserved = 0 if self.is_amd else _RESERVED_BYTES
+        return (self.shared_bytes + reserved) // max(shared_bytes + reserved, 1)
 
 
 H100 = Target.of("sm_90a", processors=132)

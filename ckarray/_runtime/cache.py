@@ -30,12 +30,12 @@ def cache_dir() -> Path:
     return Path(os.path.expanduser(os.environ.get("CKARRAY_CACHE_DIR") or default))
 
 
-def binary(kernel: Kernel, arch: str) -> bytes:
+def binary(kernel: Kernel, arch: str, planned_as: str = "") -> bytes:
     """The kernel's binary, compiled unless the cache has it."""
-    path = cache_dir() / _entry_name(kernel, arch)
+    path = cache_dir() / _entry_name(kernel, arch, planned_as)
     code = _read(path)
     if code is None:
-        code = compiler.build(kernel, arch).code
+        code = compiler.build(kernel, arch, planned_as).code
         try:
             path.parent.mkdir(0o700, parents=True, exist_ok=True)
             _make_room(path.parent, len(code) + _DIGEST_BYTES)
@@ -52,9 +52,9 @@ def binary(kernel: Kernel, arch: str) -> bytes:
     return code
 
 
-def _entry_name(kernel: Kernel, arch: str) -> str:
-    toolchain = compiler.OPTIONS, compiler.version()
-    inputs = sources.source(kernel), sources.headers(kernel), toolchain, arch, os.geteuid()
+def _entry_name(kernel: Kernel, arch: str, planned_as: str) -> str:
+    toolchain = compiler.options(arch, planned_as), compiler.version(arch)
+    inputs = sources.source(kernel), sources.headers(kernel), toolchain, os.geteuid()
     return f"{kernel.name}-{hashlib.sha256(repr(inputs).encode()).hexdigest()[:40]}.cubin"
 
 

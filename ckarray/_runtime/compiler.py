@@ -1,47 +1,49 @@
-"""Compiles kernels with NVRTC, which needs no GPU.
+"""Compiles kernels with NVRTC or hipRTC, which need no GPU. `arch` is a card's own name for its architecture.
 
 CuPy's own route will not do: it cannot ask for sm_90a, always flushes subnormals, and its cache ignores our headers.
 """
 
-import functools
+from types import ModuleType
 from typing import NamedTuple
 
 from .._plan.steps import Kernel
 from . import sources
-from .driver import checked
 
-OPTIONS = ["--std=c++17", "-default-device", "--ptxas-options=-v"]
+OPTIONS = ["-std=c++17"]
 
 
 class Binary(NamedTuple):
     code: bytes
-    log: str  # has ptxas's count of registers and spills
+    log: str  # NVRTC's has the count of registers and spills
 
 
-@functools.cache
-def version() -> str:
-    from cuda.bindings import nvrtc
-
-    _, major, minor = nvrtc.nvrtcVersion()
-    return f"NVRTC {major}.{minor}"
+class UnsupportedCardError(RuntimeError):
+    """The compiler cannot build anything that this card runs."""
 
 
-def build(kernel: Kernel, arch: str) -> Binary:
-    from cuda.bindings import nvrtc
+def _backend(arch: str) -> ModuleType:
+    """Only the card's own is imported: a machine with AMD's cards has no cuda-bindings."""
+    if arch.startswith("gfx"):
+        from . import hiprtc
 
-    headers = sources.headers(kernel)
-    texts, names = [text.encode() for text in headers.values()], [name.encode() for name in headers]
-    source = sources.source(kernel).encode()
-    program = checked(nvrtc.nvrtcCreateProgram(source, f"{kernel.name}.cu".encode(), len(headers), texts, names))
-    try:
-        options = [option.encode() for option in (f"--gpu-architecture={arch}", *OPTIONS)]
-        (failed,) = nvrtc.nvrtcCompileProgram(program, len(options), options)
-        log = bytes(checked(nvrtc.nvrtcGetProgramLogSize(program)))
-        checked(nvrtc.nvrtcGetProgramLog(program, log))
-        if failed:
-            raise RuntimeError(f"{version()} could not build {kernel.name} for {arch}:\n{log.decode()}")
-        code = bytes(checked(nvrtc.nvrtcGetCUBINSize(program)))
-        checked(nvrtc.nvrtcGetCUBIN(program, code))
-        return Binary(code, log.decode())
-    finally:
-        nvrtc.nvrtcDestroyProgram(program)
+        return hiprtc
+    from . import nvrtc
+
+    return nvrtc
+
+
+def version(arch: str) -> str:
+    return _backend(arch).version()
+
+
+def options(arch: str, planned_as: str = "") -> list[str]:
+    """`planned_as` is an older architecture, whose instructions the kernel must keep to."""
+    return [*_backend(arch).options(arch, planned_as), *OPTIONS]
+
+
+def build(kernel: Kernel, arch: str, planned_as: str = "") -> Binary:
+    source, headers = sources.source(kernel), sources.headers(kernel)
+    code, log = _backend(arch).build(f"{kernel.name}.cu", source, headers, options(arch, planned_as))
+    if not code:
+        raise RuntimeError(f"{version(arch)} could not build {kernel.name} for {arch}:\n{log}")
+    return Binary(code, log)

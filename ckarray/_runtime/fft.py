@@ -1,4 +1,4 @@
-"""cuFFT, through CuPy's plans, but with the work area taken from each call's workspace.
+"""cuFFT or hipFFT, through CuPy's plans, but with the work area taken from each call's workspace.
 
 CuPy would give every plan a work area for life. Without one a plan holds only its tables, so keeping it costs little.
 """
@@ -12,7 +12,6 @@ from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import cupy
-from cuda import pathfinder
 from cupy.cuda import cufft
 
 from .._plan.steps import Transform
@@ -21,8 +20,16 @@ from .._problem.views import Shape
 _MAX_PLANS = 256  # a call needs up to five
 
 # The one function that CuPy does not wrap, from the library that it has loaded.
-_set_work_area = ctypes.CDLL(pathfinder.load_nvidia_dynamic_lib("cufft").abs_path).cufftSetWorkArea
-_set_work_area.argtypes = ctypes.c_int, ctypes.c_void_p
+if cupy.cuda.runtime.is_hip:
+    _set_work_area = ctypes.CDLL(cufft.__file__).hipfftSetWorkArea
+    _set_work_area.argtypes = ctypes.c_void_p, ctypes.c_void_p
+else:
+    from cuda import pathfinder
+
+    _set_work_area = ctypes.CDLL(pathfinder.load_nvidia_dynamic_lib("cufft").abs_path).cufftSetWorkArea
+    _set_work_area.argtypes = ctypes.c_int, ctypes.c_void_p
+
+_KINDS = {"FF": "C2C", "fF": "R2C", "Ff": "C2R", "DD": "Z2Z", "dD": "D2Z", "Dd": "Z2D"}
 
 
 class _Layout(NamedTuple):
@@ -39,16 +46,20 @@ class _Plan:
 
         def side(dtype: str) -> tuple[Any, ...]:
             row = lengths[-1] if source == target else (lengths[-1] // 2 + 1) * (1 + dtype.islower())
-            return (*lengths[:-1], row), 1, math.prod(lengths[:-1]) * row, dtype
+            return (*lengths[:-1], row), 1, math.prod(lengths[:-1]) * row
 
         def placeholder(size: int) -> Any:
             self.work_bytes = size
             return allocate(min(size, 1))
 
         self.work_bytes, allocate = 0, cupy.cuda.get_allocator()
-        arguments = lengths, *side(source), *side(target), blocks, source.upper()
         with cupy.cuda.using_allocator(placeholder):
-            self._plan = cufft.XtPlanNd(*arguments, order="C", last_axis=-1, last_size=None)
+            if cupy.cuda.runtime.is_hip:  # where CuPy has no plans with 64-bit sizes
+                kind = getattr(cufft, f"CUFFT_{_KINDS[source + target]}")
+                self._plan = cufft.PlanNd(lengths, *side(source), *side(target), kind, blocks, "C", -1, None)
+            else:
+                arguments = lengths, *side(source), source, *side(target), target, blocks, source.upper()
+                self._plan = cufft.XtPlanNd(*arguments, order="C", last_axis=-1, last_size=None)
         self._lock = threading.Lock()
 
     def __call__(self, address: int, work_area: int, direction: int) -> None:

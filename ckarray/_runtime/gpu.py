@@ -47,14 +47,21 @@ class _Current:
             cupy.cuda.runtime.setDevice(self.previous)
 
 
+def _card(device_id: int) -> tuple[str, Target]:
+    """The architecture as the compiler wants it, and what the planner needs."""
+    facts = cupy.cuda.runtime.getDeviceProperties(device_id)
+    if cupy.cuda.runtime.is_hip:
+        arch, shared_bytes = facts["gcnArchName"].decode(), facts["sharedMemPerBlock"]
+    else:
+        arch, shared_bytes = f"sm_{facts['major']}{facts['minor']}", facts["sharedMemPerBlockOptin"]
+        arch += "a" * (arch == "sm_90")
+    return arch, Target.of(arch.partition(":")[0], facts["multiProcessorCount"], shared_bytes, facts["warpSize"])
+
+
 class Gpu(Device):
     def __init__(self, device_id: int) -> None:
-        if cupy.cuda.runtime.is_hip:
-            raise NotImplementedError("ckarray cannot launch its kernels on AMD cards yet; NumPy arrays run on the CPU")
         self._device = cupy.cuda.Device(device_id)
-        capability, attributes = self._device.compute_capability, self._device.attributes
-        self._arch = "sm_90a" if capability == "90" else f"sm_{capability}"
-        card = Target.of(self._arch, attributes["MultiProcessorCount"], attributes["MaxSharedMemoryPerBlockOptin"])
+        self.arch, card = _card(device_id)
         older = os.environ.get("CKARRAY_PLAN_AS", "").strip().lower()
         self.target = card.planned_as(older) if older else card
         self._functions: dict[Kernel, Any] = {}
@@ -93,12 +100,13 @@ class Gpu(Device):
         with self._loading.setdefault(kernel, threading.Lock()):
             if kernel not in self._functions:
                 module, driver = cupy.cuda.Module(), cupy.cuda.driver
-                module.load(cache.binary(kernel, self._arch))
+                module.load(cache.binary(kernel, self.arch, self.target.arch))
                 loaded = module.get_function(kernel.name)
-                # Another launch of this kernel may ask for more than this one.
-                static = driver.funcGetAttribute(driver.CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, loaded.ptr)
-                most = self.target.shared_bytes - static
-                driver.funcSetAttribute(loaded.ptr, driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, most)
+                if not self.target.is_amd:  # where a block need not ask, and CuPy cannot
+                    # Another launch of this kernel may ask for more than this one.
+                    static = driver.funcGetAttribute(driver.CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, loaded.ptr)
+                    most = self.target.shared_bytes - static
+                    driver.funcSetAttribute(loaded.ptr, driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, most)
                 self._functions[kernel] = loaded
         return self._functions[kernel]
 

@@ -1,13 +1,18 @@
 // NVIDIA's platform layer. arch/hip.cuh has the same names, less those that only Hopper kernels use.
+// The command line defines CK_ARCH, the generation that was planned for: 700, 800, 900 and so on.
 #pragma once
 
 #define CK_DEVICE __device__ __forceinline__
 #define CK_OUTLINED __device__ __noinline__
 #define CK_KERNEL(threads, least_blocks) extern "C" __global__ void __launch_bounds__(threads, least_blocks)
+#if CK_ARCH >= 700
 #define CK_ARGUMENTS const __grid_constant__
+#else
+#define CK_ARGUMENTS const
+#endif
 
 // Whether this target has the functions whose names end in _pair.
-#define CK_HAS_PAIRS (__CUDA_ARCH__ >= 900)
+#define CK_HAS_PAIRS (CK_ARCH >= 900)
 
 CK_DEVICE float half_to_float(u16 bits) {
   float value;
@@ -64,7 +69,7 @@ CK_DEVICE void store_if(bool wanted, char* target, const T& value) {
 // Fetching 256 bytes into L2 at a time brings a memory-bound stencil 4% nearer to a copy.
 template <int Bytes>
 CK_DEVICE void copy_async(char* target, const char* source) {
-#if __CUDA_ARCH__ >= 800
+#if CK_ARCH >= 800
   if constexpr (Bytes == 16)
     asm volatile("cp.async.cg.shared.global.L2::256B [%0], [%1], 16;" ::"r"(shared_address(target)), "l"(source));
   else
@@ -77,7 +82,7 @@ CK_DEVICE void copy_async(char* target, const char* source) {
 // The same if `exists`. Otherwise it writes zeros, and `source` may point anywhere.
 template <int Bytes>
 CK_DEVICE void copy_async_or_zero(char* target, const char* source, bool exists) {
-#if __CUDA_ARCH__ >= 800
+#if CK_ARCH >= 800
   const u32 to = shared_address(target), read = exists ? Bytes : 0;
   if constexpr (Bytes == 16)
     asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(to), "l"(source), "r"(read));
@@ -95,7 +100,7 @@ CK_DEVICE void copy_async_or_zero(char* target, const char* source, bool exists)
 
 // Makes a group of this thread's copies since the last call.
 CK_DEVICE void commit_copies() {
-#if __CUDA_ARCH__ >= 800
+#if CK_ARCH >= 800
   asm volatile("cp.async.commit_group;" ::: "memory");
 #endif
 }
@@ -103,7 +108,7 @@ CK_DEVICE void commit_copies() {
 // Waits until all but the last Pending of this thread's groups have landed.
 template <int Pending>
 CK_DEVICE void wait_for_copies() {
-#if __CUDA_ARCH__ >= 800
+#if CK_ARCH >= 800
   asm volatile("cp.async.wait_group %0;" ::"n"(Pending) : "memory");
 #endif
 }
