@@ -41,6 +41,6 @@ for _name in __all__:
 
 
 def __getattr__(name: str) -> ModuleType:
-    if name == "reference":  # it loads SciPy, which is slow
+    if name in ("dask", "reference"):  # dask and SciPy are slow to load
         return importlib.import_module(f".{name}", __name__)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,6 +1,4 @@
-"""The kernels' speed, and the host's cost of starting one."""
-
-import time
+"""The speed of GEMMs."""
 
 import numpy as np
 
@@ -134,33 +132,3 @@ class FusedGemm:
             }
         )
         return times["fused"] / times["plain"]
-
-
-class WarmCall:
-    """The host's time for a problem so small that the GPU never holds it up."""
-
-    param_names = ("call",)
-    params = (["gemm", "gemm with an epilogue", "planned gemm", "grouped_conv", "pool"],)
-
-    def setup(self, name):
-        a, bias, x, w = map(random, [(128, 128), 128, (1, 8, 8, 64), (64, 3, 3, 64)])
-        out = ck.gemm(a, a)
-        planned = ck.plan(ck.gemm, a, a, out=out)
-        self.call = {
-            "gemm": lambda: ck.gemm(a, a),
-            "gemm with an epilogue": lambda: ck.gemm(a, a, ds=[bias], epilogue=bias_relu),
-            "planned gemm": lambda: planned(a, a, out=out),
-            "grouped_conv": lambda: ck.grouped_conv(x, w, padding=1),
-            "pool": lambda: ck.pool(x, 2, layout="channels_last"),
-        }[name]
-
-    @unit("microseconds")
-    def track_host(self, _):
-        def burst(calls=100):  # too few to fill the launch queue
-            require_cupy().cuda.get_current_stream().synchronize()
-            start = time.perf_counter()
-            for _ in range(calls):
-                self.call()
-            return (time.perf_counter() - start) / calls
-
-        return min(burst() for _ in range(20)) * 1e6

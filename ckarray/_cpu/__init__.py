@@ -8,10 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from .._problem import dtypes
 from .._problem.adjoint import Adjoint
 from .._problem.pooling import Pooling, Unpooling
 from .._problem.problems import Compound, Problem, Product
 from .._problem.views import Shape, View
+from . import fft
 from .blocks import Block
 from .fold import fold
 from .pool_gradient import unpool
@@ -21,9 +23,25 @@ from .product import Multiplier
 Step = Callable[[Sequence[np.ndarray], Sequence[Any]], None]
 
 
-def prepare(problem: Problem) -> Step:
-    """What computes `problem` into its `out`, given the arrays that its slots count and its epilogue's numbers."""
-    return np.errstate(all="ignore")(_step(problem))
+class Runner:
+    """Computes a problem into its `out`, given the arrays that its slots count and its epilogue's numbers."""
+
+    candidates: tuple[Any, ...] = ()
+    kernels: tuple[str, ...] = ()
+    workspace_bytes = 0
+
+    def __init__(self, problem: Problem) -> None:
+        self._problem, self._step = problem, np.errstate(all="ignore")(_step(problem))
+
+    def run(self, arrays: Sequence[np.ndarray], addresses: Sequence[int], numbers: Sequence[Any]) -> None:
+        self._step(arrays, numbers)
+
+    def __str__(self) -> str:
+        if not fft.route(self._problem):
+            return "NumPy on the CPU, in blocks"
+        if dtypes.kind(self._problem.accumulator) < dtypes.REAL:
+            return "NumPy on the CPU, in blocks, or an FFT by SciPy if the values are small enough for it to be exact"
+        return "FFT by SciPy on the CPU, in pieces"
 
 
 def _step(problem: Problem) -> Step:

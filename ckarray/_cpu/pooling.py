@@ -142,7 +142,7 @@ class _Extremes(_Pooler):
 
     def _stored(self, best: np.ndarray) -> np.ndarray:
         dtype = self.problem.out.dtype
-        if dtype == dtypes.E5M2 == self.problem.x.dtype:
+        if dtypes.is_float8(dtype) and dtype == dtypes.E5M2 == self.problem.x.dtype:
             return best.astype(dtype)  # an element, so an inf does not saturate
         return rounded(best, dtype)
 

@@ -1,6 +1,5 @@
 """The store's conversion: one rounding, which saturates in integers and float8."""
 
-import ml_dtypes
 import numpy as np
 
 from .._problem import dtypes
@@ -25,8 +24,8 @@ def rounded(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
     if dtype.itemsize >= 4:
         return values.astype(dtype)
     single = _single_rounded_to_odd(values)
-    if dtype in dtypes.FLOAT8S:
-        largest = float(ml_dtypes.finfo(dtype).max)
+    if dtypes.is_float8(dtype):
+        largest = float(dtypes.limits(dtype).max)
         single = np.clip(single, -largest, largest)
     return single.astype(dtype)
 

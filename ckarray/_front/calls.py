@@ -4,19 +4,22 @@ import functools
 import inspect
 import math
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, ParamSpec
+from typing import TYPE_CHECKING, Any, NamedTuple, ParamSpec
 
 import numpy as np
 
-from .._plan.family import Config
 from .._problem import dtypes
+from .._problem.descriptors import ConvParam, GemmParam, PoolParam
 from .._problem.problems import Fused, Problem
 from .._problem.views import VECTOR_BYTES, Shape, View
 from ..epilogue._trace import NO_EPILOGUE, NUMBER_KINDS, Entry, Trace, as_number
 from . import intake, methods
 from .homes import HOMES, HOST, Home, Runner
+
+if TYPE_CHECKING:
+    from .._plan.family import Config
 
 MAX_DS = 16
 _MAX_JOBS = 1024
@@ -66,7 +69,8 @@ class Description(NamedTuple):
     results: tuple[View, ...]  # as the user sees them
 
 
-class Request(NamedTuple):
+@dataclass(slots=True)
+class Request:
     """What a public function was given. `describe(call, **options)` checks it and states its Problem."""
 
     describe: Callable[..., Description]
@@ -80,48 +84,66 @@ class Request(NamedTuple):
 
 
 class Binding:
-    """A request's arrays, in the order of their slots, with the signature that they give it."""
+    """A call's arrays, in the order of their slots, its numbers, and the signature that they give it.
 
-    __slots__ = ("addresses", "arrays", "home", "kinds", "layouts", "numbers", "request")
+    Every call makes one, so this is written for speed.
+    """
 
-    def __init__(self, request: Request) -> None:
-        arrays = [*request.operands.values()]
-        numbers = []
-        kinds: list[int | None] = []
-        for d in request.ds:
-            number = None if type(d) in HOMES else as_number(d)
-            if number is None:
+    __slots__ = ("addresses", "arrays", "home", "kinds", "numbers", "out", "request", "signature")
+    home: Home
+
+    def __init__(
+        self, request: Request, operands: Iterable[Any] | None = None, ds: Sequence[Any] = (), out: Any = None
+    ) -> None:
+        """Given `operands`, they, `ds` and `out` stand in for the request's own."""
+        if operands is None:
+            operands, ds, out = request.operands.values(), request.ds, request.out
+        self.request, self.out = request, out
+        arrays, numbers = [*operands], request.trace.numbers
+        kinds: tuple[int | None, ...] = ()
+        scalars: tuple[Any, ...] = ()
+        for d in ds:
+            if type(d) in HOMES or (number := as_number(d)) is None:
                 arrays.append(d)
-                kinds.append(None)
+                kinds += (None,)
             else:
-                numbers.append(number)
-                kinds.append(NUMBER_KINDS[type(number)])
-        if request.out is not None:
-            arrays.append(request.out)
-        self.request, self.kinds, self.numbers = request, tuple(kinds), [*numbers, *request.trace.numbers]
-        homes = {HOMES[type(array)](array) if type(array) in HOMES else None for array in arrays}
-        home = homes.pop()
-        if homes or home is None:
-            home, arrays = intake.take(self.names(), arrays, 0 if request.own_dtypes else len(request.operands))
-        if request.out is not None and isinstance(arrays[-1], np.ndarray) and not arrays[-1].flags.writeable:
+                scalars += (number,)
+                kinds += (NUMBER_KINDS[type(number)],)
+        self.kinds, self.numbers = kinds, scalars + numbers
+        if out is not None:
+            arrays.append(out)
+        if not self._locate(arrays):
+            self._locate(intake.take(self.names(), arrays, 0 if request.own_dtypes else len(request.operands))[1])
+        if out is not None and isinstance(self.arrays[-1], np.ndarray) and not self.arrays[-1].flags.writeable:
             raise ValueError("out must be writable, but it is read-only")
-        self.home: Home = home
-        self.arrays = arrays
-        self.addresses = [*map(home.address, arrays)]
-        self.layouts = tuple([(array.dtype, array.shape, array.strides) for array in arrays])
+
+    def _locate(self, arrays: list[Any]) -> bool:
+        """Fails unless the arrays are, as they stand, all of one home."""
+        home, addresses, signature = None, [], [self.kinds, self.out is None]
+        for array in arrays:
+            home_of = HOMES.get(type(array))
+            if home_of is None:
+                return False
+            if home is None:
+                self.home = home = home_of(array)
+            elif home_of(array) is not home:
+                return False
+            address = home.address(array)
+            addresses.append(address)
+            signature += array.dtype, array.shape, array.strides, address % VECTOR_BYTES
+        self.arrays, self.addresses, self.signature = arrays, addresses, (home, *signature)
+        return True
 
     def names(self) -> list[str]:
         ds = [f"ds[{place}]" for place, kind in enumerate(self.kinds) if kind is None]
-        return [*self.request.operands, *ds, *["out"] * (self.request.out is not None)]
+        return [*self.request.operands, *ds, *["out"] * (self.out is not None)]
 
-    def signature(self) -> tuple[Any, ...]:
-        """Of the arrays alone."""
-        offsets = tuple([address % VECTOR_BYTES for address in self.addresses])
-        return self.home, self.layouts, offsets, self.kinds, self.request.out is None
+    def layouts(self) -> dict[str, tuple[np.dtype, Shape, Shape]]:
+        return {name: (a.dtype, a.shape, a.strides) for name, a in zip(self.names(), self.arrays, strict=True)}
 
     def call(self) -> Call:
         views = []
-        for slot, (name, (dtype, shape, strides)) in enumerate(zip(self.names(), self.layouts, strict=True)):
+        for slot, (name, (dtype, shape, strides)) in enumerate(self.layouts().items()):
             if not dtype.isnative and self.home is not HOST:
                 raise TypeError(
                     f"{name} has dtype {dtype}, in the foreign byte order; swap it before it goes to the GPU"
@@ -137,7 +159,7 @@ class Binding:
 class Job:
     """A checked, planned and compiled call, good for any arrays with its signature. It keeps none of them."""
 
-    def __init__(self, binding: Binding, config: Config | None = None) -> None:
+    def __init__(self, binding: Binding, config: "Config | None" = None) -> None:
         call = binding.call()
         self.problem, self.results = binding.request.describe(call, **binding.request.options)
         self.home, self.config = binding.home, config
@@ -173,20 +195,26 @@ class Job:
                     return self._aliased_runner
         return self.runner
 
-    def run(self, binding: Binding) -> tuple[Any, Any]:
-        """The result, and the workspace that was used."""
-        home, arrays, addresses, out = self.home, binding.arrays, binding.addresses, binding.request.out
+    def run(self, binding: Binding, captured: Callable[["Job", Any], None]) -> Any:
+        """If a graph records the call, `captured` is given what it will go on using: this job and the workspace."""
+        home = self.home
+        if not home.is_current():
+            with home.current():
+                return self.run(binding, captured)
+        arrays, addresses, out = binding.arrays, binding.addresses, binding.out
         if self._numbers:
             self._check_numbers(binding.numbers)
-        runner = self.runner_for(addresses)
+        runner = self.runner_for(addresses) if self._hazards else self.runner
         results = [] if out is None else [out]
-        with home.current():
-            for shape, dtype in self._new:
-                results.append(home.empty(shape, dtype))
-                arrays.append(results[-1])
-                addresses.append(home.address(results[-1]))
-            workspace = runner(arrays, addresses, binding.numbers)
-        return (results[0] if len(results) == 1 else tuple(results)), workspace
+        for shape, dtype in self._new:
+            result = home.empty(shape, dtype)
+            results.append(result)
+            arrays.append(result)
+            addresses.append(home.address(result))
+        workspace = runner.run(arrays, addresses, binding.numbers)
+        if home.is_capturing():
+            captured(self, workspace)
+        return results[0] if len(results) == 1 else tuple(results)
 
 
 def _hazards(call: Call) -> list[tuple[int, int, int, int | None]]:
@@ -212,22 +240,32 @@ def check_ds(ds: Any) -> None:
         raise ValueError(f"ds has {len(ds)} entries, and the limit is {MAX_DS}")
 
 
+# Options of these types are equal only if they mean the same, and the last ones are slow to print.
+_EXACT_TYPES = {int, str, type(None), ConvParam, GemmParam, PoolParam, *map(type, map(np.dtype, "?bBhHiIlLefdFD"))}
 _jobs: dict[tuple[Any, ...], Job] = {}
 _jobs_lock = threading.Lock()
+_captured_jobs: set[Job] = set()
+
+
+def _keep_for_life(job: Job, workspace: Any) -> None:
+    """Nothing tells when a graph dies, and its kernels must stay loaded. As in CuPy, no temporary is kept."""
+    _captured_jobs.add(job)
 
 
 def _run(request: Request) -> Any:
     binding = Binding(request)
-    # The options' repr is quick, takes lists, and tells 1 from 1.0 and True, which a hash would not.
-    key = request.describe, repr([*request.options.values()]), request.trace[:2], binding.signature()
-    job = _jobs.get(key)
+    parts = [request.describe, request.trace[:2], binding.signature]
+    for value in request.options.values():
+        # A repr takes lists, and tells 1 from 1.0 and True, which a hash would not.
+        parts.append(value if type(value) in _EXACT_TYPES else (repr(value),))
+    job = _jobs.get(key := tuple(parts))
     if job is None:
         job = Job(binding)
         with _jobs_lock:
             if len(_jobs) >= _MAX_JOBS:
                 del _jobs[next(iter(_jobs))]
             _jobs[key] = job
-    return job.run(binding)[0]
+    return job.run(binding, _keep_for_life)
 
 
 P = ParamSpec("P")

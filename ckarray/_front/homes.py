@@ -4,58 +4,39 @@ import contextlib
 import ctypes
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
-from .. import _cpu
-from .._cpu import fft as cpu_fft
-from .._plan import planner
-from .._plan.family import Config
-from .._problem import dtypes
 from .._problem.problems import Problem
-from .._problem.views import Shape
-from .._runtime.device import Device
-from .._runtime.executable import Executable
+
+# The planner, the runtime and the CPU path are most of the package, and each is loaded by the first call that needs it.
+if TYPE_CHECKING:
+    from .._plan.family import Config
+    from .._runtime.device import Device
 
 
 class Runner(Protocol):
-    """A problem made ready to run. Its call returns the workspace that it used, if any."""
+    """A problem made ready to run. `run` returns the workspace that it used, if any."""
 
-    candidates: tuple[Config, ...]
+    candidates: tuple["Config", ...]
     kernels: tuple[str, ...]
     workspace_bytes: int
 
-    def __call__(self, arrays: Sequence[Any], addresses: Sequence[int], numbers: Sequence[Any]) -> Any: ...
-
-
-class _HostRunner:
-    candidates: tuple[Config, ...] = ()
-    kernels: tuple[str, ...] = ()
-    workspace_bytes = 0
-
-    def __init__(self, problem: Problem) -> None:
-        self.problem, self._step = problem, _cpu.prepare(problem)
-
-    def __call__(self, arrays: Sequence[Any], addresses: Sequence[int], numbers: Sequence[Any]) -> None:
-        self._step(arrays, numbers)
-
-    def __str__(self) -> str:
-        if not cpu_fft.route(self.problem):
-            return "NumPy on the CPU, in blocks"
-        if dtypes.kind(self.problem.accumulator) < dtypes.REAL:
-            return "NumPy on the CPU, in blocks, or an FFT by SciPy if the values are small enough for it to be exact"
-        return "FFT by SciPy on the CPU, in pieces"
+    def run(self, arrays: list[Any], addresses: list[int], numbers: Sequence[Any]) -> Any: ...
 
 
 class HostHome:
     name = "the CPU (NumPy)"
     current = contextlib.nullcontext
     upload = staticmethod(np.asarray)
+    empty: Any = staticmethod(np.empty)
 
-    @staticmethod
-    def empty(shape: Shape, dtype: np.dtype) -> np.ndarray:
-        return np.empty(shape, dtype)
+    def is_current(self) -> bool:
+        return True
+
+    def is_capturing(self) -> bool:
+        return False
 
     @staticmethod
     def address(array: Any) -> int:
@@ -64,29 +45,34 @@ class HostHome:
         except (TypeError, ValueError):  # read-only, strided, empty, or one of ml_dtypes' types
             return array.ctypes.data
 
-    def prepare(self, problem: Problem, config: Config | None) -> Runner:
+    def prepare(self, problem: Problem, config: "Config | None") -> Runner:
         if config is not None:
             raise ValueError(f"config must be one of the plan's candidates, and the CPU has none; got {config!r}")
-        return _HostRunner(problem)
+        from .. import _cpu
+
+        return _cpu.Runner(problem)
 
     def misses_fft(self, problem: Problem) -> bool:
-        return cpu_fft.is_missed(problem)
+        from .._cpu import fft
+
+        return fft.is_missed(problem)
 
 
 class DeviceHome:
-    def __init__(self, device: Device, name: str = "a GPU") -> None:
+    def __init__(self, device: "Device", name: str = "a GPU") -> None:
         self.device, self.name = device, name
-        self.current, self.address, self.empty, self.upload = (
-            device.current,
-            device.address,
-            device.empty,
-            device.upload,
-        )
+        self.current, self.is_current, self.is_capturing = device.current, device.is_current, device.is_capturing
+        self.address, self.empty, self.upload = device.address, device.empty, device.upload
 
-    def prepare(self, problem: Problem, config: Config | None) -> Runner:
+    def prepare(self, problem: Problem, config: "Config | None") -> Runner:
+        from .._plan import planner
+        from .._runtime.executable import Executable
+
         return Executable(planner.schedule(problem, self.device.target, config), self.device)
 
     def misses_fft(self, problem: Problem) -> bool:
+        from .._plan import planner
+
         return planner.misses_fft(problem, self.device.target)
 
 

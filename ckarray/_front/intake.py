@@ -4,7 +4,6 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from .._problem import dtypes
@@ -44,13 +43,13 @@ def _from_list(name: str, value: Any, other: np.dtype | None) -> np.ndarray:
     except TypeError:
         raise TypeError(f"{name} must be one array, or a list of numbers; stack a list of GPU arrays first") from None
     own = dtypes.supported(name, array.dtype)
-    if other not in dtypes.KINDS or (array.size and dtypes.kind(other) < dtypes.kind(own)):
+    if other is None or not dtypes.is_supported(other) or (array.size and dtypes.kind(other) < dtypes.kind(own)):
         return array
     if other != dtypes.BOOL:
-        limits: Any = np.iinfo(other) if dtypes.kind(other) == dtypes.INTEGER else ml_dtypes.finfo(other)
+        limits = dtypes.limits(other)
         parts = np.stack([array.real, array.imag])
         finite = parts[np.isfinite(parts)]
-        if other == dtypes.E4M3 and np.isinf(parts).any():  # it has no infinity
+        if other.name == "float8_e4m3fn" and np.isinf(parts).any():  # it has no infinity
             return array
         if finite.size and not (int(limits.min) <= finite.min().item() and finite.max().item() <= int(limits.max)):
             return array

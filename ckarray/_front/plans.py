@@ -2,11 +2,13 @@
 
 import copy
 from collections.abc import Callable, Sequence
-from typing import Any
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
-from .._plan.family import Config
 from .calls import REQUESTS, Binding, Job, Request, check_ds
-from .homes import DeviceHome
+
+if TYPE_CHECKING:
+    from .._plan.family import Config
 
 _MAX_VARIANTS = 64
 
@@ -28,18 +30,18 @@ class Plan:
         What ``plan(..., config=)`` accepts, the cost model's favourite first. Unstable.
     """
 
-    def __init__(self, request: Request, config: Config | None) -> None:
+    def __init__(self, request: Request, config: "Config | None") -> None:
         binding = Binding(request)
         self._job = Job(binding, config)
-        self._jobs = {binding.signature(): self._job}
+        self._jobs = {binding.signature: self._job}
         self._runner = self._job.runner_for(binding.addresses)
         options = copy.deepcopy(request.options)  # the caller may go on to change a list of sizes
         if request.out is not None:
             options["out_dtype"] = self._job.results[0].dtype  # for a call that drops out
-        self._request = request._replace(operands=dict.fromkeys(request.operands), options=options, out=None, ds=())
+        self._request = replace(request, operands=dict.fromkeys(request.operands), options=options, out=None, ds=())
         self._ds_count = len(request.ds)
-        self._layouts = dict(zip(binding.names(), binding.layouts, strict=True))
-        self._captured: list[Any] = []  # workspaces that graphs go on using
+        self._layouts = binding.layouts()
+        self._captured: dict[tuple[Job, int], Any] = {}  # the kernels and workspaces that graphs go on using
         self.workspace_bytes = self._runner.workspace_bytes
         self.kernels = self._runner.kernels
         self.candidates = self._runner.candidates
@@ -48,31 +50,26 @@ class Plan:
         return str(self._runner)
 
     def __call__(self, *operands: Any, ds: Sequence[Any] = (), out: Any = None, indices: Any = None) -> Any:
-        describe, names, options, _, _, trace, gather, own_dtypes = self._request
-        check_ds(ds)
+        request = self._request
         if indices is not None:
-            if "indices" not in names:
-                raise TypeError(f"this plan takes {' and '.join(names)}, and no indices")
+            if "indices" not in request.operands:
+                raise TypeError(f"this plan takes {' and '.join(request.operands)}, and no indices")
             operands = (*operands, indices)
-        if gather is not None:
+        if request.gather is not None:
             if len(operands) != 2:
                 raise TypeError(f"this plan takes x and the list ws, but was given {len(operands)} operands")
-            operands = tuple(gather(*operands).values())
-        if len(operands) != len(names) or len(ds) != self._ds_count:
+            operands = tuple(request.gather(*operands).values())
+        check_ds(ds)
+        if len(operands) != len(request.operands) or len(ds) != self._ds_count:
             raise TypeError(
-                f"this plan takes {' and '.join(names)} and {self._ds_count} of ds, "
+                f"this plan takes {' and '.join(request.operands)} and {self._ds_count} of ds, "
                 f"but was given {len(operands)} operands and {len(ds)} of ds"
             )
-        binding = Binding(
-            Request(describe, dict(zip(names, operands, strict=True)), options, out, ds, trace, None, own_dtypes)
-        )
-        job = self._jobs.get(binding.signature()) or self._variant(binding)
-        result, workspace = job.run(binding)
-        if workspace is not None and isinstance(job.home, DeviceHome):
-            with job.home.current():
-                if job.home.device.is_capturing():
-                    self._captured.append((job, workspace))
-        return result
+        binding = Binding(request, operands, ds, out)
+        return (self._jobs.get(binding.signature) or self._variant(binding)).run(binding, self._keep)
+
+    def _keep(self, job: Job, workspace: Any) -> None:
+        self._captured[job, id(workspace)] = workspace
 
     def _variant(self, binding: Binding) -> Job:
         """The job for other alignments, a scalar of another kind, or a call that adds or drops `out`."""
@@ -81,13 +78,13 @@ class Plan:
                 f"this plan runs on {self._job.home.name}, but its arrays are on {binding.home.name}; "
                 "move them with cupy.asarray or cupy.asnumpy, or make a plan there"
             )
-        self._check_layouts(dict(zip(binding.names(), binding.layouts, strict=True)))
+        self._check_layouts(binding.layouts())
         request = binding.request
-        if request.out is not None:
-            binding.request = request._replace(options=request.options | {"out_dtype": None})
+        if binding.out is not None:
+            binding.request = replace(request, options=request.options | {"out_dtype": None})
         job = Job(binding, self._job.config)
         if len(self._jobs) < _MAX_VARIANTS:
-            self._jobs[binding.signature()] = job
+            self._jobs[binding.signature] = job
         return job
 
     def _check_layouts(self, given: dict[str, Any]) -> None:
@@ -108,7 +105,7 @@ class Plan:
                 raise ValueError(f"{name} has strides {strides}, but the plan was made for {planned_strides}")
 
 
-def plan(function: Callable[..., Any], *args: Any, config: Config | None = None, **options: Any) -> Plan:
+def plan(function: Callable[..., Any], *args: Any, config: "Config | None" = None, **options: Any) -> Plan:
     """Do a call's checks, choices and compiling once.
 
     Parameters

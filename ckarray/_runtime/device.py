@@ -21,6 +21,10 @@ class Device(ABC):
     def current(self) -> AbstractContextManager[Any]:
         """Makes this the current device; the methods below are called inside it."""
 
+    def is_current(self) -> bool:
+        """If so, `current` may be skipped around what runs prepared work."""
+        return True
+
     @abstractmethod
     def address(self, array: Any) -> int:
         """Where the array's first element is."""

@@ -1,6 +1,5 @@
 """A schedule made ready for one device. A warm call only writes addresses and numbers into prepared arguments."""
 
-import functools
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -52,10 +51,11 @@ class _PreparedLaunch:
                 own[0] = argument
             place += len(own)
 
-    def __call__(self, arrays: Sequence[Any], addresses: Sequence[int], numbers: Sequence[Any]) -> None:
+    def run(self, arrays: Sequence[Any], addresses: Sequence[int], numbers: Sequence[Any]) -> None:
+        words = self._words
         with self._lock:
             for place, slot, offset in self._addresses:
-                self._words[place] = addresses[slot] + offset
+                words[place] = addresses[slot] + offset
             for point_at, slot, offset in self._maps:
                 point_at(addresses[slot] + offset)
             for cell, source in self._numbers:
@@ -70,41 +70,47 @@ class _PreparedTransform:
         self._run, self.work_bytes = device.transformer(step)
         self._address, self._work_offset = step.address, work_offset
 
-    def __call__(self, arrays: Sequence[Any], addresses: Sequence[int], numbers: Sequence[Any]) -> None:
+    def run(self, arrays: Sequence[Any], addresses: Sequence[int], numbers: Sequence[Any]) -> None:
         slot, offset = self._address
         self._run(addresses[slot] + offset, addresses[WORKSPACE] + self._work_offset)
+
+
+class _PreparedCopy:
+    def __init__(self, step: Copy, device: Device) -> None:
+        self._step, self._device = step, device
+
+    def run(self, arrays: Sequence[Any], addresses: Sequence[int], numbers: Sequence[Any]) -> None:
+        self._device.copy(self._step, arrays)
 
 
 def _name(step: Step) -> str:
     return step.kernel.name if isinstance(step, Launch) else "copy" if isinstance(step, Copy) else "cufft"
 
 
-def _copy(device: Device, step: Copy, arrays: Sequence[Any], addresses: Sequence[int], numbers: Sequence[Any]) -> None:
-    device.copy(step, arrays)
-
-
 class Executable:
     def __init__(self, schedule: Schedule, device: Device) -> None:
         self._schedule, self._device = schedule, device
-        self._steps = [*map(self._prepared, schedule.steps)]
-        work_areas = [step.work_bytes for step in self._steps if isinstance(step, _PreparedTransform)]
+        steps = [*map(self._prepared, schedule.steps)]
+        self._steps = [step.run for step in steps]
+        work_areas = [step.work_bytes for step in steps if isinstance(step, _PreparedTransform)]
         self.workspace_bytes = schedule.workspace_bytes + max(work_areas, default=0)
         self.candidates = schedule.candidates
         self.kernels = tuple(map(_name, schedule.steps))
 
-    def _prepared(self, step: Step) -> Callable[[Sequence[Any], Sequence[int], Sequence[Any]], None]:
+    def _prepared(self, step: Step) -> _PreparedLaunch | _PreparedTransform | _PreparedCopy:
         if isinstance(step, Launch):
             return _PreparedLaunch(step, self._device)
         if isinstance(step, Transform):
             return _PreparedTransform(step, self._device, self._schedule.workspace_bytes)
-        return functools.partial(_copy, self._device, step)
+        return _PreparedCopy(step, self._device)
 
-    def __call__(self, arrays: Sequence[Any], addresses: Sequence[int], numbers: Sequence[Any]) -> Any:
+    def run(self, arrays: list[Any], addresses: list[int], numbers: Sequence[Any]) -> Any:
         """Returns the workspace. Dropping it at once is safe: the pool gives it again only to the same stream."""
         workspace = None
         if self.workspace_bytes:
             workspace = self._device.empty((self.workspace_bytes,), UINT8)
-            arrays, addresses = [*arrays, workspace], [*addresses, self._device.address(workspace)]
+            arrays.append(workspace)
+            addresses.append(self._device.address(workspace))
         for step in self._steps:
             step(arrays, addresses, numbers)
         return workspace

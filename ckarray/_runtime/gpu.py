@@ -1,5 +1,6 @@
 """A real GPU, through CuPy. Importing this module imports CuPy, so nothing does until it meets a GPU array."""
 
+import functools
 import os
 import threading
 from collections.abc import Callable, Sequence
@@ -20,6 +21,10 @@ try:
 except ImportError as missing:
     raise ImportError("ckarray needs CuPy to run on GPU arrays; `ckarray info` says how to get it") from missing
 
+_MAX_KERNELS = 512
+_LOCKS = 64
+
+_current_device_id, _current_stream = cupy.cuda.runtime.getDevice, cupy.cuda.get_current_stream
 _copy = cupy.ElementwiseKernel("T source", "T target", "target = source", "ckarray_copy")
 
 
@@ -60,15 +65,18 @@ def _card(device_id: int) -> tuple[str, Target]:
 
 class Gpu(Device):
     def __init__(self, device_id: int) -> None:
-        self._device = cupy.cuda.Device(device_id)
+        self._id = device_id
         self.arch, card = _card(device_id)
         older = os.environ.get("CKARRAY_PLAN_AS", "").strip().lower()
         self.target = card.planned_as(older) if older else card
-        self._functions: dict[Kernel, Any] = {}
-        self._loading: dict[Kernel, threading.Lock] = {}  # threads that need one kernel compile it once
+        self._function = functools.lru_cache(_MAX_KERNELS)(self._load)
+        self._loading = [threading.Lock() for _ in range(_LOCKS)]
 
     def current(self) -> AbstractContextManager[Any]:
-        return _Current(self._device.id)
+        return _Current(self._id)
+
+    def is_current(self) -> bool:
+        return _current_device_id() == self._id
 
     def address(self, array: Any) -> int:
         return array.data.ptr
@@ -84,31 +92,26 @@ class Gpu(Device):
         return cupy.asarray(array)
 
     def is_capturing(self) -> bool:
-        return cupy.cuda.get_current_stream().is_capturing()
+        stream = _current_stream(self._id)
+        return stream.ptr != 0 and stream.is_capturing()  # the null stream cannot be recorded
 
     def launcher(self, launch: Launch) -> Callable[[np.ndarray], None]:
-        function, grid, block, shared_bytes = (
-            self._function(launch),
-            (launch.blocks,),
-            (launch.threads,),
-            launch.shared_bytes,
-        )
+        with self._loading[hash(launch.kernel) % _LOCKS]:  # threads that need one kernel compile it once
+            function = self._function(launch.kernel)
+        grid, block, shared_bytes = (launch.blocks,), (launch.threads,), launch.shared_bytes
         return lambda record: function(grid, block, (record,), shared_bytes)
 
-    def _function(self, launch: Launch) -> Any:
-        kernel = launch.kernel
-        with self._loading.setdefault(kernel, threading.Lock()):
-            if kernel not in self._functions:
-                module, driver = cupy.cuda.Module(), cupy.cuda.driver
-                module.load(cache.binary(kernel, self.arch, self.target.arch))
-                loaded = module.get_function(kernel.name)
-                if not self.target.is_amd:  # where a block need not ask, and CuPy cannot
-                    # Another launch of this kernel may ask for more than this one.
-                    static = driver.funcGetAttribute(driver.CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, loaded.ptr)
-                    most = self.target.shared_bytes - static
-                    driver.funcSetAttribute(loaded.ptr, driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, most)
-                self._functions[kernel] = loaded
-        return self._functions[kernel]
+    def _load(self, kernel: Kernel) -> Any:
+        """The function holds its module, so the kernel stays loaded while a job or the cache has it."""
+        module, driver = cupy.cuda.Module(), cupy.cuda.driver
+        module.load(cache.binary(kernel, self.arch, self.target.arch))
+        function = module.get_function(kernel.name)
+        if not self.target.is_amd:  # where a block need not ask, and CuPy cannot
+            # Another launch of this kernel may ask for more than this one.
+            static = driver.funcGetAttribute(driver.CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, function.ptr)
+            most = self.target.shared_bytes - static
+            driver.funcSetAttribute(function.ptr, driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, most)
+        return function
 
     def tensor_map(self, spec: TensorMap, words: np.ndarray) -> Callable[[int], None]:
         from . import tensor_maps
@@ -118,13 +121,13 @@ class Gpu(Device):
     def transformer(self, step: Transform) -> tuple[Callable[[int, int], None], int]:
         from . import fft
 
-        return fft.transformer(step, self._device.id)
+        return fft.transformer(step, self._id)
 
     def copy(self, step: Copy, arrays: Sequence[Any]) -> None:
         def as_array(view: View) -> Any:
             low, high = view.span
             start = arrays[view.slot].data.ptr + low
-            memory = cupy.cuda.UnownedMemory(start, high - low, arrays[view.slot], self._device.id)
+            memory = cupy.cuda.UnownedMemory(start, high - low, arrays[view.slot], self._id)
             return cupy.ndarray(
                 view.shape, view.dtype, cupy.cuda.MemoryPointer(memory, view.offset - low), view.strides
             )

@@ -1,6 +1,8 @@
 """Encodes TMA descriptors through the driver."""
 
 import ctypes
+import functools
+import operator
 from collections.abc import Callable
 
 import numpy as np
@@ -38,5 +40,7 @@ def encode(spec: TensorMap, words: np.ndarray) -> Callable[[int], None]:
     if reach + spec.itemsize < _SMALL_BYTES and checked(driver.cuDriverGetVersion()) <= 13010:
         words[1] &= ~np.uint64(1 << 21)
 
-    in_place = driver.CUtensorMap(_ptr=words.ctypes.data)
-    return lambda address: checked(driver.cuTensorMapReplaceAddress(in_place, address))
+    # cuTensorMapReplaceAddress writes this word and no other, but takes many times as long.
+    if words[0] != _PLACEHOLDER:
+        raise RuntimeError("this CUDA driver does not keep a tensor map's address in its first word, as ckarray needs")
+    return functools.partial(operator.setitem, words.data, 0)

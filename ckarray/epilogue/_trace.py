@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from .._problem.dtypes import COMPLEX, INTEGER, KINDS, LOGICAL, REAL
+from .._problem.dtypes import COMPLEX, INTEGER, LOGICAL, REAL, is_supported, kind
 from ._vocabulary import ALIASES, OPERATIONS, compute
 
 MAX_OPERATIONS = 512
@@ -35,7 +35,7 @@ def as_number(value: Any) -> Any:
     if type(value) in NUMBER_KINDS:
         return value
     if isinstance(value, np.generic):
-        return _PYTHON_TYPES[KINDS[value.dtype]](value) if value.dtype in KINDS else None
+        return _PYTHON_TYPES[kind(value.dtype)](value) if is_supported(value.dtype) else None
     return next((base(value) for base in _PYTHON_TYPES if isinstance(value, base)), None)
 
 
@@ -46,10 +46,6 @@ class _Tape:
         self.inputs = inputs
         self.entries: list[Entry] = []
         self.numbers: list[Any] = []
-
-    def append(self, entry: Entry) -> int:
-        self.entries.append(entry)
-        return self.inputs + len(self.entries) - 1
 
     def place(self, value: Any) -> int:
         if type(value) is Traced:
@@ -63,20 +59,26 @@ class _Tape:
                 raise TypeError("epilogue closes over an array; pass the array in ds and take it as an argument")
             raise TypeError(f"epilogue must compute one value from its arguments and numbers, but gave {value!r}")
         self.numbers.append(number)
-        return self.append(("number", NUMBER_KINDS[type(number)]))
+        self.entries.append(("number", NUMBER_KINDS[type(number)]))
+        return self.inputs + len(self.entries) - 1
 
-    def record(self, name: str, *operands: Any) -> "Traced":
-        if len(self.entries) - len(self.numbers) >= MAX_OPERATIONS:
+    def record(self, name: str, operands: tuple[Any, ...]) -> "Traced":
+        entries = self.entries
+        if len(entries) - len(self.numbers) >= MAX_OPERATIONS:
             raise ValueError(f"epilogue has more than {MAX_OPERATIONS} operations, which is the limit")
-        return Traced(self, self.append((name, *map(self.place, operands))))
+        entry: Entry = (name,)
+        for operand in operands:
+            entry += (self.place(operand),)
+        entries.append(entry)
+        return Traced(self, self.inputs + len(entries) - 1)
 
 
 def _method(name: str) -> Callable[..., "Traced"]:
-    return lambda self, *others: self.tape.record(name, self, *others)
+    return lambda *operands: operands[0].tape.record(name, operands)
 
 
 def _reflected(name: str) -> Callable[..., "Traced"]:
-    return lambda self, other: self.tape.record(name, other, self)
+    return lambda self, other: self.tape.record(name, (other, self))
 
 
 def _refused(symbol: str) -> Callable[..., NoReturn]:
@@ -157,7 +159,7 @@ def apply(name: str, *operands: Any) -> Any:
     """Records the operation if an operand is traced, and otherwise computes it."""
     for operand in operands:
         if type(operand) is Traced:
-            return _power(operand.tape, *operands) if name == "power" else operand.tape.record(name, *operands)
+            return _power(operand.tape, *operands) if name == "power" else operand.tape.record(name, operands)
     return compute(name, *operands)
 
 
@@ -165,11 +167,11 @@ def _power(tape: _Tape, base: Any, exponent: Any) -> Traced:
     """Compiles in the common exponents, for which pow() is slower and less exact."""
     number = as_number(exponent)
     if type(number) is int and 2 <= number <= 4:
-        square = tape.record("square", base)
+        square = tape.record("square", (base,))
         return square if number == 2 else square * (base if number == 3 else square)
     if type(number) is float and number == 0.5:
-        return tape.record("sqrt", base)
-    return tape.record("power", base, float(number) if type(number) is int and number < 0 else exponent)
+        return tape.record("sqrt", (base,))
+    return tape.record("power", (base, float(number) if type(number) is int and number < 0 else exponent))
 
 
 def clip(x: Any, min: Any = None, max: Any = None) -> Any:

@@ -161,7 +161,11 @@ def compute(name: str, *operands: Any) -> Any:
     dtype = getattr(operands[0], "dtype", None)
     # Our own formulas would overflow an integer, and SciPy's functions turn a narrow float into float64.
     ours = operation.rule is Rule.FLOATING and operation.arity == 1 and not isinstance(operation.host, np.ufunc)
-    if not ours or dtype not in dtypes.KINDS or dtypes.kind(dtype) == dtypes.COMPLEX:
+    if (
+        not ours
+        or not (isinstance(dtype, np.dtype) and dtypes.is_supported(dtype))
+        or dtypes.kind(dtype) == dtypes.COMPLEX
+    ):
         return operation.host(*operands)
     value = operation.host(operands[0].astype(dtypes.arithmetic(dtypes.REAL, dtypes.is_wide(dtype)), copy=False))
     return value.astype(dtype, copy=False) if dtypes.kind(dtype) == dtypes.REAL else value
