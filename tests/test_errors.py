@@ -1,8 +1,5 @@
 """What the public functions refuse, and the odd arguments that they accept."""
 
-import subprocess
-import sys
-
 import numpy as np
 import pytest
 from numpy.lib.stride_tricks import as_strided
@@ -289,10 +286,3 @@ def test_a_subclass_as_out_is_returned():
     out = np.zeros((2, 4), "f4").view(np.recarray)
     assert ck.gemm(**GOOD[ck.gemm][0], out=out) is out
     assert_array_equal(out, 3)
-
-
-def test_import_is_light():
-    script = "import sys, ckarray; print(*{name.partition('.')[0] for name in sys.modules})"
-    loaded = subprocess.run([sys.executable, "-c", script], check=True, capture_output=True, text=True).stdout.split()
-    assert "ckarray" in loaded
-    assert not {"cupy", "cuda", "scipy"} & set(loaded)

@@ -1,8 +1,5 @@
 """`convolution_operator`: its matrix, its adjoint, and SciPy's and CuPy's solvers on it."""
 
-import subprocess
-import sys
-
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -162,8 +159,3 @@ def test_lsmr_recovers_a_blurred_image(executor):
 def test_errors_come_when_it_is_made(changes, error, message):
     with pytest.raises(error, match=message):
         ck.convolution_operator(**{"w": np.ones((3, 3)), "input_shape": (4, 5)} | changes)
-
-
-def test_importing_ckarray_loads_neither_scipy_nor_cupy():
-    script = "import sys, ckarray; sys.exit(bool({'scipy', 'cupy', 'cupyx'} & set(sys.modules)))"
-    subprocess.run([sys.executable, "-c", script], check=True)

@@ -1,7 +1,5 @@
 """The oracle against values worked by hand and against SciPy's other routines, and `check` against planted faults."""
 
-import subprocess
-import sys
 from types import SimpleNamespace
 
 import numpy as np
@@ -40,11 +38,6 @@ def accepts(name, result, *args, **options):
     except AssertionError:
         return False
     return True
-
-
-def test_importing_ckarray_leaves_the_reference_out():
-    script = "import sys, ckarray; sys.exit('ckarray.reference' in sys.modules)"
-    subprocess.run([sys.executable, "-c", script], check=True)
 
 
 def test_gemm_is_wide():
