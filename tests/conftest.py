@@ -3,18 +3,25 @@
 import functools
 import os
 import tempfile
+from collections.abc import Callable
 
-import numpy as np
 import pytest
 from hypothesis import settings
 
-import ckarray as ck
+from ckarray._front import homes
+from ckarray._plan.target import H100
+from ckarray._runtime import hiprtc
 
-from .executors import EXECUTORS, Executor, UnavailableError
+from .emulator import EmulatedArray
+from .executors import EmulatorExecutor, Executor, GpuExecutor, NumpyExecutor, UnavailableError
 
 # The same examples on every run, and no deadline, since any example may be the one that compiles a kernel.
 settings.register_profile("ckarray", derandomize=True, deadline=None, database=None)
 settings.load_profile("ckarray")
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.addoption("--emulate", default=H100.arch, metavar="ARCH", help="the emulated card, such as sm_80 or gfx942")
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -26,27 +33,55 @@ def pytest_configure(config: pytest.Config) -> None:
 
 
 @functools.cache
-def _executor(name: str) -> Executor:
-    """Both fixtures hand out the same object, so that each executor is plugged in once."""
+def _executor(name: str, emulated: str) -> Executor:
+    """All fixtures hand out the same object, so that each executor is plugged in once."""
+    if name == "emulator":
+        emulator = EmulatorExecutor(emulated)
+        homes.HOMES[EmulatedArray] = emulator.home_of
+        return emulator
     try:
-        return EXECUTORS[name]()
+        return NumpyExecutor() if name == "numpy" else GpuExecutor()
     except UnavailableError as reason:
         pytest.skip(str(reason))
 
 
 @pytest.fixture(scope="session", params=["numpy", "emulator", "gpu"])
 def executor(request: pytest.FixtureRequest) -> Executor:
-    return _executor(request.param)
+    return _executor(request.param, request.config.option.emulate)
 
 
 @pytest.fixture(scope="session", params=["emulator", "gpu"])
 def device(request: pytest.FixtureRequest) -> Executor:
     """The executors that run kernels."""
-    return _executor(request.param)
+    return _executor(request.param, request.config.option.emulate)
 
 
 @pytest.fixture(scope="session")
 def hopper_card(device: Executor) -> Executor:
-    if "sm_90a" not in str(ck.plan(ck.pool, device.put(np.zeros(1)), 1)):
-        pytest.skip("this card is no Hopper")
+    if not device.target.is_hopper:
+        pytest.skip(f"the kernel is Hopper's, and this is {device.target.arch}")
     return device
+
+
+@pytest.fixture
+def emulate(monkeypatch: pytest.MonkeyPatch) -> Callable[[str], Executor]:
+    """Makes an emulator of another card, for this test."""
+
+    def plugged_in(arch: str) -> Executor:
+        emulator = EmulatorExecutor(arch)
+        monkeypatch.setitem(homes.HOMES, EmulatedArray, emulator.home_of)
+        return emulator
+
+    return plugged_in
+
+
+@pytest.fixture(scope="session")
+def hiprtc_library() -> str:
+    hiprtc.LIBRARY = os.environ.get("CKARRAY_TEST_HIPRTC") or hiprtc.LIBRARY
+    try:
+        hiprtc.version()
+    except OSError as error:
+        if os.environ.get("CKARRAY_TEST_HIPRTC"):
+            raise
+        pytest.skip(f"hipRTC is missing ({error}): set CKARRAY_TEST_HIPRTC to the path of libhiprtc.so")
+    return hiprtc.LIBRARY

@@ -1,13 +1,16 @@
 """The places where a test's arrays can live."""
 
 from abc import ABC, abstractmethod
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from ckarray._front import homes
+from ckarray._plan.target import H100, Target
 
 from .emulator import EmulatedArray, EmulatedDevice
+from .emulator.device import SMALL_H100
 from .emulator.memory import ALIGNMENT, clone, whole_buffer
 
 
@@ -17,6 +20,7 @@ class UnavailableError(Exception):
 
 class Executor(ABC):
     name: str
+    target: Target | None = None  # what its calls are planned for
 
     @abstractmethod
     def put(self, array: np.ndarray) -> Any:
@@ -51,10 +55,14 @@ class NumpyExecutor(Executor):
 class EmulatorExecutor(Executor):
     name = "emulator"
 
-    def __init__(self) -> None:
-        self.device = EmulatedDevice()
+    def __init__(self, arch: str = H100.arch) -> None:
+        self.target = replace(Target.of(arch, H100.processors), processors=SMALL_H100.processors)
+        self.device = EmulatedDevice(self.target)
         self.home = homes.DeviceHome(self.device)
-        homes.HOMES[EmulatedArray] = lambda array: self.home
+
+    def home_of(self, array: EmulatedArray) -> homes.DeviceHome:
+        """For `homes.HOMES`, which can hold one emulated card at a time."""
+        return self.home
 
     def put(self, array: np.ndarray) -> EmulatedArray:
         return clone(np.asarray(array), EmulatedArray)
@@ -87,6 +95,7 @@ class GpuExecutor(Executor):
 
         compiler.OPTIONS.append("-DCK_WATCHDOG=20000000000")  # clock cycles: about ten seconds
         self._cupy = cupy
+        self.target = homes._gpu_home(cupy.cuda.runtime.getDevice()).device.target
 
     def put(self, array: np.ndarray) -> Any:
         array = np.asarray(array)
@@ -102,6 +111,3 @@ class GpuExecutor(Executor):
 
     def _download(self, array: Any) -> np.ndarray:
         return array.view(_carrier(array.dtype)).get().view(array.dtype)
-
-
-EXECUTORS = {executor.name: executor for executor in (NumpyExecutor, EmulatorExecutor, GpuExecutor)}

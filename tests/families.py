@@ -2,10 +2,12 @@
 
 import functools
 
+import pytest
+
 import ckarray as ck
 from ckarray._front.calls import REQUESTS, Binding
 from ckarray._plan import planner
-from ckarray._plan.target import H100
+from ckarray._plan.target import H100, Target
 
 
 def matching(candidates, family, fields):
@@ -19,8 +21,13 @@ def forced(function, family, **fields):
     def run(*operands, **options):
         request = REQUESTS[function](*operands, **options)
         binding = Binding(request)
-        candidates = planner.schedule(_problem(binding), binding.home.device.target).candidates
+        problem, target = _problem(binding), binding.home.device.target
+        candidates = planner.schedule(problem, target).candidates
         configs = matching(candidates, family, fields)
+        if not configs and not target.is_hopper:
+            on_hopper = planner.schedule(problem, Target.of(H100.arch, target.processors)).candidates
+            if matching(on_hopper, family, fields):
+                pytest.skip(f"{target.arch} lacks the instructions or the room for {family.__name__} with {fields}")
         assert configs, f"no {family.__name__} with {fields} among {candidates}"
         plan = ck.plan(function, *operands, config=configs[0], **options)
         assert str(plan).startswith(family.route)

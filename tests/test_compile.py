@@ -4,7 +4,6 @@ import re
 import subprocess
 import sys
 import time
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -13,13 +12,15 @@ import ckarray as ck
 import ckarray.epilogue as ep
 from ckarray._plan.hopper import Hopper
 from ckarray._plan.steps import Launch
-from ckarray._plan.target import H100
-from ckarray._runtime import compiler
+from ckarray._plan.target import ARCHITECTURES, H100, Target
+from ckarray._runtime import compiler, sources
 
 from .families import schedule
-from .test_every_kernel import kernels_for
+from .test_every_kernel import launches_for
 
-pytest.importorskip("cuda.bindings.nvrtc", reason="NVRTC is missing: install the compile extra")
+nvrtc = pytest.importorskip(
+    "ckarray._runtime.nvrtc", exc_type=ImportError, reason="NVRTC is missing: install the compile extra"
+)
 
 
 def like(shape, dtype="float16"):
@@ -74,12 +75,41 @@ def test_a_wide_dilation_compiles_as_quickly_as_a_narrow_one():
     assert seconds(2048) < 5 * seconds(2)
 
 
-@pytest.mark.parametrize("arch", ["sm_75", "sm_80", "sm_90a", "sm_120"])
+@pytest.mark.parametrize("arch", [arch for arch in ARCHITECTURES if arch.startswith("sm_") and arch != "sm_86"])
 def test_every_kernel_builds(arch):
-    found = kernels_for(replace(H100, arch=arch))
-    assert len({kernel.name for kernel in found}) >= 12
+    """sm_86 is left out, since it has sm_89's limits and instructions."""
+    found = {launch.kernel for launch in launches_for(Target.of(arch, H100.processors))}
+    assert len({kernel.name for kernel in found}) >= 18
     for kernel in found:
         assert_builds_cleanly(kernel, arch)
+
+
+def ptx_for(kernel, planned_as):
+    """As on an H100, but with a compiler that stops at PTX."""
+    options = ["--gpu-architecture=compute_90", *compiler.options("sm_90a", planned_as)[1:]]
+    return nvrtc.build(kernel.name, sources.source(kernel), sources.headers(kernel), options)[0].decode()
+
+
+def test_planning_as_an_older_card_keeps_to_its_instructions():
+    (kernel,) = kernels(ck.correlate, like((500, 512), "bfloat16"), like((3, 3), "bfloat16"), "same")
+    texts = [ptx_for(kernel, arch) for arch in ("sm_75", "sm_80", "sm_90a")]
+    assert [("cp.async" in text, "bf16x2" in text) for text in texts] == [(False, False), (True, False), (True, True)]
+
+
+@pytest.mark.parametrize(("arch", "known"), [("sm_190", None), ("sm_95", 90), ("sm_100", 90)])
+def test_a_card_that_the_compiler_does_not_know_gets_ptx(monkeypatch, arch, known):
+    capabilities = [each for each in nvrtc._capabilities() if not known or each <= known]
+    monkeypatch.setattr(nvrtc, "_capabilities", lambda: capabilities)
+    (kernel,) = kernels(ck.gemm, like((512, 512)), like((512, 512)), k_batch=1, target=Target.of(arch, 100))
+    code = compiler.build(kernel, arch).code
+    assert f".target sm_{max(capabilities)}\n" in code.decode()
+    assert code.endswith(b"\0")  # by which the driver finds its end
+
+
+def test_a_card_too_old_for_the_compiler_is_told_so():
+    (kernel,) = kernels(ck.pool, like(8), 2)
+    with pytest.raises(compiler.UnsupportedCardError, match=r"sm_35, and NVRTC .* only for sm_\d+ and later.*cuda12"):
+        compiler.build(kernel, "sm_35")
 
 
 def test_the_planner_needs_neither_cupy_nor_a_compiler():

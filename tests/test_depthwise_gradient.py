@@ -60,10 +60,10 @@ MMA_LAYERS = {
 
 
 @pytest.mark.parametrize("name", MMA_LAYERS)
-def test_layers_on_the_tensor_cores(hopper_card, name):
+def test_layers_on_the_tensor_cores(device, name):
     param, dtype, layout = MMA_LAYERS[name]
     options = {"layout": layout, "out_dtype": "float32" if name == "7x7" else None}
-    check(hopper_card, gradient(by_mma=True), *operands(param, dtype, layout), **options)
+    check(device, gradient(by_mma=True), *operands(param, dtype, layout), **options)
 
 
 @pytest.mark.parametrize("stages", [1, 2, 3])
@@ -94,11 +94,11 @@ def test_conjugating_and_adding_in_place_with_64_bit_indices(device, monkeypatch
 
 
 @pytest.mark.parametrize(("by_mma", "layout"), [(False, LAST), (True, LAST), (True, FIRST)])
-def test_an_infinity_reaches_only_the_taps_that_read_it(hopper_card, by_mma, layout):
+def test_an_infinity_reaches_only_the_taps_that_read_it(device, by_mma, layout):
     """The last pixel is also under the zeros beyond the end of a patch."""
     x, dy, param = operands(layer(8, 2, (15, 17), 5, left=0, right=0), layout=layout)
     x[1, -1, -1, -1] = np.inf
-    got = check(hopper_card, gradient(by_mma=by_mma), x, dy, param, layout=layout).ravel()
+    got = check(device, gradient(by_mma=by_mma), x, dy, param, layout=layout).ravel()
     assert np.isinf(got[-1])
     assert np.isfinite(got[:-1]).all()
 

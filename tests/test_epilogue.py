@@ -85,18 +85,19 @@ def fused(executor, acc, epilogue, *ds, **options):
     return executor.get(ck.gemm(a, b, ds=ds, epilogue=epilogue, **options))
 
 
-def all_at_once(executor, cases, x, y, operands):
-    """Every case from one kernel. x and y come by way of ds, since a sum would lose the sign of a zero."""
-
+def choice_among(cases):
     def epilogue(acc, which, x, y):
         for place, (function, _) in enumerate(cases.values()):
             acc = ep.where(which == place, function(x, y), acc)
         return acc
 
-    which = np.arange(len(cases), dtype=np.int8)[:, None]
-    return dict(
-        zip(cases, fused(executor, np.zeros((len(cases), x.size), operands), epilogue, which, x, y), strict=True)
-    )
+    return epilogue
+
+
+def all_at_once(executor, cases, x, y, operands):
+    """Every case from one kernel. x and y come by way of ds, since a sum would lose the sign of a zero."""
+    which, sums = np.arange(len(cases), dtype=np.int8)[:, None], np.zeros((len(cases), x.size), operands)
+    return dict(zip(cases, fused(executor, sums, choice_among(cases), which, x, y), strict=True))
 
 
 def pairs(first, second, dtype):

@@ -115,21 +115,34 @@ SAMPLES = {
 }
 
 
-def kernels_for(target):
-    """The kernels of every sample that the target can run."""
+def config_for(target, name):
+    """The sample's config, or None where the target lacks the instructions for it."""
+    function, family, fields, operands, options = SAMPLES[name]
+    candidates = schedule(function, *operands, target=target, **options).candidates
+    return next(iter(matching(candidates, family, fields)), None)
+
+
+def launches_for(target, names=SAMPLES):
+    """Of every sample that the target can run."""
     found = []
-    for function, family, fields, operands, options in SAMPLES.values():
-        for config in matching(schedule(function, *operands, target=target, **options).candidates, family, fields)[:1]:
+    for name in names:
+        function, _, _, operands, options = SAMPLES[name]
+        if config := config_for(target, name):
             steps = schedule(function, *operands, target=target, config=config, **options).steps
-            found += [step.kernel for step in steps if isinstance(step, Launch)]
+            found += [step for step in steps if isinstance(step, Launch)]
     return found
 
 
+def check_sample(device, name):
+    function, family, fields, operands, options = SAMPLES[name]
+    check(device, forced(function, family, **fields), *operands, **options)
+
+
 def test_the_samples_reach_every_kernel():
-    assert {kernel.name for kernel in kernels_for(H100)} == {path.stem for path in SOURCE_DIR.glob("kernels/*.cu")}
+    reached = {launch.kernel.name for launch in launches_for(H100)}
+    assert reached == {path.stem for path in SOURCE_DIR.glob("kernels/*.cu")}
 
 
 @pytest.mark.parametrize("name", SAMPLES)
-def test_sample(hopper_card, name):
-    function, family, fields, operands, options = SAMPLES[name]
-    check(hopper_card, forced(function, family, **fields), *operands, **options)
+def test_sample(device, name):
+    check_sample(device, name)

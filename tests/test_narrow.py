@@ -106,19 +106,19 @@ def test_an_infinity_stays_in_its_group_and_its_window(device):
     assert (~np.isfinite(check(device, CONV, x, data(6, 3, 3, 2), groups=3, padding=1))).sum() == 3 * 2 * 2
 
 
-def test_a_volume_in_bfloat16_on_the_tensor_cores(hopper_card):
+def test_a_volume_in_bfloat16_on_the_tensor_cores(device):
     x, w = data(2, 2, 4, 13, 19, dtype="bfloat16"), data(4, 1, 2, 2, 5, dtype="bfloat16")
     x[1, 0, 0, 4, 18] = np.inf
-    y = check(hopper_card, BANDED, x, w, groups=2, padding=[(0, 0), (1, 0), (2, 2)], **FIRST)
+    y = check(device, BANDED, x, w, groups=2, padding=[(0, 0), (1, 0), (2, 2)], **FIRST)
     assert (~np.isfinite(y)).sum() == 2 * 3 * 2
 
 
 @pytest.mark.parametrize(("width", "channels", "dilation"), [(38, 1, 1), (37, 2, 2)])
-def test_odd_and_even_widths_on_the_tensor_cores(hopper_card, width, channels, dilation):
+def test_odd_and_even_widths_on_the_tensor_cores(device, width, channels, dilation):
     x, w, ds = data(2, 3 * channels, 20, width), data(3 * channels, channels, 3, 11), [data(3 * channels, 1, 1)]
     x[1, 0, 9, 15] = np.nan
     options = {"groups": 3, "padding": "same", "dilation": dilation, "ds": ds, "epilogue": ep.add}
-    assert np.isnan(check(hopper_card, BANDED, x, w, **options, **FIRST)).sum() == 33 * channels
+    assert np.isnan(check(device, BANDED, x, w, **options, **FIRST)).sum() == 33 * channels
 
 
 def test_a_strided_adjoint_in_one_pass_conjugates(device):

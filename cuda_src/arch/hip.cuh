@@ -7,6 +7,10 @@
 #define CK_ARGUMENTS const
 #define CK_HAS_PAIRS 0
 
+// HIP's own memcpy is a loop over bytes, and its rsqrt is only for double.
+#define memcpy __builtin_memcpy
+CK_DEVICE float rsqrt(float x) { return rsqrtf(x); }
+
 CK_DEVICE float half_to_float(u16 bits) { return __builtin_bit_cast(_Float16, bits); }
 CK_DEVICE u16 float_to_half(float value) { return __builtin_bit_cast(u16, static_cast<_Float16>(value)); }
 CK_DEVICE float fast_reciprocal(float x) { return __builtin_amdgcn_rcpf(x); }
@@ -28,15 +32,17 @@ CK_DEVICE void store_if(bool wanted, char* target, const T& value) {
   if (wanted) *reinterpret_cast<T*>(target) = value;
 }
 
-template <int Bytes>
-CK_DEVICE void copy_async(char* target, const char* source) {
-  __builtin_memcpy(__builtin_assume_aligned(target, Bytes), __builtin_assume_aligned(source, Bytes), Bytes);
-}
+// These copy at once, through registers. An array of words would stay in scratch memory, where a vector does not.
 template <int Bytes>
 CK_DEVICE void copy_async_or_zero(char* target, const char* source, bool exists) {
-  alignas(Bytes) u32 words[Bytes / 4] = {};
-  if (exists) __builtin_memcpy(words, __builtin_assume_aligned(source, Bytes), Bytes);
-  __builtin_memcpy(__builtin_assume_aligned(target, Bytes), words, Bytes);
+  typedef u32 Piece __attribute__((vector_size(Bytes), may_alias));
+  Piece piece = {};
+  if (exists) piece = *reinterpret_cast<const Piece*>(source);
+  *reinterpret_cast<Piece*>(target) = piece;
+}
+template <int Bytes>
+CK_DEVICE void copy_async(char* target, const char* source) {
+  copy_async_or_zero<Bytes>(target, source, true);
 }
 CK_DEVICE void commit_copies() {}
 template <int Pending>

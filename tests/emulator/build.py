@@ -27,7 +27,7 @@ _KERNEL_FLAGS = (
     # Every access calls a check in models/memory.cpp.
     "-fsanitize=kernel-address,alignment,bounds-strict",
     *("--param=asan-instrumentation-with-call-threshold=0", "--param=asan-globals=1", "--param=asan-stack=0"),
-    *("-nostdlib", "-Wl,--wrap=memcpy"),
+    *("-nostdlib", "-Wl,--wrap=memcpy", "-lgcc"),  # that library converts _Float16
 )
 
 
@@ -96,7 +96,7 @@ def models() -> ctypes.PyDLL:
 def kernel(name: str, source: str, headers: Mapping[str, str], target: Target) -> Path:
     """The shared object of the entry point `name`, with the emulator's headers in place of their namesakes."""
     files = {**headers, **_read("include"), "kernel.cu": source}
-    defines = f"-DCK_ENTRY={name}", f"-DCK_HAS_PAIRS={int(target.is_hopper)}"
+    defines = f"-DCK_ENTRY={name}", "-D__HIP__" if target.is_amd else f"-DCK_HAS_PAIRS={int(target.is_hopper)}"
     return _build(files, "emulator/unit.cpp", (*_KERNEL_FLAGS, *defines, str(_models_path())))
 
 

@@ -33,7 +33,7 @@ class Grid(ctypes.Structure):
     _fields_ = (
         *((name, ctypes.c_void_p) for name in ("kernel", "arguments", "buffers")),
         *((name, ctypes.c_int64) for name in ("buffer_count", "argument_bytes", "blocks", "threads")),
-        *((name, ctypes.c_int64) for name in ("shared_bytes", "most_shared_bytes", "most_milliseconds")),
+        *((name, ctypes.c_int64) for name in ("shared_bytes", "most_shared_bytes", "most_milliseconds", "lanes")),
     )
 
 
@@ -73,6 +73,8 @@ class EmulatedDevice(Device):
 
         def start(record: np.ndarray) -> None:
             arguments = self.upload(np.frombuffer(record.tobytes(), np.uint8))  # aligned, as the driver's copy is
+            if self.target.is_amd and (arguments.size > 4096 or launch.blocks * launch.threads >> 32):
+                raise KernelFault(f"{launch.kernel.name}: HIP takes 4 KB of arguments, and fewer than 2^32 threads")
             buffers = memory.live_buffers()
             grid = Grid(
                 kernel=kernel,
@@ -85,6 +87,7 @@ class EmulatedDevice(Device):
                 shared_bytes=launch.shared_bytes,
                 most_shared_bytes=self.target.shared_bytes,
                 most_milliseconds=round(1000 * self.patience),
+                lanes=self.target.lanes,
             )
             if message := run(ctypes.byref(grid)):
                 raise KernelFault(f"{launch.kernel.name}: {build.with_source_lines(message.decode(), path)}")

@@ -14,7 +14,7 @@
 
 namespace emulator {
 
-constexpr int WARP = 32, WARPGROUP = 128;
+constexpr int WARP = 32, WARPGROUP = 128;  // for NVIDIA's own instructions
 constexpr int POISON = 0xff;
 constexpr u32 CHUNK = 16;  // the bytes that a swizzle keeps together
 
@@ -32,6 +32,7 @@ struct Grid {
   const void* arguments;
   const Range* buffers;  // in order of address
   i64 buffer_count, argument_bytes, blocks, threads, shared_bytes, most_shared_bytes, most_milliseconds;
+  i64 lanes;  // of a warp or a wave
 };
 
 struct Block;
@@ -145,9 +146,23 @@ void stall();
 
 // The last thread to come gets true at once, and must wake the others. `tag` must be the same in all.
 bool gather(Meeting& meeting, const char* call, int tag = 0);
+Meeting& own_warp();
 Warpgroup& own_warpgroup();
 // An exited thread counts as arrived at the cluster's barrier.
 void leave_cluster();
+
+// What every lane brought, in the last one to come, and null in the others once that one has woken them.
+template <int Lanes, class Brought>
+const Brought* meet_in_warp(const char* call, int tag, Brought own) {
+  static std::map<const Meeting*, Brought[Lanes]> brought;
+  Meeting& warp = own_warp();
+  if (warp.expected != Lanes) fault("%s in a warp of %d threads", call, warp.expected);
+  Brought* lanes = brought[&warp];
+  lanes[self->index % Lanes] = own;
+  if (!gather(warp, call, tag)) return nullptr;
+  wake(warp.waiting);
+  return lanes;
+}
 
 // ---- numbers.cpp
 

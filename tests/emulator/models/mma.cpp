@@ -17,17 +17,9 @@ struct Request {
   const char* row;
 };
 
-// What every lane brought, in the last one to come, and null in the others once that one has woken them.
 template <class Brought>
 const Brought* meet(const char* call, int tag, Brought own) {
-  static std::map<const Meeting*, Brought[WARP]> brought;
-  Meeting& warp = self->block->warps[self->index / WARP];
-  if (warp.expected != WARP) fault("%s in a warp of %d threads", call, warp.expected);
-  Brought* lanes = brought[&warp];
-  lanes[self->index % WARP] = own;
-  if (!gather(warp, call, tag)) return nullptr;
-  wake(warp.waiting);
-  return lanes;
+  return meet_in_warp<WARP>(call, tag, own);
 }
 
 // Replaces each sum by `add(sum, a, b)`, where a and b give a row's and a column's k-th register.

@@ -42,7 +42,7 @@ void resume(Thread& thread) {
 }
 
 void start_block(Block& block, u32 index, u32 rank) {
-  const int threads = grid.threads;
+  const int threads = grid.threads, lanes = grid.lanes;
   block.index = index;
   block.rank = rank;
   block.running = threads;
@@ -50,7 +50,7 @@ void start_block(Block& block, u32 index, u32 rank) {
   for (int i = 0; i < threads; ++i) block.threads.push_back({&block, i});
   block.meeting = {threads};
   block.warps.clear();
-  for (int first = 0; first < threads; first += WARP) block.warps.push_back({std::min(WARP, threads - first)});
+  for (int first = 0; first < threads; first += lanes) block.warps.push_back({std::min(lanes, threads - first)});
   block.warpgroups.assign((threads + WARPGROUP - 1) / WARPGROUP, {{WARPGROUP}});
   block.barriers.clear();
   reset_shared_memory(block);

@@ -6,8 +6,6 @@ namespace {
 
 constexpr int REGISTER_FILE = 64 << 10;
 
-Meeting& own_warp() { return self->block->warps[self->index / WARP]; }
-
 void meet(Meeting& meeting, const char* call, int tag = 0) {
   if (gather(meeting, call, tag)) wake(meeting.waiting);
 }
@@ -33,6 +31,7 @@ bool gather(Meeting& meeting, const char* call, int tag) {
   return false;
 }
 
+Meeting& own_warp() { return self->block->warps[self->index / grid.lanes]; }
 Warpgroup& own_warpgroup() { return self->block->warpgroups[self->index / WARPGROUP]; }
 
 void sync_block(int line) { meet(self->block->meeting, "__syncthreads", line); }

@@ -8,14 +8,10 @@
   void
 #define CK_ARGUMENTS const
 
-// CK_CLUSTER specialises it.
-template <class = void>
-constexpr int declared_cluster = 1;
-
 CK_DEVICE float half_to_float(u16 bits) { return emulator::widen(emulator::Format::half, bits); }
 CK_DEVICE u16 float_to_half(float value) { return emulator::narrow(emulator::Format::half, value); }
 
-inline float flushed(float x) { return fabs(x) < 0x1p-126f ? copysign(0.0f, x) : x; }
+inline float rsqrt(float x) { return rsqrtf(x); }
 CK_DEVICE float fast_reciprocal(float x) { return flushed(1 / flushed(x)); }
 CK_DEVICE float fast_exp2(float x) { return flushed(__builtin_exp2f(x)); }
 

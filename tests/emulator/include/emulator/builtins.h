@@ -1,13 +1,10 @@
-// What the CUDA compiler provides with no header.
+// What both makers' compilers provide with no header.
 #pragma once
 
 #define threadIdx (emulator::thread_index())
 #define blockIdx (emulator::block_index())
 #define blockDim (emulator::block_size())
 #define gridDim (emulator::grid_size())
-
-// One block runs at a time, unless the kernel has clusters.
-#define __shared__ static
 
 #define __syncthreads() emulator::sync_block(__LINE__)
 #define memcpy __builtin_memcpy
@@ -78,7 +75,9 @@ CK_BINARY(hypot)
 CK_BINARY(copysign)
 #undef CK_BINARY
 
-inline float rsqrt(float x) { return 1 / __builtin_sqrt(x); }
+inline float rsqrtf(float x) { return 1 / __builtin_sqrt(x); }
 inline double rsqrt(double x) { return 1 / __builtin_sqrt(x); }
 inline float fma(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
 inline double fma(double a, double b, double c) { return __builtin_fma(a, b, c); }
+
+inline float flushed(float x) { return fabs(x) < 0x1p-126f ? copysign(0.0f, x) : x; }

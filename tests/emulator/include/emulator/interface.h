@@ -66,6 +66,11 @@ void mma(int terms, double* d, const double* a, const double* b);
 void mma(Format format, float* d, const u32* a, const u32* b);
 void load_matrices(bool transposed, u32* words, u32 row);
 
+// mfma.cpp
+void mfma(float* d, const u16* a, const u16* b, Format format);
+void mfma(float* d, const float* a, const float* b);
+void mfma(double* d, const double* a, const double* b);
+
 // mbarrier.cpp
 void barrier_init(u32 barrier, int arrivals);
 void publish_barriers();

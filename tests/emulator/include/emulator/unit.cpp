@@ -5,6 +5,21 @@
 namespace {
 
 #include "emulator/builtins.h"
+#ifdef __HIP__
+#include "emulator/amd.h"
+#endif
+
+// CK_CLUSTER specialises it.
+template <class = void>
+constexpr int declared_cluster = 1;
+
+// The platform layer declares only dynamic shared memory. Of static arrays there is one copy, since one block runs at a
+// time unless the kernel has clusters.
+#define __shared__
+#include "arch/base.cuh"
+#undef __shared__
+#define __shared__ static
+
 #include "kernel.cu"
 
 template <class Arguments>
