@@ -19,8 +19,8 @@ AMD = [arch for arch in ARCHITECTURES if arch.startswith("gfx")]
 
 
 def noted(code, key):
-    """A count in the code object's metadata, which is MessagePack."""
-    _, value = code.split(key.encode())
+    """The last count with this key in the code object's metadata, which is MessagePack."""
+    _, value = code.rsplit(key.encode(), 1)
     return value[0] if value[0] < 0x80 else int.from_bytes(value[1 : 1 + 2 ** (value[0] - 0xCC)])
 
 

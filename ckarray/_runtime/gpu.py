@@ -93,8 +93,7 @@ class Gpu(Device):
 
     def is_capturing(self) -> bool:
         stream = _current_stream(self._id)
-        # Neither the null stream nor any of ROCm's can be recorded, and there CuPy refuses the question.
-        return stream.ptr != 0 and not cupy.cuda.runtime.is_hip and stream.is_capturing()
+        return stream.ptr != 0 and stream.is_capturing()  # the null stream cannot be recorded
 
     def launcher(self, launch: Launch) -> Callable[[np.ndarray], None]:
         with self._loading[hash(launch.kernel) % _LOCKS]:  # threads that need one kernel compile it once

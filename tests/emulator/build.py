@@ -57,7 +57,7 @@ def _reached(files: Mapping[str, str], main: str) -> dict[str, str]:
     return reached
 
 
-def _build(files: Mapping[str, str], main: str, flags: Sequence[str]) -> Path:
+def library(files: Mapping[str, str], main: str, flags: Sequence[str] = ()) -> Path:
     files = _reached(files, main)
     command = ["g++", *_COMMON_FLAGS, main, *flags, "-o", "built.so"]
     key = hashlib.sha256(repr((_compiler_version(), command, sorted(files.items()))).encode()).hexdigest()[:32]
@@ -84,7 +84,7 @@ def _build(files: Mapping[str, str], main: str, flags: Sequence[str]) -> Path:
 def _models_path() -> Path:
     # As one translation unit, which parses the standard headers once.
     unit = "".join(f'#include "{name}"\n' for name in sorted(_read("models")) if name.endswith(".cpp"))
-    return _build(_read("include") | _read("models") | {"unit.cpp": unit}, "unit.cpp", _MODEL_FLAGS)
+    return library(_read("include") | _read("models") | {"unit.cpp": unit}, "unit.cpp", _MODEL_FLAGS)
 
 
 @functools.cache
@@ -97,7 +97,7 @@ def kernel(name: str, source: str, headers: Mapping[str, str], target: Target) -
     """The shared object of the entry point `name`, with the emulator's headers in place of their namesakes."""
     files = {**headers, **_read("include"), "kernel.cu": source}
     defines = f"-DCK_ENTRY={name}", "-D__HIP__" if target.is_amd else f"-DCK_HAS_PAIRS={int(target.is_hopper)}"
-    return _build(files, "emulator/unit.cpp", (*_KERNEL_FLAGS, *defines, str(_models_path())))
+    return library(files, "emulator/unit.cpp", (*_KERNEL_FLAGS, *defines, str(_models_path())))
 
 
 def with_source_lines(message: str, path: Path) -> str:

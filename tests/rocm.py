@@ -1,0 +1,154 @@
+"""Stands in for the parts of CuPy's ROCm build that ckarray uses. The real hipRTC builds, and the emulator runs.
+
+It refuses what that build refuses: function attributes, cuFFT's Xt plans, and NVIDIA's device properties.
+"""
+
+import contextlib
+import ctypes
+import math
+import sys
+from types import ModuleType, SimpleNamespace
+
+import numpy as np
+
+from ckarray._plan.steps import Launch, Transform
+from ckarray._plan.target import Target
+from ckarray._runtime import compiler
+
+from .emulator import EmulatedArray, EmulatedDevice, build, memory
+from .executors import Executor
+from .test_hip import noted
+
+ARCH = "gfx90a:sramecc+:xnack-"
+PROPERTIES = {
+    "name": b"AMD Instinct MI210",
+    "gcnArchName": ARCH.encode(),
+    "major": 9,  # which would pass for a Hopper
+    "minor": 0,
+    "multiProcessorCount": 4,
+    "sharedMemPerBlock": 64 << 10,
+    "warpSize": 64,
+}
+DEVICE = EmulatedDevice(Target.of("gfx90a", processors=4))
+
+built = {}  # each kernel, by the code that hipRTC made of it
+
+
+class ndarray(EmulatedArray):
+    def __new__(cls, shape, dtype, memptr=None, strides=None):
+        if memptr is None:
+            return memory.empty(shape, dtype).view(cls)
+        return np.ndarray(shape, dtype, *memptr, strides).view(cls)
+
+    @property
+    def data(self):
+        return SimpleNamespace(ptr=memory.address(self), device_id=0)
+
+    def __dlpack_device__(self):
+        return 10, 0
+
+
+class Module:
+    def load(self, code):
+        assert f"amdgcn-amd-amdhsa--{ARCH}".encode() in code
+        self._code = code
+
+    def get_function(self, name):
+        assert f"{name}.kd".encode() in self._code
+
+        def function(grid, block, arguments, shared_bytes):
+            (record,) = arguments
+            assert record.size == 1  # or CuPy would not pass it by value
+            assert record.nbytes == noted(self._code.partition(b"by_value")[0], ".size")
+            DEVICE.launcher(Launch(built[self._code], *grid, *block, (), shared_bytes))(record)
+
+        return function
+
+
+class PlanNd:
+    """Takes only the layouts that hipFFT allows for a transform in place."""
+
+    def __init__(self, shape, inembed, istride, idist, onembed, ostride, odist, fft_type, batch, order, axis, size):
+        self._real, self._inverse = fft_type[0] != fft_type[2], fft_type in ("C2R", "Z2D")
+        half = (*shape[:-1], shape[-1] // 2 + 1)
+        sides = [(*half[:-1], 2 * half[-1]), half] if self._real else [shape, shape]
+        assert [inembed, onembed] == sides[:: -1 if self._inverse else 1]
+        assert (istride, ostride, idist, odist) == (1, 1, math.prod(inembed), math.prod(onembed))
+        self._layout = np.dtype("F" if "C" in fft_type else "D"), shape, batch, self._real
+        self._work_area = ctypes.c_void_p()
+        self.handle = ctypes.addressof(self._work_area)  # a pointer, where cuFFT's is an int
+        allocators[-1](DEVICE.transformer(Transform(None, *self._layout, False))[1])
+
+    def fft(self, array, out, direction):
+        assert array.data.ptr == out.data.ptr
+        run, _ = DEVICE.transformer(Transform(None, *self._layout, self._inverse if self._real else direction == 1))
+        run(array.data.ptr, self._work_area.value)
+
+
+allocators = [lambda size: None]
+
+
+@contextlib.contextmanager
+def using_allocator(allocator):
+    allocators.append(allocator)
+    yield
+    allocators.pop()
+
+
+def _module(name, **members):
+    sys.modules[name] = module = ModuleType(name)
+    vars(module).update(members)
+    return module
+
+
+def install():
+    """Puts the stand-in in CuPy's place, for the rest of this process."""
+    set_work_area = 'extern "C" int hipfftSetWorkArea(void** plan, void* area) { return *plan = area, 0; }'
+    cufft = _module(
+        "cupy.cuda.cufft",
+        __file__=str(build.library({"hipfft.cpp": set_work_area}, "hipfft.cpp")),
+        PlanNd=PlanNd,
+        CUFFT_FORWARD=-1,
+        CUFFT_INVERSE=1,
+        check_result=lambda status: np.testing.assert_equal(status, 0),
+        **{f"CUFFT_{kind}": kind for kind in ("C2C", "R2C", "C2R", "Z2Z", "D2Z", "Z2D")},
+    )
+    runtime = SimpleNamespace(
+        is_hip=True, getDevice=lambda: 0, setDevice=lambda _: None, getDeviceProperties=lambda _: PROPERTIES
+    )
+    cuda = _module(
+        "cupy.cuda",
+        runtime=runtime,
+        driver=None,
+        cufft=cufft,
+        Module=Module,
+        get_current_stream=lambda *_: SimpleNamespace(ptr=7, is_capturing=lambda: False),
+        get_allocator=lambda: allocators[-1],
+        using_allocator=using_allocator,
+        UnownedMemory=lambda address, size, *_: memory.at(address, size),
+        MemoryPointer=lambda *place: place,
+    )
+    _module(
+        "cupy",
+        cuda=cuda,
+        ndarray=ndarray,
+        asarray=lambda array: DEVICE.upload(array).view(ndarray),
+        ElementwiseKernel=lambda *_: lambda source, target: np.copyto(target, source),
+    )
+
+    def noting(kernel, *card, real=compiler.build):
+        binary = real(kernel, *card)
+        built[binary.code] = kernel
+        return binary
+
+    compiler.build = noting
+
+
+class RocmExecutor(Executor):
+    name = "rocm"
+
+    def put(self, array):
+        return memory.clone(np.asarray(array), EmulatedArray).view(ndarray)
+
+    def owns(self, array):
+        return type(array) is ndarray
