@@ -3,7 +3,8 @@
 import functools
 import os
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import pytest
 from hypothesis import settings
@@ -85,3 +86,13 @@ def hiprtc_library() -> str:
             raise
         pytest.skip(f"hipRTC is missing ({error}): set CKARRAY_TEST_HIPRTC to the path of libhiprtc.so")
     return hiprtc.LIBRARY
+
+
+@pytest.fixture(params=["gpu"])
+def cp(request: pytest.FixtureRequest) -> Iterator[Any]:
+    """CuPy, where it has a card."""
+    _executor(request.param)
+    import cupy
+
+    yield cupy
+    cupy.get_default_memory_pool().free_all_blocks()

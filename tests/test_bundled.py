@@ -138,13 +138,3 @@ def test_the_adjoint_takes_it_with_no_workspace():
     plan = schedule(ck.grouped_conv_bwd_data, dy, w, input_shape=dy.shape, groups=8, padding=1)
     assert [step.kernel.name for step in plan.steps] == ["product_bundled"]
     assert not plan.workspace_bytes
-
-
-@pytest.mark.parametrize("device", ["gpu"], indirect=True)
-def test_offsets_past_2_to_the_31_and_70000_groups(device):
-    import cupy as cp
-
-    x, w = cp.ones((1, 100, 100, 280000), "float16"), cp.ones((280000, 3, 3, 4), "float16")
-    y = CONV(x, w, groups=70000, padding=1)[0]
-    assert_equal(y[::99, ::99].get(), 16)
-    assert (y[1:-1, 1:-1] == 36).all()

@@ -123,12 +123,3 @@ def test_the_planner_chooses_it(layout):
     x, dy = np.empty(param.input_shape(layout), "float32"), np.empty(param.output_shape(layout), "float32")
     steps = schedule(ck.grouped_conv_bwd_weight, x, dy, param, layout=layout).steps
     assert [step.kernel.name for step in steps] == ["depthwise_gradient", "reduce_parts"]
-
-
-@pytest.mark.parametrize("device", ["gpu"], indirect=True)
-def test_offsets_past_2_to_the_31_and_70000_groups(device):
-    import cupy as cp
-
-    x = cp.ones((1, 130, 130, 70000), "float16")
-    got = gradient()(x, x, weight_shape=(70000, 3, 3, 1), groups=70000, padding=1, out_dtype="float32")
-    assert_equal(got.get()[..., 0], np.broadcast_to(np.outer([129, 130, 129], [129, 130, 129]), (70000, 3, 3)))

@@ -373,3 +373,9 @@ def test_exp_in_double_precision_over_its_whole_range(executor):
     got = executor.get(ck.gemm(executor.put(x[:, None]), executor.put(np.ones(1)), epilogue=np.exp))
     with np.errstate(over="ignore"):
         np.testing.assert_array_max_ulp(got, np.exp(x), 1)
+
+
+def test_the_vocabulary_works_on_cupy_arrays(cp):
+    x = np.linspace(0.1, 0.9, 5)
+    for name in ("relu", "leaky_relu", "elu", "softplus", "sigmoid", "silu", "gelu", "gelu_tanh", "hardswish", "erf"):
+        np.testing.assert_allclose(getattr(ep, name)(cp.asarray(x - 0.5)).get(), getattr(ep, name)(x - 0.5), 1e-13)

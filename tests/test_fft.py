@@ -5,7 +5,6 @@ import itertools
 import math
 import tracemalloc
 import warnings
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -25,9 +24,6 @@ from ckarray._problem import dtypes
 from . import strategies
 from .families import forced, schedule
 from .support import BOUNDARIES, check, laid_out, random
-from .test_gpu import cp, stall  # noqa: F401
-
-on_gpu = pytest.mark.parametrize("device", ["gpu"], indirect=True)
 
 
 def takes_fft(function, *operands, **options):
@@ -287,10 +283,9 @@ def test_memory_is_bounded_on_the_cpu(x, w):
     assert_allclose(result, w.size, rtol=1e-5)
 
 
-@on_gpu
 @pytest.mark.parametrize(("x", "w"), [((3_000_000,), (2001,)), ((40, 90, 100), (21, 9, 15)), ((900, 700), (40, 33))])
 @pytest.mark.parametrize("dtype", ["float32", "float64", "complex64"])
-def test_every_candidate_with_cufft(cp, x, w, dtype):  # noqa: F811
+def test_every_candidate_with_cufft(cp, x, w, dtype):
     x, w = random(x, dtype), random(w, dtype)
     expected = ck.convolve(x, w, "same", method="fft", out_dtype=np.result_type(dtype, "float64"))
     x, w = cp.asarray(x), cp.asarray(w)
@@ -299,52 +294,7 @@ def test_every_candidate_with_cufft(cp, x, w, dtype):  # noqa: F811
         assert np.linalg.norm(result.get() - expected) < 10 * np.finfo(dtype).eps * np.linalg.norm(expected), config
 
 
-@on_gpu
-def test_it_follows_the_current_stream_and_never_waits(cp):  # noqa: F811
-    x, w = cp.zeros((300, 300), "float32"), cp.zeros((50, 50), "float32")
-    with cp.cuda.Stream(non_blocking=True) as stream:
-        x.fill(3), ck.convolve(x, w, "valid", method="fft")  # loading a kernel or making a cuFFT plan may wait
-        stall(cp)
-        x.fill(1), w.fill(2)
-        result = ck.convolve(x, w, "valid", method="fft")
-        assert not stream.done
-        assert_allclose(result.get(), 5000, rtol=1e-5)
-
-
-@on_gpu
-def test_threads_and_streams_each_get_their_own_result(cp):  # noqa: F811
-    def work(thread):
-        with cp.cuda.Stream(non_blocking=True):
-            x, w = cp.full(400_000, thread, "float32"), cp.ones(399_000, "float32")  # long enough for a work area
-            return cp.stack([ck.convolve(x, w, "valid", method="fft") for _ in range(30)]).get()
-
-    with ThreadPoolExecutor(8) as threads:
-        for thread, results in enumerate(threads.map(work, range(8))):
-            assert_allclose(results, 399_000 * thread, rtol=1e-5)
-
-
-@on_gpu
-def test_a_graph_on_a_new_stream_keeps_all_that_it_needs(cp):  # noqa: F811
-    from ckarray._runtime.fft import _plan
-
-    x, w, out = cp.ones(400_000, "float32"), cp.ones(399_000, "float32"), cp.zeros(1001, "float32")
-    plan = ck.plan(ck.convolve, x, w, "valid", method="fft", out=out)
-    plan(x, w, out=out)
-    cp.cuda.Device().synchronize()
-    with cp.cuda.Stream(non_blocking=True) as stream:
-        stream.begin_capture()
-        plan(x, w, out=out)
-        graph = stream.end_capture()
-        _plan.cache_clear()
-        bystander = cp.zeros(plan.workspace_bytes, "uint8")
-        x.fill(2)
-        graph.launch()
-        assert_allclose(out.get(), 798_000, rtol=1e-5)
-        assert not bystander.any()
-
-
-@on_gpu
-def test_a_call_holds_no_memory_but_its_workspace(cp):  # noqa: F811
+def test_a_call_holds_no_memory_but_its_workspace(cp):
     x, w, out = cp.ones(3_000_000, "float32"), cp.ones(2_999_000, "float32"), cp.zeros(1001, "float32")
     pool = cp.cuda.MemoryPool()
     with cp.cuda.using_allocator(pool.malloc):

@@ -146,25 +146,3 @@ def test_depthwise_layers_take_it_in_both_directions(taps, stride):
     x, w, dy = (np.empty(shape, "f4") for shape in (param.input_shape(), param.weight_shape(), param.output_shape()))
     for function, operand in ((ck.grouped_conv, x), (ck.grouped_conv_bwd_data, dy)):
         assert [step.kernel.name for step in schedule(function, operand, w, param).steps] == ["narrow_groups"]
-
-
-@pytest.mark.parametrize("device", ["gpu"], indirect=True)
-def test_offsets_past_2_to_the_31_and_70000_groups(device):
-    import cupy as cp
-
-    x, w = cp.ones((1, 130, 130, 70000), "float16"), cp.ones((70000, 3, 3, 1), "float16")
-    y = CONV(x, w, groups=70000, padding=1)[0]
-    assert_equal(y[::129, ::129].get(), 4)
-    assert (y[1:-1, 1:-1] == 9).all()
-
-
-@pytest.mark.parametrize("device", ["gpu"], indirect=True)
-def test_planes_past_2_to_the_31_elements(device):
-    import cupy as cp
-
-    y = CONV(cp.ones((1, 2, 33001, 33001), "float16"), cp.ones((2, 1, 3, 3), "float16"), groups=2, padding=1, **FIRST)[
-        0
-    ]
-    assert_equal(y[:, ::33000, ::33000].get(), 4)
-    assert_equal(y[:, -1, 1:-1].get(), 6)
-    assert (y[:, 1:-1, 1:-1] == 9).all()

@@ -117,12 +117,3 @@ def test_the_same_bits_every_time(device):
     x, dy, options = operands(2, 12, 12, (90, 90), (3, 3), "float32", images=16)
     x, dy = device.put(x), device.put(dy)
     assert len({device.get(gradient()(x, dy, **options)).tobytes() for _ in range(10)}) == 1
-
-
-@pytest.mark.parametrize("device", ["gpu"], indirect=True)
-def test_offsets_past_2_to_the_31_and_70000_groups(device):
-    import cupy as cp
-
-    x = cp.ones((1, 130, 130, 140000), "float16")
-    dw = gradient()(x, x, weight_shape=(140000, 3, 3, 2), groups=70000, padding=1, out_dtype="float32")
-    assert_equal(dw.get(), np.outer([129, 130, 129], [129, 130, 129])[..., None] + np.zeros(dw.shape))

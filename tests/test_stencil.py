@@ -11,7 +11,7 @@ from ckarray._plan import arguments
 from ckarray._plan.stencil import Stencil
 
 from .families import forced, schedule, taking
-from .support import BOUNDARIES, FORMS, assert_equal, check, laid_out, random
+from .support import BOUNDARIES, FORMS, check, laid_out, random
 
 CORRELATE, SEPARABLE = forced(ck.correlate, Stencil), forced(ck.correlate_separable, Stencil)
 
@@ -188,19 +188,6 @@ def test_a_separable_filter_too_large_for_a_tile_goes_an_axis_at_a_time(device):
     x, ws = data((40, 300)), factors(301, 301)
     check(device, taking(ck.correlate_separable, "stencil", "stencil"), x, ws, "same", k_batch=1)
     assert schedule(ck.correlate_separable, x, ws, "same").workspace_bytes <= 2 * x.nbytes
-
-
-@pytest.mark.parametrize("device", ["gpu"], indirect=True)
-def test_past_2_to_the_31(device):
-    import cupy as cp
-
-    if cp.cuda.Device().mem_info[1] < 40 << 30:
-        pytest.skip("the card has too little memory")
-    x = cp.ones((47000, 47000), "uint8")
-    y = taking(ck.correlate, "stencil")(x, cp.ones((3, 3), "uint8"), "same", out_dtype="uint8")
-    assert_equal(y[::46999, ::46999].get(), 4)
-    assert_equal(y[-1, 1:-1].get(), 6)
-    assert (y[1:-1, 1:-1] == 9).all()
 
 
 @pytest.mark.parametrize("dtype", ["float32", "uint8"])

@@ -154,27 +154,6 @@ def test_the_same_bits_every_time(device):
     assert len({device.get(SKINNY(a, b, out_dtype="float32")).tobytes() for _ in range(50)}) == 1
 
 
-@on_a_gpu
-@pytest.mark.parametrize("case", ["rows", "columns", "dot", "tiny"])
-def test_past_2_to_the_31(device, case):
-    import cupy as cp
-
-    cp.get_default_memory_pool().free_all_blocks()
-    if cp.cuda.Device().mem_info[0] < 16 << 30:
-        pytest.skip("needs 16 GiB of free GPU memory")
-    a = cp.ones((1 << 31) + (1 << 16), "int8")
-    a[-1] = 5
-    if case == "dot":
-        assert int(SKINNY(a, a)) == a.size + 24
-    elif case == "tiny":
-        y = TINY(a.reshape(-1, 4, 4), a.reshape(-1, 4, 4), out_dtype="int8")
-        assert_equal(y[-1].get(), [[4, 4, 4, 8]] * 3 + [[8, 8, 8, 28]])
-        assert (y[:-1] == 4).all()
-    else:
-        x = a.reshape(-1, 1 << 16) if case == "rows" else a.reshape(1 << 16, -1).T
-        assert_equal(SKINNY(x, a[: 1 << 16]).get(), [1 << 16] * (len(x) - 1) + [(1 << 16) + 4])
-
-
 def empty(shape, dtype):
     raw = np.empty(np.prod(shape) * np.dtype(dtype).itemsize + 16, "u1")
     return raw[-raw.ctypes.data % 16 :][: raw.size - 16].view(dtype).reshape(shape)

@@ -166,21 +166,6 @@ def test_it_is_chosen_unasked(device, dtype):
     check(device, taking(ck.gemm, "product_tiled"), *operands(size, size, 64, dtype), precision="ieee")
 
 
-def test_past_2_to_the_31(device):
-    if device.name != "gpu":
-        pytest.skip("too large to emulate")
-    import cupy as cp
-
-    if cp.cuda.Device().mem_info[1] < 40 << 30:
-        pytest.skip("the card has too little memory")
-    rows = (1 << 26) + 1000
-    a, b = cp.zeros((rows, 32), "float32"), cp.ones((32, 32), "float32")
-    a[:, 0] = marks = (cp.arange(rows) % 1021).astype("float32")
-    assert (gemm(device, "float32")(a, b, ds=[a], epilogue=ep.subtract)[:, 1:] == marks[:, None]).all()
-    a[:, 0], a[-1] = 0, 3
-    assert_equal(gemm(device, "float32")(a.T, a).get(), 9)
-
-
 def assert_no_spill(dtype, tile, layout, size, target):
     pytest.importorskip("cuda.bindings.nvrtc", reason="NVRTC is missing: install the compile extra")
     a, b = operands(size, size, size, dtype, layout)

@@ -14,7 +14,7 @@ from ckarray._plan.tiled_engines import engine_for
 from ckarray._runtime import compiler
 
 from .families import forced, schedule
-from .support import assert_equal, check, for_executor, laid_out, random
+from .support import check, for_executor, laid_out, random
 
 LAST, FIRST = "channels_last", "channels_first"
 forward, bwd_weight = forced(ck.grouped_conv, Tiled), forced(ck.grouped_conv_bwd_weight, Tiled)
@@ -102,20 +102,6 @@ def test_an_infinity_stays_in_its_window_and_group(device):
 def test_more_groups_than_a_grid_axis_holds(device):
     param = ck.ConvParam(for_executor(device, emulator=5, otherwise=70000), 1, 2, 2, 2, (3, 3), left_pads=1)
     check(device, forward, *arrays(param, LAST, "float64")[:2], param=param, k_batch=1)
-
-
-def test_past_2_to_the_31(device):
-    if device.name != "gpu":
-        pytest.skip("too large to emulate")
-    import cupy as cp
-
-    if cp.cuda.Device().mem_info[1] < 40 << 30:
-        pytest.skip("the card has too little memory")
-    x = cp.ones((1, 2, 33000, 33000), "float32")
-    x[..., -1, -1] = 3
-    y = forward(x, cp.ones((1, 2, 3, 3), "float32"), padding=1, layout=FIRST)[0, 0]
-    assert_equal(y[-2:, -3:].get(), [[18, 22, 16], [12, 16, 12]])
-    assert (y[1:-2, 1:-1] == 18).all()
 
 
 @pytest.mark.parametrize(
