@@ -37,7 +37,7 @@ test: lint
 sanitize: install
 	for tool in memcheck racecheck synccheck; do \
 		compute-sanitizer --tool $$tool --report-api-errors no --error-exitcode 1 \
-			$(BIN)/pytest tests/test_every_kernel.py -k gpu || exit; done
+			$(BIN)/pytest tests/test_every_kernel.py tests/test_random_calls.py -k gpu || exit; done
 
 # In an existing environment asv keeps results only if it is told the commit.
 bench: install

@@ -16,7 +16,7 @@ from .._problem.problems import Fused, Problem
 from .._problem.views import VECTOR_BYTES, Shape, View
 from ..epilogue._trace import NO_EPILOGUE, NUMBER_KINDS, Entry, Trace, as_number
 from . import intake, methods
-from .homes import HOMES, HOST, Home, Runner
+from .homes import HOMES, HOST, Home, Runner, hand_back
 
 if TYPE_CHECKING:
     from .._plan.family import Config
@@ -214,6 +214,8 @@ class Job:
         workspace = runner.run(arrays, addresses, binding.numbers)
         if home.is_capturing():
             captured(self, workspace)
+        if out is not None and type(out) not in HOMES and home is not HOST:
+            hand_back(out)
         return results[0] if len(results) == 1 else tuple(results)
 
 

@@ -92,8 +92,15 @@ def _gpu_home(device_id: int) -> DeviceHome:
 
 def as_cupy(array: Any) -> Any:
     """Any library's GPU array as a CuPy one, with no copy."""
-    from .._runtime import gpu
+    from .._runtime import foreign
 
-    adopted = gpu.adopt(array)
+    adopted = foreign.adopt(array)
     HOMES[type(adopted)] = lambda array: _gpu_home(array.data.device_id)
     return adopted
+
+
+def hand_back(out: Any) -> None:
+    """Another library's GPU array has been written, and that library may use it at once."""
+    from .._runtime import foreign
+
+    foreign.hand_back(out)

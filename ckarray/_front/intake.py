@@ -10,25 +10,53 @@ from .._problem import dtypes
 from .homes import HOMES, HOST, Home, as_cupy
 
 _DLPACK_GPUS = (2, 10, 13)  # CUDA, ROCm and CUDA managed memory
+# Neither NumPy nor CuPy takes all of these from PyTorch, so they come as integers.
+_TENSOR_CARRIERS = {"bfloat16": "int16", "float8_e4m3fn": "uint8", "float8_e5m2": "uint8"}
 
 
-def _is_on_gpu(value: Any) -> bool:
+def _is_instance(value: Any, module: str, name: str) -> bool:
+    """Without importing the module."""
+    return isinstance(value, getattr(sys.modules.get(module), name, ()))
+
+
+def _shared(value: Any) -> Any:
     if hasattr(value, "__dlpack_device__"):
-        return value.__dlpack_device__()[0] in _DLPACK_GPUS
-    return hasattr(value, "__cuda_array_interface__")
+        on_gpu = value.__dlpack_device__()[0] in _DLPACK_GPUS
+    else:
+        on_gpu = hasattr(value, "__cuda_array_interface__")
+    return as_cupy(value) if on_gpu else np.asarray(value)
+
+
+def _from_tensor(tensor: Any) -> Any:
+    # DLPack would hand over a negated view's memory with no word of its sign.
+    for is_pending, state, cure in (
+        (tensor.requires_grad, "requires grad, and ckarray records none", "detach"),
+        (tensor.is_conj(), "is a conjugated view", "resolve_conj"),
+        (tensor.is_neg(), "is a negated view", "resolve_neg"),
+    ):
+        if is_pending:
+            raise TypeError(f"it {state}; call its {cure}() first")
+    name = str(tensor.dtype).removeprefix("torch.")
+    if name not in _TENSOR_CARRIERS:
+        return _shared(tensor)
+    return _shared(tensor.view(getattr(sys.modules["torch"], _TENSOR_CARRIERS[name]))).view(
+        dtypes.supported("it", name)
+    )
 
 
 def _as_array(name: str, value: Any) -> Any:
     """The array that shares `value`'s memory, or `None` for a list or a scalar, which has no home yet."""
     if type(value) in HOMES:
         return value
-    if "numpy.ma" in sys.modules and isinstance(value, np.ma.MaskedArray):
+    if _is_instance(value, "numpy.ma", "MaskedArray"):
         raise TypeError(f"{name} is a masked array, whose mask would be ignored; pass {name}.filled(value)")
     if isinstance(value, (list, tuple, range, int, float, complex, np.generic)):
         return None
-    if _is_on_gpu(value):
-        return as_cupy(value)
-    array = np.asarray(value)
+    convert = _from_tensor if _is_instance(value, "torch", "Tensor") else _shared
+    try:
+        array = convert(value)
+    except (BufferError, TypeError, ValueError) as error:
+        raise TypeError(f"{name}, a {type(value).__name__}, cannot be used in place: {error}") from error
     if array.dtype.kind in "OSU" and not isinstance(value, np.ndarray):
         raise TypeError(f"{name} must be an array or a list of numbers, not {type(value).__name__}")
     return array
@@ -57,6 +85,10 @@ def _from_list(name: str, value: Any, other: np.dtype | None) -> np.ndarray:
 
 
 def _check_writable(given: Any, array: Any) -> None:
+    if _is_instance(given, "jax", "Array"):
+        raise ValueError("out must be writable, but a JAX array never is; pass the result to jax.numpy.from_dlpack")
+    if _is_instance(given, "torch", "Tensor"):
+        return
     if array is None or (isinstance(array, np.ndarray) and not isinstance(given, np.ndarray) and array.flags.owndata):
         raise TypeError(f"out must be a NumPy or GPU array, not {type(given).__name__}")
     if given is not array and getattr(given, "__cuda_array_interface__", {"data": (0, False)})["data"][1]:
@@ -74,7 +106,7 @@ def take(names: Sequence[str], values: Sequence[Any], operands: int) -> tuple[Ho
         if other is not home:
             raise TypeError(
                 f"{name} is on {other.name}, but {first} is on {home.name}; "
-                f"move it with cupy.asarray({name}), while that GPU is the current one"
+                f"move it with cupy.asarray({name}), while {home.name} is the current device"
             )
     typed = next((array.dtype for array in arrays[:operands] if array is not None), None)
     if typed is not None and not typed.isnative:
@@ -82,6 +114,11 @@ def take(names: Sequence[str], values: Sequence[Any], operands: int) -> tuple[Ho
     with home.current():
         for place, array in enumerate(arrays):
             if array is None:
+                if home.is_capturing():
+                    raise TypeError(
+                        f"{names[place]} is a list or a number, whose upload a CUDA graph cannot record; "
+                        "make it an array with cupy.asarray before the capture, and keep that alive"
+                    )
                 arrays[place] = home.upload(
                     _from_list(names[place], values[place], typed if place < operands else None)
                 )

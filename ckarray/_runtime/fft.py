@@ -70,10 +70,8 @@ class _Plan:
             self._plan.fft(array, array, direction)
 
 
-@functools.lru_cache(_MAX_PLANS)
-def _plan(layout: _Layout, owner: tuple[int, int] | None) -> _Plan:
-    """`owner` is a thread and a stream, or None for the plan that graphs record."""
-    return _Plan(layout)
+# Streams may overlap on one plan, since each call brings its own work area.
+_plan = functools.lru_cache(_MAX_PLANS)(_Plan)
 
 
 def transformer(step: Transform, device_id: int) -> tuple[Callable[[int, int], None], int]:
@@ -82,12 +80,6 @@ def transformer(step: Transform, device_id: int) -> tuple[Callable[[int, int], N
     source, target = (spectrum, signal) if step.inverse else (signal, spectrum)
     layout = _Layout(device_id, step.lengths, step.blocks, source, target)
     direction = cufft.CUFFT_INVERSE if step.inverse else cufft.CUFFT_FORWARD
-    # A plan cannot be made while a stream is recorded, and must outlive the graph. This one lives with the step.
-    recorded = _plan(layout, None)
-
-    def run(address: int, work_area: int) -> None:
-        stream = cupy.cuda.get_current_stream()
-        plan = recorded if stream.is_capturing() else _plan(layout, (threading.get_ident(), stream.ptr))
-        plan(address, work_area, direction)
-
-    return run, recorded.work_bytes
+    # Making a plan waits for the device and may fail, and a graph needs it later, so the step has it from the start.
+    plan = _plan(layout)
+    return functools.partial(plan, direction=direction), plan.work_bytes

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
+import cupy
 import numpy as np
 
 from .._plan.steps import Copy, Kernel, Launch, TensorMap, Transform
@@ -16,23 +17,11 @@ from .._problem.views import Shape, View
 from . import cache
 from .device import Device
 
-try:
-    import cupy
-except ImportError as missing:
-    raise ImportError("ckarray needs CuPy to run on GPU arrays; `ckarray info` says how to get it") from missing
-
 _MAX_KERNELS = 512
 _LOCKS = 64
 
 _current_device_id, _current_stream = cupy.cuda.runtime.getDevice, cupy.cuda.get_current_stream
 _copy = cupy.ElementwiseKernel("T source", "T target", "target = source", "ckarray_copy")
-
-
-def adopt(array: Any) -> Any:
-    """Any library's GPU array as a CuPy one. Both protocols order the current stream after the producer's."""
-    if isinstance(array, cupy.ndarray):
-        return array
-    return cupy.from_dlpack(array) if hasattr(array, "__dlpack__") else cupy.asarray(array)
 
 
 class _Current:
