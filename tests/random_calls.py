@@ -40,10 +40,12 @@ class Draw:
     def length(self, most):
         """Up to about `most`, and for some seeds always a multiple of a vector."""
         step = self.one(1, 16 if most >= 32 else 1)
-        return step * self._sizes.randint(1, max(2, round(most * self._scale / step)))
+        near = self._kinds.uniform(0.2, 1) * most * self._scale / step
+        return step * max(1, round(near * self._sizes.uniform(0.8, 1.2)))
 
     def batch(self):
-        return self._sizes.choice([0, 1, *[2, 3, 4] * 6])
+        usual = self.one([1], [2, 3], [5, 6, 7])
+        return self._sizes.choice(usual) if self._sizes.random() > 0.02 else 0
 
     def form(self, ndim):
         order = tuple(self._kinds.sample(range(ndim), ndim))
@@ -71,7 +73,7 @@ class Draw:
         taps = self.each(rank, 1, 2, 3, 3, 3, most_taps)
         stride, dilation = (self.one((1,) * rank, self.each(rank, 1, 1, 2, 2, 3)) for _ in range(2))
         spans = [(count - 1) * gap for count, gap in zip(taps, dilation, strict=True)]
-        lengths = [span + self.length((400, 32, 8)[rank - 1]) for span in spans]
+        lengths = [span + self.length((600, 48, 11)[rank - 1]) for span in spans]
         boundary = self.one("constant", "constant", self.one(*BOUNDARIES), self.each(rank, *BOUNDARIES))
         return lengths, taps, {"stride": stride, "dilation": dilation, "boundary": boundary}
 
@@ -97,7 +99,7 @@ def _fused(draw, name, operands, options):
 
 
 def _gemm(draw, name):
-    m, n, k = (draw.length(draw.one(8, 40, 300, most)) for most in (700, 700, 3000))
+    m, n, k = (draw.length(draw.one(8, 40, *[most] * 4)) for most in (800, 800, 2000))
     count = draw.batch()
     left, right = draw.one(((), ()), ((), ()), ((count,), (count,)), ((count,), ()), ((2, 1), (count,)))
     shapes = draw.rarely([(k,)], (*left, m, k)), draw.rarely([(k,)], (*right, n, k))
@@ -108,7 +110,7 @@ def _gemm(draw, name):
 
 def _layer(draw, name):
     rank, width = draw.one(1, 2, 2, 3), draw.one(2, 3, 4, 8, 16)
-    dense = 1, draw.one(5, 16, 72), draw.one(3, 20, 32, 64)
+    dense = 1, draw.one(5, 16, 72, 128), draw.one(3, 20, 32, 64, 64)
     groups, k, c = draw.one(dense, dense, (draw.one(2, 5, 8), width, width), (draw.one(3, 16, 20), draw.one(1, 2), 1))
     lengths, taps, options = draw.window(rank, (9, 5, 3)[rank - 1])
     words = "GNC" + "DHW"[-rank:], "GKC" + "ZYX"[-rank:], "GNK" + "DHW"[-rank:]

@@ -12,7 +12,7 @@ from ckarray._front.calls import REQUESTS
 from .random_calls import NAMES, call
 from .support import check, for_executor
 
-CALLS_A_PART = 8  # alike but for lengths and data, since a new kernel costs far more than a call
+CALLS_A_PART = 10  # alike but for lengths and data, since a new kernel costs far more than a call
 CALLS = int(os.environ.get("CKARRAY_TEST_CALLS", 0))
 PARTS = -(-CALLS // CALLS_A_PART) or len(set(NAMES))
 
