@@ -1,18 +1,16 @@
 """The cp.async kernel: each engine's tiles, and the loaders and stores that they share."""
 
 import re
-from dataclasses import replace
 
 import numpy as np
 import pytest
 
 import ckarray as ck
 import ckarray.epilogue as ep
-from ckarray._front.homes import HOMES
 from ckarray._plan import arguments
-from ckarray._plan.target import H100
+from ckarray._plan.target import H100, Target
 from ckarray._plan.tiled import Tiled
-from ckarray._plan.tiled_engines import engine_for
+from ckarray._plan.tiled_engines import engines
 from ckarray._runtime import compiler
 
 from .families import forced, schedule, taking
@@ -22,8 +20,16 @@ DTYPES = ["float64", "complex128", "float32", "complex64"]
 LAYOUTS = ["NN", "NT", "TN", "TT"]
 
 
+def engine_of(dtype, target=H100):
+    """For float32 and complex64, that of multiply-adds."""
+    dtype = np.dtype(dtype)
+    found = engines(dtype, dtype, dtype if dtype.itemsize > 2 else np.dtype("float32"), 0, target)
+    return found[-1] if found else None
+
+
 def tiles(dtype, target=H100):
-    return engine_for(np.dtype(dtype), target).tiles
+    engine = engine_of(dtype, target)
+    return engine.tiles if engine else ()
 
 
 # Each tile once. The layouts take turns, and so do the two widths of copy.
@@ -40,10 +46,7 @@ def operands(m, n, k, dtype, layout="NN"):
 
 
 def tiles_on(device, dtype):
-    probe = device.put(np.zeros(1))
-    ck.plan(ck.pool, probe, 1)  # registers CuPy's home
-    engine = engine_for(np.dtype(dtype), HOMES[type(probe)](probe).device.target)
-    return engine.tiles if engine else pytest.skip(f"this card has no engine for {dtype}")
+    return tiles(dtype, device.target) or pytest.skip(f"this card has no engine for {dtype}")
 
 
 def gemm(device, dtype):
@@ -183,11 +186,11 @@ def test_no_tile_spills(dtype, tile, layout, odd):
 
 
 @pytest.mark.parametrize(
-    ("dtype", "arch", "kibibytes"), [("float32", "sm_75", 64), ("float64", "sm_80", 163), ("float32", "sm_120", 99)]
+    ("dtype", "arch"), [("float32", "sm_75"), ("float16", "sm_75"), ("float64", "sm_86"), ("float32", "sm_120")]
 )
-def test_other_cards_get_the_fma_engine(dtype, arch, kibibytes):
-    target = replace(H100, arch=arch, shared_bytes=kibibytes * 1024)
+def test_cards_whose_matrix_units_would_lose_get_multiply_adds(dtype, arch):
+    target = Target.of(arch, 68)
     a, b = operands(1024, 1024, 512, dtype)
-    best = schedule(ck.gemm, a, b, target=target).candidates[0]
-    assert isinstance(best, Tiled)
-    assert_no_spill(dtype, best.tile, "NN", 200, target)
+    found = [c for c in schedule(ck.gemm, a, b, k_batch=1, target=target).candidates if isinstance(c, Tiled)]
+    assert {config.tile.step_terms for config in found} == {1}
+    assert_no_spill(dtype, found[0].tile, "NN", 200, target)

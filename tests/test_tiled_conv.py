@@ -10,11 +10,11 @@ import ckarray.epilogue as ep
 from ckarray._plan import arguments, planner, tiled
 from ckarray._plan.target import H100
 from ckarray._plan.tiled import Tiled
-from ckarray._plan.tiled_engines import engine_for
 from ckarray._runtime import compiler
 
 from .families import forced, schedule
 from .support import check, for_executor, laid_out, random
+from .test_tiled import engine_of
 
 LAST, FIRST = "channels_last", "channels_first"
 forward, bwd_weight = forced(ck.grouped_conv, Tiled), forced(ck.grouped_conv_bwd_weight, Tiled)
@@ -32,7 +32,7 @@ def uneven(k, c):
 
 def turns(dtype, every):
     """Tiles, with the layouts taking turns. The emulator builds only some."""
-    tiles = engine_for(np.dtype(dtype), H100).lean_tiles
+    tiles = engine_of(dtype).lean_tiles
     return [
         pytest.param(
             dtype, tile, (LAST, FIRST)[turn // every % 2], turn % every, id=f"{dtype}-{tile.rows}x{tile.columns}"
@@ -122,23 +122,13 @@ def test_no_spills(function, dtype, layout, filters):
     assert set(re.findall(r"(\d+) bytes spill", log)) == {"0"}, log
 
 
-@pytest.mark.parametrize(
-    ("tile", "dtype", "boundary"),
-    [
-        *zip(
-            engine_for(np.dtype("f2"), H100).tiles,
-            ("float16", "bfloat16", "float16"),
-            ("reflect", "constant", "wrap"),
-            strict=True,
-        )
-    ],
-)
-def test_half_precision_tiles(device, tile, dtype, boundary):
+@pytest.mark.parametrize(("dtype", "boundary"), [("float16", "reflect"), ("bfloat16", "constant"), ("float16", "wrap")])
+def test_half_precision(device, dtype, boundary):
     param = ck.ConvParam(2, 2, 72, 24, (3, 2), (9, 13), (1, 2), (2, 1), (2, 1), (0, 3))
     x, w, dy = arrays(param, LAST, dtype)
     x[1, 4, 5, 3] = np.inf
-    check(device, forced(ck.grouped_conv, Tiled, tile=tile), x, w, param, boundary=boundary)
-    check(device, forced(ck.grouped_conv_bwd_weight, Tiled, tile=tile), x, dy, param, boundary=boundary, k_batch=2)
+    check(device, forward, x, w, param, boundary=boundary)
+    check(device, bwd_weight, x, dy, param, boundary=boundary, k_batch=2)
 
 
 def test_a_patch_embedding_takes_the_tensor_cores(device):

@@ -7,66 +7,74 @@ from dataclasses import dataclass
 from .._problem import dtypes
 from .._problem.problems import Problem, Product
 from .._problem.views import VECTOR_BYTES
-from . import split, tiled_cost
+from . import split, tiled_cost, tiled_packing
 from .arguments import INDEX_LIMIT, config_struct, divisor, index_type, tile_order
-from .family import MAX_BLOCKS, Config, ceil_div
+from .family import LAUNCH_CYCLES, MAX_BLOCKS, Config, ceil_div
 from .steps import Kernel, Launch, Step
 from .target import Target
-from .tiled_engines import Tile, engine_for
-from .tiled_operands import matrices
+from .tiled_engines import Engine, engines_for
+from .tiled_operands import Matrices, matrices
+from .tiled_tiles import Tile
 from .tiled_tiling import Tiling
 from .workspace import Workspace
 
+_PACKING_SLOWNESS = 1.3  # against a copy
+_MOST_ELEMENT_AREA = 64 * 64  # of a tile that is copied in pieces under a word, each of which takes a register
 _BAND_ROWS = 1024  # the tiles in flight then cover a near square, which needs the fewest operand bytes
 
 
 @dataclass(frozen=True)
 class Tiled(Config):
-    route = "tiled (cp.async + mma.sync or FMA)"
+    route = "tiled (matrix instructions or FMA)"
 
     tile: Tile
     stages: int
     parts: int = 1
+    packs: bool = False
 
-    def _tiling(self, problem: Product, target: Target) -> Tiling:
-        engine = engine_for(problem.x.dtype, target)
-        assert engine is not None
-        return Tiling(matrices(problem), engine, self.tile, self.stages, self.parts)
+    def _tiling(self, seen: Matrices, problem: Product, target: Target) -> Tiling:
+        engine = engines_for(problem, target)[0 if self.tile.step_terms > 1 else -1]
+        return Tiling(seen, engine, self.tile, self.stages, self.parts)
 
     def cycles(self, problem: Product, target: Target) -> float:
-        return tiled_cost.cycles(self._tiling(problem, target), target)
+        if not (packed := self.packs and tiled_packing.surveyed(problem)):
+            return tiled_cost.cycles(self._tiling(matrices(problem), problem, target), target)
+        packing = len(packed.launches) * LAUNCH_CYCLES + _PACKING_SLOWNESS * packed.moved_bytes / target.memory_rate
+        return packing + tiled_cost.cycles(self._tiling(packed.matrices, problem, target), target)
 
     def steps(self, problem: Product, target: Target, workspace: Workspace) -> list[Step]:
-        tiling, tile = self._tiling(problem, target), self.tile
+        packed = tiled_packing.packed(problem, workspace) if self.packs else None
+        tiling, tile = self._tiling(packed.matrices if packed else matrices(problem), problem, target), self.tile
         seen, engine = tiling.matrices, tiling.engine
         problem = seen.problem
         output, reduction = split.split_output(problem, self.parts, workspace)
         x_layout, x_words = seen.x.loader("XLayout", *tiling.loading(seen.x, tile.rows))
         w_layout, w_words = seen.w.loader("WLayout", *tiling.loading(seen.w, tile.columns))
         config = config_struct(
-            [engine.header],
-            Element=problem.x.dtype,
+            ["tile/numbers.cuh"],
+            Sum=problem.accumulator,
             conjugate_w=problem.conjugate_w,
             tile_rows=tile.rows,
             tile_columns=tile.columns,
-            tile_terms=engine.tile_terms,
+            tile_terms=tiling.terms,
             warp_rows=tile.warp_rows,
             warp_columns=tile.warp_columns,
-            mma_terms=tile.mma_terms,
             blocks=tiling.register_blocks if target.is_hopper else tiling.resident(target),
             stages=self.stages,
+            spreads=engine.spreads and self.stages > 2,
+            repairs=engine.repairs,
             blocked=tiling.is_blocked,
             rows_adjacent=tiling.rows_adjacent,
             shared_bytes=tiling.shared_bytes,
         )
-        config += f"{x_layout}{w_layout}using Engine = {engine.struct}<Config, XLayout, WLayout>;\n"
+        config += x_layout + w_layout + engine.declaration(tile, problem.accumulator.kind == "c", target)
         width = VECTOR_BYTES // problem.accumulator.itemsize
         width = width if tiling.rows_adjacent or output.out.holds_vectors(-1, width) else 1
         config += output.declaration(index_type(output.arrays), width)
         # Blocks of about the square root of the sum's length make the two levels' errors equal.
         block_terms = max(engine.longest_chain, math.isqrt(seen.depth // self.parts))
-        sizes = *divisor(problem.batches if seen.interleaved else 1), seen.depth, block_terms // engine.tile_terms
-        rounds = ceil_div(seen.depth, engine.tile_terms)
+        sizes = *divisor(problem.batches if seen.interleaved else 1), seen.depth, block_terms // tiling.terms
+        rounds = ceil_div(seen.depth, tiling.terms)
         order = tile_order(*tiling.grid, _BAND_ROWS // tile.rows, problem.batches, self.parts, rounds)
         launch = Launch(
             Kernel("product_tiled", config),
@@ -74,9 +82,9 @@ class Tiled(Config):
             threads=tile.threads,
             arguments=(*order, *sizes, *x_words, *w_words, *output.arguments()),
             shared_bytes=tiling.shared_bytes,
-            summary=f"tile {tile.rows}x{tile.columns}x{engine.tile_terms}, {self.stages} stages, split {self.parts}",
+            summary=f"tile {tile.rows}x{tile.columns}x{tiling.terms}, {self.stages} stages, split {self.parts}",
         )
-        return [launch, *reduction]
+        return [*(packed.launches if packed else ()), launch, *reduction]
 
 
 def takes_in_half_precision(problem: Product) -> bool:
@@ -88,22 +96,28 @@ def takes_in_half_precision(problem: Product) -> bool:
     return min(matrices(problem).x.width, matrices(problem).w.width) > 1
 
 
-def candidates(problem: Problem, target: Target) -> Iterator[Config]:
-    if not isinstance(problem, Product) or problem.fill or not problem.depth:
+def _candidates(seen: Matrices, engine: Engine, target: Target, packs: bool) -> Iterator[Tiled]:
+    if max(seen.rows, seen.columns, seen.depth) >= INDEX_LIMIT:
         return
-    engine = engine_for(problem.x.dtype, target)
-    if engine is None or max(problem.rows, problem.columns, problem.depth) >= INDEX_LIMIT:
-        return
-    if not (problem.x.dtype == problem.w.dtype == problem.accumulator or takes_in_half_precision(problem)):
-        return
-    seen, rounds = matrices(problem), ceil_div(problem.depth, engine.tile_terms)
+    by_elements = engine.itemsize < 4 and min(seen.x.width, seen.w.width) == 1
     for tile in engine.tiles_for(seen.rows, seen.columns, not (seen.x.is_matrix and seen.w.is_matrix)):
         whole = Tiling(seen, engine, tile, tile.stages[0], 1)
         tiles, slots = whole.tiles, target.processors * whole.register_blocks
-        if not slots:
+        if not slots or (by_elements and tile.rows * tile.columns > _MOST_ELEMENT_AREA):
             continue
-        for parts in sorted(split.part_counts(seen.problem, rounds, tiles, slots)):
+        for parts in sorted(split.part_counts(seen.problem, whole.rounds, tiles, slots)):
             for stages in tile.stages:
                 tiling = Tiling(seen, engine, tile, stages, parts)
                 if tiles * parts <= MAX_BLOCKS and tiling.shared_bytes <= target.shared_bytes:
-                    yield Tiled(tile, stages, parts)
+                    yield Tiled(tile, stages, parts, packs)
+
+
+def candidates(problem: Problem, target: Target) -> Iterator[Config]:
+    if not isinstance(problem, Product) or problem.fill or not problem.depth:
+        return
+    for engine in engines_for(problem, target):
+        if engine.itemsize < 4 and target.is_hopper and not takes_in_half_precision(problem):
+            continue
+        yield from _candidates(matrices(problem), engine, target, packs=False)
+        if engine.itemsize < 4 and (packed := tiled_packing.surveyed(problem)):
+            yield from _candidates(packed.matrices, engine, target, packs=True)

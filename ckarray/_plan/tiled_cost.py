@@ -13,6 +13,7 @@ _MEMORY_SLOWNESS = 1.08  # against a copy
 _LOAD_CYCLES = 1200  # from a copy's start until it lands
 _ROUND_CYCLES = 30  # that a block idles at each barrier
 _TILE_CYCLES = 3300  # that a block idles before its first round and in its epilogue
+_ELEMENT_CYCLES = 0.08  # to move one that is too narrow for an asynchronous copy
 _SCATTERED_STORE_CYCLES = 3.1  # for a row that is shorter than a sector
 
 # Of an unrolled operand.
@@ -32,22 +33,27 @@ def cycles(tiling: Tiling, target: Target) -> float:
     on_each = ceil_div(tiling.tiles, target.processors)
     together = min(on_each, tiling.resident(target))
 
-    feeding = 1 + engine.factor_cost * (1 / tile.warp_rows + 1 / tile.warp_columns)
-    issuing, fetching, starting, idle = area * feeding / engine.multiply_adds, 0.0, 0.0, float(_TILE_CYCLES)
+    feeding = engine.factor_cycles * (1 / tile.warp_rows + 1 / tile.warp_columns)
+    issuing, fetching, starting, idle = area * (1 / engine.multiply_adds + feeding), 0.0, 0.0, float(_TILE_CYCLES)
     for (operand, lines), whole in zip(tiling.operands, (seen.rows, seen.columns), strict=True):
         unrolled, width = tiling.loading(operand, lines)
+        if width * itemsize < 4:
+            issuing += lines * _ELEMENT_CYCLES
+            idle += rounds * _LOAD_CYCLES
+        elif itemsize == 1 and not operand.terms_adjacent:
+            issuing += area / (tile.warp_columns if operand is seen.x else tile.warp_rows) * _ELEMENT_CYCLES / 2
         if unrolled:
             issuing += lines / (32 * width) * (_COPY_CYCLES + _FOLD_CYCLES * operand.folds * len(operand.padded))
-            issuing += tile.threads / 32 * _UNROLLED_ROUND_CYCLES / engine.tile_terms
+            issuing += tile.threads / 32 * _UNROLLED_ROUND_CYCLES / tiling.terms
             scatter = max(operand.scatter, 1 / 8 if engine.transposes and operand.terms_adjacent else 0)
-            touched = lines * scatter * min(1, seen.depth / engine.tile_terms)
+            touched = lines * scatter * min(1, seen.depth / tiling.terms)
             fetching += overlapped(lines * itemsize * _BYTE_CYCLES, touched * _SCATTER_CYCLES, sharpness=2)
-            holders = engine.tile_terms / width if operand.terms_adjacent else tile.threads / 32
+            holders = tiling.terms / width if operand.terms_adjacent else tile.threads / 32
             starting += lines * holders * _SITE_CYCLES
             idle += _UNROLLED_TILE_CYCLES
         else:
             fetching += min(lines, whole) * itemsize / _L2_BYTES
-    each_round = engine.tile_terms * overlapped(issuing, fetching)
+    each_round = tiling.terms * overlapped(issuing, fetching)
     instructions = 12 + (2 * cost(problem.epilogue) + 4 * len(problem.ds)) * (tiling.parts == 1)
     busy = starting + rounds * each_round + area * problem.accumulator.itemsize * instructions / _EPILOGUE_BYTES
     if seen.interleaved and not tiling.rows_adjacent and seen.columns * itemsize < 32:

@@ -1,39 +1,49 @@
-"""The tiled kernel's engines (cuda_src/engine/): their tiles and their rates, for each dtype."""
+"""The tiled kernel's engines (cuda_src/engine/): which of them a card has for a product, and their rates."""
 
+import functools
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
 from .._problem import dtypes
-from .target import Target
+from .._problem.dtypes import DEVICE_NAMES
+from .._problem.problems import Product
+from . import tiled_tiles as tiles
+from . import wgmma
+from .target import H100, Target
+from .tiled_tiles import Tile
 
-
-class Tile(NamedTuple):
-    rows: int
-    columns: int
-    warp_rows: int
-    warp_columns: int
-    mma_terms: int  # of a matrix instruction, if there is one: more make fewer of them, and take more registers
-    blocks: int  # that a processor's registers must hold: more hide more latency, until the sums spill
-    stages: tuple[int, ...]  # more cover more of memory's latency, and leave room for fewer blocks
-
-    @property
-    def threads(self) -> int:
-        return 32 * (self.rows // self.warp_rows) * (self.columns // self.warp_columns)
+_HALVES = (dtypes.FLOAT16, dtypes.BFLOAT16)
+_SINGLES = (dtypes.FLOAT32, dtypes.COMPLEX64)
+_DOUBLES = (dtypes.FLOAT64, dtypes.COMPLEX128)
+# In terms. A longer sum is taken in blocks, which costs shared memory and keeps its error down.
+_SINGLE_CHAIN, _TF32_CHAIN, _DOUBLE_CHAIN, _ANY_CHAIN = 128, 1 << 13, 1 << 16, 1 << 31
+_SPLIT_REGISTERS = 56  # for the TF32 parts of the factors in use, and for their products
 
 
 @dataclass(frozen=True)
 class Engine:
-    header: str
-    struct: str
-    tile_terms: int
+    instruction: str  # as C++ names it, with {} for a step's real terms; none for multiply-adds
+    itemsize: int  # of an element in a panel
     tiles: tuple[Tile, ...]
-    lean_tiles: tuple[Tile, ...]  # for unrolled operands, whose loader needs registers too, and for few columns
-    transposes: bool  # its panels have adjacent lines, however the operands lie
-    longest_chain: int  # a longer sum is taken in blocks, which costs shared memory and keeps its error down
+    lean_tiles: tuple[Tile, ...]
+    longest_chain: int
     multiply_adds: float  # for a processor and a cycle, if factors cost nothing
-    factor_cost: float  # of reading one factor into a warp's registers, in multiply-adds
+    factor_cycles: float  # to read one factor into a warp's registers
+    spreads: bool = False  # a round is too short to make all of its copies at once
+    repairs: bool = False
+
+    @property
+    def transposes(self) -> bool:
+        """Whether its panels have adjacent lines, however the operands lie."""
+        return not self.instruction
+
+    def declaration(self, tile: Tile, is_complex: bool, target: Target) -> str:
+        if not self.instruction:
+            return '#include "engine/fma.cuh"\nusing Engine = FmaEngine<Config, XLayout, WLayout>;\n'
+        headers = f"arch/{'amd' if target.is_amd else 'nvidia'}_matrix", "engine/complex_matrix", "engine/matrix"
+        struct = f"MatrixEngine<Config, XLayout, WLayout, {self.instruction.format(tile.step_terms << is_complex)}>"
+        return "".join(f'#include "{header}.cuh"\n' for header in headers) + f"using Engine = {struct};\n"
 
     def tiles_for(self, rows: int, columns: int, unrolled: bool) -> list[Tile]:
         """A convolution may be planned in many passes, so it tries only the tiles that it would mostly fill."""
@@ -42,124 +52,103 @@ class Engine:
             return lean or [min(self.lean_tiles, key=lambda tile: (tile.columns, tile.rows))]
         return [*self.tiles, *(tile for tile in lean if columns <= 16 and tile not in self.tiles)]
 
-    def registers(self, tile: Tile, itemsize: int) -> int:
+    def registers(self, tile: Tile) -> int:
         """That a thread needs for its sums and for two steps' factors."""
-        if itemsize == 2:
-            return tile.warp_rows * tile.warp_columns // 32 + (tile.warp_rows + tile.warp_columns) // 2
         if self.transposes:
-            across = min(8, tile.warp_columns * itemsize // 16)
-            factors = tile.warp_rows * across // 32 + tile.warp_columns // across
+            across = min(8, tile.warp_columns * self.itemsize // 16)
+            factors = tile.warp_rows * across // tile.lanes + tile.warp_columns // across
         else:
-            factors = (tile.warp_rows + tile.warp_columns) // 8
-        return (tile.warp_rows * tile.warp_columns // 32 + 2 * factors) * itemsize // 4
-
-    def padding(self, line_bytes: int, terms_adjacent: bool) -> int:
-        """Of a panel, in bytes for each term."""
-        return 16 if self.transposes else 32 * (not terms_adjacent and line_bytes % 128 > 0)
+            factors = (tile.warp_rows + tile.warp_columns) * tile.step_terms // tile.lanes
+        sums = tile.warp_rows * tile.warp_columns // tile.lanes
+        return (sums * max(self.itemsize, 4) + 2 * factors * self.itemsize) // 4 + _SPLIT_REGISTERS * self.repairs
 
 
-_MMA_REAL_TILES = (
-    Tile(64, 128, 64, 32, 8, 2, (3, 4)),
-    Tile(128, 64, 32, 32, 4, 2, (2, 4)),
-    Tile(64, 128, 32, 32, 4, 2, (2, 4)),
-    Tile(64, 64, 32, 32, 8, 3, (4,)),
-    Tile(64, 64, 32, 32, 4, 4, (2, 3)),
-    Tile(64, 64, 32, 16, 4, 3, (2, 4)),
-    Tile(128, 32, 32, 32, 4, 4, (2, 3)),
-    Tile(32, 128, 32, 32, 4, 4, (2, 3)),
-    Tile(64, 32, 32, 16, 8, 4, (2, 4)),
-    Tile(32, 64, 32, 16, 8, 4, (2, 4)),
-    Tile(32, 32, 16, 16, 8, 6, (2, 4)),
-    Tile(64, 16, 16, 16, 8, 6, (2, 4)),
-    Tile(16, 64, 16, 16, 8, 6, (2, 4)),
-)
-_MMA_COMPLEX_TILES = (
-    Tile(64, 64, 32, 32, 8, 2, (4,)),
-    Tile(64, 32, 16, 32, 8, 3, (2, 4)),
-    Tile(32, 64, 16, 32, 8, 3, (2, 4)),
-    Tile(32, 32, 16, 16, 8, 4, (2, 4)),
-    Tile(64, 16, 16, 16, 8, 4, (2, 4)),
-    Tile(16, 64, 16, 16, 8, 4, (2, 4)),
-)
-_FMA_SINGLE_TILES = (
-    Tile(128, 128, 32, 64, 1, 2, (2,)),
-    Tile(64, 128, 32, 64, 1, 3, (3,)),
-    Tile(64, 64, 32, 32, 1, 4, (4,)),
-    Tile(128, 32, 32, 32, 1, 4, (3,)),
-    Tile(32, 128, 32, 32, 1, 4, (3,)),
-    Tile(64, 32, 16, 32, 1, 6, (4,)),
-    Tile(16, 128, 16, 32, 1, 6, (3,)),
-    Tile(32, 32, 16, 32, 1, 8, (4,)),
-)
-_FMA_DOUBLE_TILES = (
-    Tile(64, 64, 32, 32, 1, 3, (3,)),
-    Tile(64, 32, 16, 32, 1, 4, (4,)),
-    Tile(32, 64, 16, 32, 1, 4, (4,)),
-    Tile(64, 16, 16, 16, 1, 6, (4,)),
-    Tile(16, 64, 16, 16, 1, 6, (4,)),
-)
-_MMA_REAL_LEAN = (
-    Tile(64, 64, 32, 32, 4, 3, (3,)),
-    Tile(128, 32, 32, 32, 4, 3, (3,)),
-    Tile(32, 32, 16, 16, 4, 6, (3,)),
-    Tile(128, 16, 32, 16, 4, 4, (2,)),
-    Tile(16, 16, 16, 16, 4, 16, (3,)),
-    Tile(128, 8, 32, 8, 4, 5, (2,)),
-    Tile(16, 8, 16, 8, 4, 16, (3,)),
-)
-_MMA_COMPLEX_LEAN = (
-    Tile(64, 32, 16, 32, 8, 3, (4,)),
-    Tile(32, 32, 16, 16, 8, 4, (4,)),
-    Tile(64, 16, 16, 16, 8, 4, (4,)),
-    Tile(64, 8, 16, 8, 8, 6, (3,)),
-)
-_FMA_SINGLE_LEAN = (
-    Tile(128, 64, 32, 64, 1, 3, (3,)),
-    Tile(64, 64, 32, 32, 1, 4, (3,)),
-    Tile(128, 32, 32, 32, 1, 4, (2,)),
-    Tile(32, 32, 16, 32, 1, 8, (3,)),
-    Tile(128, 16, 32, 16, 1, 6, (2,)),
-    Tile(32, 16, 32, 16, 1, 16, (3,)),
-    Tile(128, 8, 64, 8, 1, 8, (2,)),
-)
-_FMA_DOUBLE_LEAN = (*_FMA_DOUBLE_TILES[:2], Tile(64, 16, 16, 16, 1, 6, (4,)), Tile(128, 8, 32, 8, 1, 5, (3,)))
-_MMA_HALF_TILES = (
-    Tile(128, 128, 64, 32, 16, 1, (3, 4)),
-    Tile(128, 64, 32, 32, 16, 2, (2, 4)),
-    Tile(64, 64, 32, 32, 16, 3, (3,)),
-)
-
-_MMA, _FMA = ("engine/mma_double.cuh", "MmaDoubleEngine"), ("engine/fma.cuh", "FmaEngine")
-_ON_ANY_CARD = {
-    dtypes.FLOAT32: Engine(*_FMA, 16, _FMA_SINGLE_TILES, _FMA_SINGLE_LEAN, True, 128, multiply_adds=128, factor_cost=6),
-    dtypes.COMPLEX64: Engine(*_FMA, 8, _FMA_DOUBLE_TILES, _FMA_DOUBLE_LEAN, True, 128, multiply_adds=32, factor_cost=3),
-    dtypes.FLOAT64: Engine(
-        *_FMA, 8, _FMA_DOUBLE_TILES, _FMA_DOUBLE_LEAN, True, 1 << 16, multiply_adds=64, factor_cost=3
-    ),
-}
-_ON_HOPPER = _ON_ANY_CARD | {
-    dtypes.FLOAT64: Engine(
-        *_MMA, 16, _MMA_REAL_TILES, _MMA_REAL_LEAN, False, 1 << 16, multiply_adds=140, factor_cost=2
-    ),
-    dtypes.COMPLEX128: Engine(
-        *_MMA, 8, _MMA_COMPLEX_TILES, _MMA_COMPLEX_LEAN, False, 1 << 16, multiply_adds=35, factor_cost=1
-    ),
-}
-_MMA_HALF = Engine(
-    "engine/mma_half.cuh",
-    "MmaHalfEngine",
-    64,
-    _MMA_HALF_TILES,
-    _MMA_HALF_TILES,
-    False,
-    1 << 31,
-    multiply_adds=1200,
-    factor_cost=10,
-)
+def _reals(dtype: np.dtype) -> int:
+    return 2 if dtype.kind == "c" else 1
 
 
-def engine_for(dtype: np.dtype, target: Target) -> Engine | None:
-    """For operands of that dtype."""
-    if dtype in (dtypes.FLOAT16, dtypes.BFLOAT16):
-        return _MMA_HALF if target.has_mma else None
-    return (_ON_HOPPER if target.is_hopper else _ON_ANY_CARD).get(dtype)
+def _complex(real: str, dtype: np.dtype, form: str) -> str:
+    return f"{form}<{real}, Config::conjugate_w>" if dtype.kind == "c" else real
+
+
+def _multiply_adds(dtype: np.dtype, target: Target) -> Engine:
+    rates = target.rates
+    if dtype == dtypes.FLOAT32:
+        return Engine("", 4, tiles.FMA_SINGLE_TILES, tiles.FMA_SINGLE_LEAN, _SINGLE_CHAIN, rates.single, 6 / 128)
+    shapes = tiles.FMA_DOUBLE_TILES, tiles.FMA_DOUBLE_LEAN
+    if dtype == dtypes.COMPLEX64:
+        return Engine("", 8, *shapes, _SINGLE_CHAIN, rates.single / 4, 3 / 32)
+    return Engine("", 8, *shapes, _DOUBLE_CHAIN, rates.double, 3 / 64)
+
+
+def _mfma(dtype: np.dtype, target: Target) -> Engine:
+    if dtype in _HALVES:
+        shapes = tiles.MFMA_HALF_TILES
+        return Engine(f"Mfma<{DEVICE_NAMES[dtype]}>", 2, shapes, shapes, _ANY_CHAIN, target.rates.half_matrix, 1 / 64)
+    single, rates = dtype in _SINGLES, target.rates
+    instruction = _complex(f"Mfma<{'float' if single else 'double'}>", dtype, "InFourProducts")
+    shapes = tuple(tile for tile in tiles.MFMA_WIDE_TILES if tile.round_bytes >= 8 * dtype.itemsize)
+    chain, rate = (_SINGLE_CHAIN, rates.single_matrix) if single else (_DOUBLE_CHAIN, rates.double_matrix)
+    return Engine(instruction, dtype.itemsize, shapes, shapes, chain, rate / _reals(dtype) ** 2, dtype.itemsize / 256)
+
+
+def _mma_double(dtype: np.dtype, target: Target) -> Engine:
+    rate = 140 * target.rates.double_matrix / H100.rates.double_matrix
+    real, form = ("MmaDouble<{}>", "InOneProduct") if target.is_hopper else ("MmaDouble8x8", "InFourProducts")
+    if dtype == dtypes.COMPLEX128:
+        shapes = tiles.MMA_COMPLEX_TILES, tiles.MMA_COMPLEX_LEAN
+        return Engine(_complex(real, dtype, form), 16, *shapes, _DOUBLE_CHAIN, rate / 4, 1 / 35)
+    steps = tiles.MMA_DOUBLE_TILES
+    if not target.is_hopper:
+        steps = tuple(tile._replace(step_terms=4) for tile in steps)
+    return Engine(real, 8, steps, tiles.MMA_DOUBLE_LEAN, _DOUBLE_CHAIN, rate, 2 / 140)
+
+
+def _mma_tf32(dtype: np.dtype, products: int, target: Target) -> Engine:
+    shapes = tiles.MMA_COMPLEX_TF32_TILES if dtype.kind == "c" else tiles.MMA_TF32_TILES
+    instruction = _complex(f"MmaTf32<{products}, {{}}>", dtype, "InOneProduct")
+    rate, reading = target.rates.tf32_matrix / products / _reals(dtype) ** 2, dtype.itemsize / 128
+    return Engine(instruction, dtype.itemsize, shapes, shapes, _TF32_CHAIN, rate, reading, spreads=True, repairs=True)
+
+
+def _mma_narrow(x: np.dtype, w: np.dtype, target: Target) -> Engine:
+    if x in _HALVES:
+        instruction, shapes, rate = f"MmaHalf<{DEVICE_NAMES[x]}>", tiles.MMA_HALF_TILES, target.rates.half_matrix
+    else:
+        instruction = f"MmaBytes<{DEVICE_NAMES[x]}, {DEVICE_NAMES[w]}>"
+        shapes, rate = tiles.MMA_BYTE_TILES, target.rates.int8_matrix
+    if target.is_hopper:  # it stands in for wgmma, on wide layers
+        shapes = tuple(tile for tile in shapes if min(tile.rows, tile.columns) >= 64)
+    return Engine(instruction, x.itemsize, shapes, shapes, _ANY_CHAIN, rate, x.itemsize / 400, spreads=True)
+
+
+@functools.cache
+def engines(x: np.dtype, w: np.dtype, accumulator: np.dtype, tf32_products: int, target: Target) -> tuple[Engine, ...]:
+    """A matrix engine first, where the card's rates say that it can win. Hopper has wgmma for bytes and TF32."""
+    rates = target.rates
+    if accumulator == dtypes.INT32:
+        takes = x.itemsize == w.itemsize == 1 and rates.int8_matrix and not target.is_hopper
+        return (_mma_narrow(x, w, target),) if takes else ()
+    if x == w in _HALVES and accumulator == dtypes.FLOAT32:
+        if not rates.half_matrix:
+            return (_multiply_adds(accumulator, target),)
+        return (_mfma(x, target) if target.is_amd else _mma_narrow(x, w, target),)
+    if x == w == accumulator in _SINGLES:
+        plain = _multiply_adds(x, target)
+        if rates.single_matrix > rates.single:
+            return _mfma(x, target), plain
+        if tf32_products and rates.tf32_matrix > tf32_products * rates.single and not target.is_hopper:
+            return _mma_tf32(x, tf32_products, target), plain
+        return (plain,)
+    if x == w == accumulator in _DOUBLES:
+        # complex128 has no engine of multiply-adds, so a tie is enough for it.
+        if rates.double_matrix > rates.double or (x.kind == "c" and rates.double_matrix == rates.double):
+            return (_mfma(x, target) if target.is_amd else _mma_double(x, target),)
+        return () if x.kind == "c" else (_multiply_adds(x, target),)
+    return ()
+
+
+def engines_for(problem: Product, target: Target) -> tuple[Engine, ...]:
+    arithmetic = wgmma.arithmetic(problem, problem.depth)
+    products = arithmetic.products if arithmetic and arithmetic.planes else 0
+    return engines(problem.x.dtype, problem.w.dtype, problem.accumulator, products, target)

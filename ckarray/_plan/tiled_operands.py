@@ -9,6 +9,7 @@ from typing import NamedTuple
 from .._problem.problems import Product, Window
 from .._problem.views import VECTOR_BYTES, Shape, View, distinct_bytes, memory_order, merge_axes
 from .arguments import Axes, boundary_names, config_struct, divisor, index_type
+from .family import round_up
 from .steps import Address, Argument
 
 _LINE_BYTES = 128  # of the caches
@@ -34,6 +35,7 @@ class Operand:
     lines: Walk
     terms: Walk
     padded: tuple[Padded, ...] = ()
+    packed: bool = False  # so its runs of adjacent elements end in zeros, up to a whole vector
 
     @functools.cached_property
     def is_matrix(self) -> bool:
@@ -74,7 +76,10 @@ class Operand:
         width = VECTOR_BYTES // self.view.dtype.itemsize
         walk, axis = (self.terms, -1) if self.terms_adjacent else (self.lines, -1 - len(self.terms))
         whole = not any(walk[-1][1][1:]) and all(axis.step % VECTOR_BYTES == 0 for axis in self.padded)
-        return width if whole and self._unrolled.holds_vectors(axis, width) else 1
+        view = self._unrolled
+        if self.packed and len(walk) == 1:
+            view = view.cut(axis % view.ndim, slice(0, round_up(view.shape[axis], width)))
+        return width if whole and view.holds_vectors(axis, width) else 1
 
     @functools.cached_property
     def _extent(self) -> int:
@@ -91,8 +96,9 @@ class Operand:
         view, windows = self.view, [axis.window for axis in self.padded]
         batches = Axes(view.shape[: self.batch_rank], [view.strides[: self.batch_rank]])
         layout = config_struct(
-            ["operand/window.cuh"],
+            ["operand/window.cuh", "tile/numbers.cuh"],
             struct,
+            Element=view.dtype,
             Index=index_type((), windows, self._extent * unrolled),
             Boundaries=boundary_names(windows),
             unrolled=unrolled,
@@ -183,7 +189,7 @@ def _walk(axes: Sequence[tuple[int, Shape]]) -> Walk:
 
 
 @functools.lru_cache(maxsize=64)
-def matrices(problem: Product) -> Matrices:
+def matrices(problem: Product, packed: tuple[View, ...] = ()) -> Matrices:
     """Lines and terms both follow x's order in memory."""
     if not problem.windows and not problem.conjugate_w and not runs_along_last(problem.out):
         problem = problem.transposed()  # whole vectors can then be stored
@@ -208,8 +214,8 @@ def matrices(problem: Product) -> Matrices:
     out, *ds = (view.arranged((*range(first), *line_order, last)) for view in (problem.out, *problem.ds))
     steps = [abs(stride) for stride in x.strides]
     return Matrices(
-        Operand(x, first, _walk([lines[axis] for axis in line_order]), _walk(x_terms), pads),
-        Operand(w, first, _walk([(problem.columns, (w.strides[first],))]), _walk(w_terms)),
+        Operand(x, first, _walk([lines[axis] for axis in line_order]), _walk(x_terms), pads, problem.x in packed),
+        Operand(w, first, _walk([(problem.columns, (w.strides[first],))]), _walk(w_terms), packed=w in packed),
         replace(problem, out=out, ds=tuple(ds)),
         interleaved=any(0 < step < max(steps[first:]) for step in steps[:first]),
     )

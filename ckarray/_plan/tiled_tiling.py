@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from .._problem.views import VECTOR_BYTES
 from .family import ceil_div, round_up
 from .target import REGISTERS, Target
-from .tiled_engines import Engine, Tile
+from .tiled_engines import Engine
 from .tiled_operands import Matrices, Operand
+from .tiled_tiles import Tile
 
 # What a thread needs beyond its engine's and its lines' sites: in any case, to copy single elements, and to fold.
 _BASE_REGISTERS, _COPY_REGISTERS, _FOLD_REGISTERS = 24, 12, 16
@@ -23,6 +24,11 @@ class Tiling:
     parts: int
 
     @property
+    def terms(self) -> int:
+        """Of a round."""
+        return self.tile.round_bytes // self.engine.itemsize
+
+    @property
     def grid(self) -> tuple[int, int]:
         return ceil_div(self.matrices.rows, self.tile.rows), ceil_div(self.matrices.columns, self.tile.columns)
 
@@ -33,11 +39,11 @@ class Tiling:
     @property
     def rounds(self) -> int:
         """Of one part."""
-        return ceil_div(self.matrices.depth, self.engine.tile_terms * self.parts)
+        return ceil_div(self.matrices.depth, self.terms * self.parts)
 
     @property
     def is_blocked(self) -> bool:
-        return self.rounds * self.engine.tile_terms > self.engine.longest_chain
+        return self.rounds * self.terms > self.engine.longest_chain
 
     @property
     def rows_adjacent(self) -> bool:
@@ -51,17 +57,16 @@ class Tiling:
     def loading(self, operand: Operand, lines: int) -> tuple[bool, int]:
         """Whether it takes an `UnrolledLoader`, and the elements in a copy."""
         transposes = operand.terms_adjacent and self.engine.transposes
+        width = 1 if transposes or operand.view.dtype.itemsize != self.engine.itemsize else operand.width
         # A `StridedLoader` needs a thread for each place, and to transpose a warp for each eight.
-        least_threads = 4 * self.engine.tile_terms if transposes else 0 if operand.terms_adjacent else lines
-        return not operand.is_matrix or self.tile.threads < least_threads, 1 if transposes else operand.width
+        least_threads = 4 * self.terms if transposes else 0 if operand.terms_adjacent else lines // width
+        return not operand.is_matrix or self.tile.threads < least_threads, width
 
     @functools.cached_property
     def shared_bytes(self) -> int:
-        tile, itemsize = self.tile, self.matrices.problem.x.dtype.itemsize
-        ring = 0
+        tile, ring = self.tile, 0
         for operand, lines in self.operands:
-            term_bytes = lines * itemsize + self.engine.padding(lines * itemsize, operand.terms_adjacent)
-            ring += self.stages * self.engine.tile_terms * term_bytes
+            ring += self.stages * self.terms * (lines * self.engine.itemsize + VECTOR_BYTES * self.engine.transposes)
             ring += 2 * tile.threads * operand.site_bytes if self.loading(operand, lines)[0] else 0
         totals = tile.rows * (
             tile.columns * self.matrices.problem.accumulator.itemsize + VECTOR_BYTES * self.rows_adjacent
@@ -75,16 +80,16 @@ class Tiling:
         for operand, lines in self.operands:
             unrolled, width = self.loading(operand, lines)
             if unrolled:
-                run = 8 if self.engine.transposes else self.engine.tile_terms // width
+                run = 8 if self.engine.transposes else min(self.terms // width, 32)
                 at_once = tile.threads // run if operand.terms_adjacent else 32 * width
                 sites += ceil_div(lines, at_once) * operand.site_bytes // 4
                 sites += _COPY_REGISTERS * (width == 1) + _FOLD_REGISTERS * operand.folds
         if not sites:
             return tile.blocks
-        needed = round_up(self.engine.registers(tile, self.matrices.x.view.dtype.itemsize) + _BASE_REGISTERS + sites, 8)
+        needed = round_up(self.engine.registers(tile) + _BASE_REGISTERS + sites, 8)
         return min(tile.blocks, REGISTERS // (tile.threads * needed)) if needed <= 256 else 0
 
     def resident(self, target: Target) -> int:
         """The blocks that a processor holds at once."""
         room = target.blocks_holding(self.shared_bytes)
-        return min(self.register_blocks, room)
+        return min(self.register_blocks, room, target.threads // self.tile.threads)

@@ -22,23 +22,39 @@ CK_DEVICE void mma(double (&d)[4], const double (&a)[Terms / 2], const double (&
         : "d"(a[0]), "d"(a[1]), "d"(a[2]), "d"(a[3]), "d"(b[0]), "d"(b[1]));
 }
 
-// The same in float32 sums, for 32 bytes of terms in words: one TF32 value each, or two 16-bit ones. Words lie as
+// The same for a of 8 × 4, which has only the first 8 rows' values. It needs sm_80.
+CK_DEVICE void mma_8x8(double (&d)[2], double a, double b) {
+  asm volatile("mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64 {%0, %1}, {%2}, {%3}, {%0, %1};"
+               : "+d"(d[0]), "+d"(d[1])
+               : "d"(a), "d"(b));
+}
+
+// 16 × 8 float32 sums, for 32 bytes of terms in words: one TF32 value each, or two 16-bit ones. Words lie as
 // float64 values do. The tensor cores truncate as they add. These and ldmatrix need sm_80.
-#define CK_MMA(shape_and_types)                                                                              \
+#define CK_MMA(shape_and_types, sum)                                                                         \
   asm("mma.sync.aligned." shape_and_types " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
-      : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])                                                       \
+      : sum(d[0]), sum(d[1]), sum(d[2]), sum(d[3])                                                           \
       : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]))
 
 CK_DEVICE void mma_tf32(float (&d)[4], const u32 (&a)[4], const u32 (&b)[2]) {
-  CK_MMA("m16n8k8.row.col.f32.tf32.tf32.f32");
+  CK_MMA("m16n8k8.row.col.f32.tf32.tf32.f32", "+f");
 }
 
 template <bool Bfloat>
 CK_DEVICE void mma_pairs(float (&d)[4], const u32 (&a)[4], const u32 (&b)[2]) {
   if constexpr (Bfloat)
-    CK_MMA("m16n8k16.row.col.f32.bf16.bf16.f32");
+    CK_MMA("m16n8k16.row.col.f32.bf16.bf16.f32", "+f");
   else
-    CK_MMA("m16n8k16.row.col.f32.f16.f16.f32");
+    CK_MMA("m16n8k16.row.col.f32.f16.f16.f32", "+f");
+}
+
+// Four 8-bit integers a word, into int32 sums that wrap.
+template <bool SignedA, bool SignedB>
+CK_DEVICE void mma_bytes(i32 (&d)[4], const u32 (&a)[4], const u32 (&b)[2]) {
+  if constexpr (SignedA && SignedB) CK_MMA("m16n8k32.row.col.s32.s8.s8.s32", "+r");
+  if constexpr (SignedA && !SignedB) CK_MMA("m16n8k32.row.col.s32.s8.u8.s32", "+r");
+  if constexpr (!SignedA && SignedB) CK_MMA("m16n8k32.row.col.s32.u8.s8.s32", "+r");
+  if constexpr (!SignedA && !SignedB) CK_MMA("m16n8k32.row.col.s32.u8.u8.s32", "+r");
 }
 
 // ldmatrix: four matrices of eight 16-byte rows. Lane l gives the shared address of row l % 8 of matrix l / 8, and gets

@@ -8,9 +8,11 @@
 
 template <class Shape, class XLayout, class WLayout>
 struct FmaEngine {
-  using T = typename Shape::Element;
+  using T = typename Shape::Sum;
+  static constexpr int lanes = 32;  // they exchange nothing, so a wider wave is simply two such groups
   static constexpr int width = 16 / sizeof(T), steps = Shape::tile_terms;
-  static constexpr int across = Shape::warp_columns < 8 * width ? Shape::warp_columns / width : 8, down = 32 / across;
+  static constexpr int across = Shape::warp_columns < 8 * width ? Shape::warp_columns / width : 8,
+                       down = lanes / across;
   static constexpr int rows = Shape::warp_rows / down, columns = Shape::warp_columns / across;  // of a thread
   static_assert(rows % width == 0 && columns % width == 0);
 

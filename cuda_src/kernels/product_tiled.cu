@@ -1,7 +1,7 @@
-// GEMM and convolution by a ring of asynchronous copies: float64, complex128 and 16-bit floats on mma.sync, and
-// ordinary multiply-adds on any card.
+// GEMM and convolution by a ring of asynchronous copies: on NVIDIA's or AMD's matrix instructions, or by ordinary
+// multiply-adds on any card.
 //
-// Tile. A block computes one tile_rows × tile_columns of the result (tile/order.cuh), and each 32 threads of it
+// Tile. A block computes one tile_rows × tile_columns of the result (tile/order.cuh), and each warp of it
 // warp_rows × warp_columns. A round brings tile_terms terms of both operands, a panel each, into one stage of the ring.
 // The sums end as a tile of totals in shared memory, which the epilogue reads in order. That tile takes the ring's
 // place, unless the sum is `blocked`: then it lies apart, and takes the registers' sums every block_rounds rounds, so
@@ -13,11 +13,13 @@
 //
 // Barriers. One a round, once the last step's factors are in registers and the thread's copies for the next round have
 // landed. Past it the next stage may be read and this one filled again, both under the last step's products.
+// If the config `spreads` its copies, that fill goes on in pieces under each step until the next barrier.
 // An unrolled operand's table of terms, which lies after the ring, also needs one before each of the first fills.
 #include "generated/config.cuh"
 #include "operand/strided.cuh"
 #include "operand/unrolled.cuh"
 #include "tile/order.cuh"
+#include "tile/repair.cuh"
 #include "tile/totals_store.cuh"
 
 using Sum = Epilogue::Accumulator;
@@ -27,8 +29,9 @@ using Totals = Engine::Totals;
 
 constexpr int tile_rows = Config::tile_rows, tile_columns = Config::tile_columns, tile_terms = Config::tile_terms;
 constexpr int warps_across = tile_columns / Config::warp_columns;
-constexpr int threads = 32 * tile_rows / Config::warp_rows * warps_across;
+constexpr int threads = Engine::lanes * tile_rows / Config::warp_rows * warps_across;
 constexpr int stages = Config::stages, stage_bytes = XPanel::bytes + WPanel::bytes, ring_bytes = stages * stage_bytes;
+constexpr int pieces = Config::spreads ? Engine::steps : 1;
 
 template <class Panel, class Layout>
 using Loader = Choose<Layout::unrolled, UnrolledLoader<Panel, threads, Layout>, StridedLoader<Panel, threads, Layout>>;
@@ -56,6 +59,39 @@ CK_DEVICE int tile_of(int block, const Divisor& batches, const Divisor& layer_ti
   return turn + (part * (int(batches.value) - 1) + batch) * int(layer_tiles.value);
 }
 
+// The operands as a Repair reads them, with the lines and terms in the loaders' order.
+struct Loaded {
+  struct Flat {
+    CK_DEVICE Array<int, 2> offsets(int flat) const { return {{flat, flat}}; }
+  };
+  const Arguments& arguments;
+  Flat batches, rows, terms;
+
+  template <class>
+  CK_DEVICE Sum read_x(int batch, Array<int, 2> row, Array<int, 2> term, Sum) const {
+    return convert<Sum>(arguments.x.element(batch, row[0], term[0]));
+  }
+  template <class>
+  CK_DEVICE Sum read_w(int batch, int column, Array<int, 2> term) const {
+    return convert<Sum>(arguments.w.element(batch, column, term[0]));
+  }
+};
+
+// Recomputes those of this thread's own totals that are not finite.
+template <class Engine>
+CK_DEVICE void repair(const Engine& engine, const Arguments& arguments, const Work& work, int terms, char* totals) {
+  const Repair<Sum, int, Loaded, Config::conjugate_w> plain{
+      arguments.result.rows, arguments.result.columns, {arguments}};
+  const int first = work.first_round * tile_terms;
+#pragma unroll 1
+  for (int sum = 0; sum < Engine::own_sums; ++sum) {
+    const auto spot = engine.spot(sum);
+    const Array<int, 2> at{{work.row + int(spot.down), work.column + int(spot.along)}};
+    auto& total = *reinterpret_cast<Array<Sum, 1>*>(totals + Totals::at(spot.down, spot.along));
+    plain.apply(total, work.batch, [&](int) { return at; }, [&] { return Array<int, 2>{{first, first + terms}}; });
+  }
+}
+
 CK_KERNEL(threads, Config::blocks) product_tiled(CK_ARGUMENTS Arguments arguments) {
   char* const ring = shared_memory();
   char* const totals = ring + totals_at;
@@ -64,29 +100,37 @@ CK_KERNEL(threads, Config::blocks) product_tiled(CK_ARGUMENTS Arguments argument
   const int terms = min(work.rounds * tile_terms, int(arguments.depth) - first_term);
   auto x = arguments.x.start(work.batch, work.row, first_term, terms, ring + ring_bytes);
   auto w = arguments.w.start(work.batch, work.column, first_term, terms, ring + ring_bytes + XLoader::table_bytes);
-  const u32 warp = threadIdx.x / 32;
+  const u32 warp = threadIdx.x / Engine::lanes;
   const Engine engine(warp / warps_across * Config::warp_rows, warp % warps_across * Config::warp_columns,
-                      threadIdx.x % 32);
+                      threadIdx.x % Engine::lanes);
 
   // Past the last round the copies of a matrix bring zeros, which keeps branches out of the loop.
-  const auto fill = [&](int stage) {
-    x.fill(ring + stage);
-    w.fill(ring + stage + XPanel::bytes);
-    commit_copies();
+  const auto fill = [&](int stage, int piece) {
+    x.fill(ring + stage, {piece, pieces});
+    w.fill(ring + stage + XPanel::bytes, {piece, pieces});
+    if (piece == pieces - 1) commit_copies();
+  };
+  const auto drain = [] {
+    if constexpr (Config::spreads) commit_copies();
+    wait_for_copies<0>();
   };
   const auto read = [&](int stage, int step) { return engine.read(ring, stage, stage + XPanel::bytes, step); };
 
+  int spent = ring_bytes - stage_bytes;
 #pragma unroll 1
-  for (int stage = 0; stage < ring_bytes; stage += stage_bytes) {
+  for (int stage = 0; stage < (Config::spreads ? spent : ring_bytes); stage += stage_bytes) {
     if constexpr (table_bytes > 0) __syncthreads();
-    fill(stage);
+#pragma unroll
+    for (int piece = 0; piece < pieces; ++piece) fill(stage, piece);
   }
-  wait_for_copies<stages - 1>();
+  wait_for_copies<stages - 1 - Config::spreads>();
   __syncthreads();
   Engine::Factors factors[2];
   factors[0] = read(0, 0);
+  if constexpr (Config::spreads) fill(spent, 0);
 
   int stage = 0, round = 0;
+  float probe = 0;
   do {
     const bool adds = Config::blocked && round > 0;
     const int end = Config::blocked ? min(round + int(arguments.block_rounds), work.rounds) : work.rounds;
@@ -96,32 +140,36 @@ CK_KERNEL(threads, Config::blocks) product_tiled(CK_ARGUMENTS Arguments argument
 #pragma unroll
       for (int step = 0; step < Engine::steps - 1; ++step) {
         factors[(step + 1) % 2] = read(stage, step + 1);
+        if constexpr (Config::spreads) fill(spent, step + 1);
         Engine::multiply(sums, factors[step % 2]);
       }
       wait_for_copies<stages - 2>();
       __syncthreads();
-      const int spent = stage;
+      spent = stage;
       stage = stage + stage_bytes == ring_bytes ? 0 : stage + stage_bytes;
       factors[0] = read(stage, 0);
-      fill(spent);
+      fill(spent, 0);
       Engine::multiply(sums, factors[1]);
     } while (++round < end);
 
     if constexpr (!Config::blocked) {
-      wait_for_copies<0>();
+      drain();
       __syncthreads();
     }
-    engine.each_run(sums, totals, [&](char* total, Engine::Run run) {
+    engine.each_run(sums, totals, [&](char* total, auto run) {
       if (adds) {
         const auto before = load<Engine::Run>(total);
 #pragma unroll
         for (int i = 0; i < int(sizeof(run) / sizeof(Sum)); ++i) accumulate(run[i], before[i]);
       }
+      if constexpr (Config::repairs) probe = poison(run, probe);
       store(total, run);
     });
   } while (Config::blocked && round < work.rounds);
 
-  if constexpr (Config::blocked) wait_for_copies<0>();
+  if constexpr (Config::blocked) drain();
+  if constexpr (Config::repairs)
+    if (probe != 0) repair(engine, arguments, work, terms, totals);
   __syncthreads();
   using Store = TotalsStore<Result, Sum, Totals, Engine::flip, tile_rows, tile_columns, threads>;
   if constexpr (Config::rows_adjacent)

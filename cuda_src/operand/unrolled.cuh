@@ -5,6 +5,7 @@
 // memory: every thread decodes one term of the next half when the block starts on this one. So a barrier must come
 // between `start` and the first `fill`, and between one `fill` and the next.
 #pragma once
+#include "operand/copy.cuh"
 #include "operand/edges.cuh"
 #include "tile/axes.cuh"
 
@@ -12,19 +13,21 @@
 template <class Panel, int Threads, class Layout>
 struct UnrolledLoader {
   using Index = typename Layout::Index;
-  static constexpr int rank = Layout::Boundaries::size, width = Layout::width, size = sizeof(typename Panel::Element);
+  using Element = typename Layout::Element;
+  static constexpr int rank = Layout::Boundaries::size, width = Layout::width, size = sizeof(Element);
   using Edges = Choose<Layout::folds, FoldedEdges<Index, typename Layout::Boundaries>, ZeroEdges<Index, rank>>;
   using Site = typename Edges::Site;
   static constexpr int table_bytes = 2 * Threads * sizeof(Site);
 
   static constexpr bool terms_adjacent = Layout::terms_adjacent, transposes = terms_adjacent != Panel::terms_adjacent;
   static constexpr int places = (terms_adjacent ? Panel::terms : Panel::lines) / width;
-  // A warp takes this many places. Transposing, eight fill a sector and still fall in different banks.
-  static constexpr int run = transposes ? 8 : places < 32 ? places : 32;
+  // Neighbouring threads take so many places. Transposing, eight fill a sector and still fall in different banks.
+  static constexpr int run = transposes ? 8 : places < banks ? places : banks;
   // What the block's threads cover with one copy each.
   static constexpr int line_pass = terms_adjacent ? Threads / run : run * width;
   static constexpr int term_pass = terms_adjacent ? run * width : Threads / run;
   static constexpr int own_lines = (Panel::lines + line_pass - 1) / line_pass;
+  static constexpr int copies = (Panel::terms + term_pass - 1) / term_pass * own_lines;
   static_assert(Threads % Panel::terms == 0 && places % run == 0 && (width == 1 || !transposes));
 
   struct Cursor {
@@ -34,7 +37,7 @@ struct UnrolledLoader {
     int first_term, terms, done, decoded;
     u32 term, target;
     bool idle;
-    Site lines[own_lines];
+    Site lines[own_lines], site;
 
     CK_DEVICE void decode() {
       const int at = decoded + threadIdx.x;
@@ -44,23 +47,27 @@ struct UnrolledLoader {
     }
 
     // Copies the next round, with zeros for padding and for whatever lies past the last term.
-    CK_DEVICE void fill(char* panel) {
-      if (done >= terms) return;
+    // Between products it goes on past the last round, since a branch would keep the compiler from mixing the two.
+    CK_DEVICE void fill(char* panel, Piece piece) {
+      const bool stops = piece.count == 1;
+      if (stops && done >= terms) return;
       const Site* const sites = table + u32(done) % (2 * Threads) + term;
+      if (!idle) {
 #pragma unroll
-      for (int along = 0; along < Panel::terms && !idle; along += term_pass) {
-        const Site site = sites[along];
-#pragma unroll
-        for (int i = 0; i < own_lines; ++i) {
+        for (int copy = 0; copy < copies; ++copy) {
+          if (!piece.has(copy, copies)) continue;
+          const int along = copy / own_lines * term_pass, i = copy % own_lines;
+          if (i == 0) site = sites[along];
           Index offset;
           const bool exists = loader.edges.locate(lines[i], site, offset);
           char* const to = Panel::moved(panel, target, i * line_pass, along);
-          copy_async_or_zero<width * size>(to, source + i64(offset) * size, exists);
+          copy_or_zero<Element, typename Panel::Element, width>(to, source + i64(offset) * size, exists);
         }
       }
+      if (!piece.is_last()) return;
       // A loop of one turn at most. A condition would be turned into predicates, which cost their issue every round.
 #pragma unroll 1
-      while (decoded <= done + Threads && decoded < terms) decode();
+      while (decoded <= done + Threads && (!stops || decoded < terms)) decode();
       done += Panel::terms;
     }
   };
@@ -81,11 +88,18 @@ struct UnrolledLoader {
     const auto source = reinterpret_cast<const char*>(base + origin + batches.offsets(batch)[0]);
     Cursor cursor{*this, source, reinterpret_cast<Site*>(table), first_term, terms, 0,
                   0,     term,   Panel::at(line, term),          idle};
-    const int last = int(lines) - (terms_adjacent ? 1 : width);
+    const int last = (int(lines) - 1) & (terms_adjacent ? -1 : -width);
 #pragma unroll
     for (int i = 0; i < own_lines; ++i)
       cursor.lines[i] = edges.line(line_axes.offsets(Index(min(first_line + int(line) + i * line_pass, last))));
     cursor.decode();
     return cursor;
+  }
+
+  CK_DEVICE Element element(int batch, int line, int term) const {
+    const Site site = edges.term(term_axes.offsets(Index(term)), true);
+    Index offset;
+    if (!edges.locate(edges.line(line_axes.offsets(Index(line))), site, offset)) return {};
+    return load<Element>(reinterpret_cast<const char*>(base + origin + batches.offsets(batch)[0]) + i64(offset) * size);
   }
 };

@@ -7,17 +7,19 @@
 template <class T, int Rows, int Length, int Grain, int Together = 1, int Padding = 0>
 struct SharedMatrix {
   static constexpr int pitch = Length * sizeof(T) + Padding, bytes = Rows * pitch;
-  static_assert(Grain == 128 || pitch % 128 == 0);
+  // Shorter rows are permuted within themselves, and those that share 128 bytes alike.
+  static constexpr int span = pitch < 128 ? pitch : 128, grains = Grain < span ? span / Grain : 1;
+  static_assert(grains == 1 || (pitch % span == 0 && 128 % span == 0));
 
   static CK_DEVICE constexpr u32 at(u32 row, u32 place) {
-    return row * pitch + (place * u32(sizeof(T)) ^ row / Together % (128 / Grain) * Grain);
+    return row * pitch + (place * u32(sizeof(T)) ^ row / (Together * (128 / span)) % grains * Grain);
   }
 
   // The address of an element some way on from the one at `base + offset`. Neither move may carry within the bits that
   // the permutation reads or changes. Constant moves cost a few XORs, and immediates for the rest. An offset that takes
   // in the matrix's own, a multiple of 128, keeps a loop over stages from holding each XOR in a register.
   static CK_DEVICE char* moved(char* base, u32 offset, u32 rows, u32 places) {
-    constexpr u32 permuted = 128 - Grain;
+    constexpr u32 permuted = (grains - 1) * Grain;
     return base + (offset ^ (at(rows, places) & permuted)) + (at(rows, places) & ~permuted);
   }
 };

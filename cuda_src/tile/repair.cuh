@@ -4,6 +4,17 @@
 #include "operand/gather.cuh"
 #include "tile/vocabulary.cuh"
 
+// `probe`, or NaN if a sum is not finite.
+CK_DEVICE float poison(float sum, float probe) { return fma(sum, 0.f, probe); }
+CK_DEVICE float poison(Complex<float> sum, float probe) { return poison(sum.re, poison(sum.im, probe)); }
+
+template <class Sum, int Count>
+CK_DEVICE float poison(const Array<Sum, Count>& sums, float probe) {
+#pragma unroll
+  for (int i = 0; i < Count; ++i) probe = poison(sums[i], probe);
+  return probe;
+}
+
 template <class Sum, class Index, class Operands, bool ConjugateW, class Element = Sum>
 struct Repair {
   i64 rows, columns;
@@ -13,10 +24,7 @@ struct Repair {
   // no one run, it gives instead a function that passes each to its argument, until that returns false.
   template <int Count, class Place, class Terms>
   CK_DEVICE void apply(Array<Sum, Count>& sums, Index batch, Place place, Terms terms) const {
-    float probe = 0;
-#pragma unroll
-    for (int i = 0; i < Count; ++i) probe = poison(sums[i], probe);
-    if (probe == 0) return;
+    if (poison(sums, 0) == 0) return;
     // Registers cannot be indexed, so the sums file past the first place.
 #pragma unroll 1
     for (int i = 0; i < Count; ++i) {
@@ -30,10 +38,6 @@ struct Repair {
   }
 
  private:
-  // `probe`, or NaN if the sum is not finite.
-  static CK_DEVICE float poison(float sum, float probe) { return fma(sum, 0.f, probe); }
-  static CK_DEVICE float poison(Complex<float> sum, float probe) { return poison(sum.re, poison(sum.im, probe)); }
-
   CK_DEVICE Sum recomputed(Index batch, Array<Index, 2> at, Array<Index, 2> terms) const {
     return recomputed(batch, at, [&](auto add) {
 #pragma unroll 1

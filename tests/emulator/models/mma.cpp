@@ -24,8 +24,8 @@ const Brought* meet(const char* call, int tag, Brought own) {
 
 // Replaces each sum by `add(sum, a, b)`, where a and b give a row's and a column's k-th register.
 template <class Lanes, class Add>
-void each_sum(const Lanes* lanes, Add add) {
-  for (int row = 0; lanes && row < 16; ++row)
+void each_sum(const Lanes* lanes, Add add, int rows = 16) {
+  for (int row = 0; lanes && row < rows; ++row)
     for (int column = 0; column < 8; ++column) {
       auto& sum = lanes[row % 8 * 4 + column / 2].d[row / 8 * 2 + column % 2];
       sum = add(
@@ -57,6 +57,25 @@ void mma(Format format, float* d, const u32* a, const u32* b) {
   each_sum(meet("mma.sync in float32", int(format), own), [&](double sum, auto row, auto column) {
     for (int k = 0; k < 8; ++k) sum += row(k).low * column(k).low + row(k).high * column(k).high;
     return truncated(sum, format);
+  });
+}
+
+void mma_8x8(double* d, double a, double b) {
+  const auto add = [](double sum, auto row, auto column) {
+    for (int k = 0; k < 4; ++k) sum = std::fma(row(k), column(k), sum);
+    return sum;
+  };
+  each_sum(meet("mma.sync of 8 rows", 0, Fragments<double, double>{d, &a, &b}), add, 8);
+}
+
+void mma_bytes(bool signed_a, bool signed_b, int* d, const u32* a, const u32* b) {
+  const auto byte = [](u32 word, int i, bool is_signed) {
+    return is_signed ? int8_t(word >> 8 * i) : u8(word >> 8 * i);
+  };
+  const Fragments<int, u32> own{d, a, b};
+  each_sum(meet("mma.sync in int32", 2 * signed_a + signed_b, own), [&](u32 sum, auto row, auto column) {
+    for (int k = 0; k < 32; ++k) sum += byte(row(k / 4), k % 4, signed_a) * byte(column(k / 4), k % 4, signed_b);
+    return int(sum);
   });
 }
 

@@ -8,6 +8,13 @@ CK_DEVICE void mma(double (&d)[4], const double (&a)[Terms / 2], const double (&
   emulator::mma(Terms, d, a, b);
 }
 
+CK_DEVICE void mma_8x8(double (&d)[2], double a, double b) { emulator::mma_8x8(d, a, b); }
+
+template <bool SignedA, bool SignedB>
+CK_DEVICE void mma_bytes(i32 (&d)[4], const u32 (&a)[4], const u32 (&b)[2]) {
+  emulator::mma_bytes(SignedA, SignedB, d, a, b);
+}
+
 CK_DEVICE void mma_tf32(float (&d)[4], const u32 (&a)[4], const u32 (&b)[2]) {
   emulator::mma(emulator::Format::tf32, d, a, b);
 }

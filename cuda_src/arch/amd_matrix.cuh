@@ -1,0 +1,38 @@
+// MFMA as instructions for the matrix engine (arch/matrix.cuh).
+#pragma once
+#include "arch/matrix.cuh"
+#include "arch/mfma.cuh"
+
+// float16 and bfloat16.
+template <class T>
+struct Mfma {
+  using X = T;
+  using W = T;
+  using Sum = float;
+  using A = Layout<Digits<Down<16>, Along<4, 4>>, Digits<Along<4>>>;
+  using B = A;
+  using D = Layout<Digits<Along<16>, Down<4, 4>>, Digits<Down<4>>>;
+  static constexpr bool loads_matrices = false;
+
+  static CK_DEVICE void multiply(float (&d)[4], const u32 (&a)[2], const u32 (&b)[2]) {
+    mfma_pairs<T::is_bfloat>(d, a, b);
+  }
+};
+
+template <class T, class Sums>
+struct WideMfma {
+  using X = T;
+  using W = T;
+  using Sum = T;
+  using A = Layout<Digits<Down<16>, Along<4>>, Digits<Along<1>>>;
+  using B = A;
+  using D = Sums;
+  static constexpr bool loads_matrices = false;
+
+  static CK_DEVICE void multiply(T (&d)[4], const T (&a)[1], const T (&b)[1]) { mfma(d, a[0], b[0]); }
+};
+
+template <>
+struct Mfma<float> : WideMfma<float, Layout<Digits<Along<16>, Down<4, 4>>, Digits<Down<4>>>> {};
+template <>
+struct Mfma<double> : WideMfma<double, Layout<Digits<Along<16>, Down<4>>, Digits<Down<4, 4>>>> {};

@@ -1,0 +1,90 @@
+// mma.sync as instructions for the matrix engine (arch/matrix.cuh).
+#pragma once
+#include "arch/matrix.cuh"
+#include "arch/mma.cuh"
+#include "tile/numbers.cuh"
+#include "tile/warp_product.cuh"
+
+// 16 × 8 sums. Four lanes lie along a line, each with a register's worth of terms, Quads times over.
+template <class XElement, class WElement, class SumElement, int Quads>
+struct Mma16x8 {
+  using X = XElement;
+  using W = WElement;
+  using Sum = SumElement;
+  static constexpr int run = sizeof(X) < 4 ? 4 / sizeof(X) : 1;
+  using Lanes = Digits<Along<4, run>, Down<8>>;
+  using A = Layout<Lanes, Digits<Along<run>, Down<2, 8>, Along<Quads, 4 * run>>>;
+  using B = Layout<Lanes, Digits<Along<run>, Along<Quads, 4 * run>>>;
+  using D = Layout<Digits<Along<4, 2>, Down<8>>, Digits<Along<2>, Down<2, 8>>>;
+  static constexpr bool loads_matrices = sizeof(X) <= 4;
+
+  template <bool Transposed>
+  static CK_DEVICE void load_matrices(u32 (&words)[4], const char* row) {
+    ::load_matrices<Transposed>(words, shared_address(row));
+  }
+};
+
+template <class T>
+struct MmaHalf : Mma16x8<T, T, float, 2> {
+  static CK_DEVICE void multiply(float (&d)[4], const u32 (&a)[4], const u32 (&b)[2]) {
+    mma_pairs<T::is_bfloat>(d, a, b);
+  }
+};
+
+template <class X, class W>
+struct MmaBytes : Mma16x8<X, W, i32, 2> {
+  static CK_DEVICE void multiply(i32 (&d)[4], const u32 (&a)[4], const u32 (&b)[2]) {
+    mma_bytes<is_same<X, i8>, is_same<W, i8>>(d, a, b);
+  }
+};
+
+// 8 or 16 terms of float32 as three TF32 products, or as one. They start from zero, and the ordinary cores add them to
+// the sums. Sums that come out non-finite need repair (tile/tf32.cuh). The compiler splits a factor once for all uses.
+template <int Products, int Terms>
+struct MmaTf32 : Mma16x8<float, float, float, Terms / 4> {
+  static CK_DEVICE void multiply(float (&d)[4], const float (&a)[Terms / 2], const float (&b)[Terms / 4]) {
+    Fragment<float, 4> x[Terms / 8];
+    Fragment<float, 2> w[Terms / 8];
+#pragma unroll
+    for (int i = 0; i < Terms / 8; ++i) x[i] = split<4>(a + 4 * i), w[i] = split<2>(b + 2 * i);
+    if constexpr (Products == 3) {
+      multiply_add(d, x, w);
+    } else {
+      float part[4] = {};
+#pragma unroll
+      for (int i = 0; i < Terms / 8; ++i) mma_tf32(part, x[i].high, w[i].high);
+#pragma unroll
+      for (int i = 0; i < 4; ++i) d[i] += part[i];
+    }
+  }
+
+ private:
+  template <int Count>
+  static CK_DEVICE Fragment<float, Count> split(const float* values) {
+    u32 words[Count];
+#pragma unroll
+    for (int i = 0; i < Count; ++i)
+      words[i] = __float_as_uint(Products == 3 || values[i] == values[i] ? values[i] : __uint_as_float(0x7fc00000));
+    return fragment_of<float>(words);
+  }
+};
+
+// From sm_90 on.
+template <int Terms>
+struct MmaDouble : Mma16x8<double, double, double, Terms / 4> {
+  static CK_DEVICE void multiply(double (&d)[4], const double (&a)[Terms / 2], const double (&b)[Terms / 4]) {
+    mma<Terms>(d, a, b);
+  }
+};
+
+struct MmaDouble8x8 {
+  using X = double;
+  using W = double;
+  using Sum = double;
+  using A = Layout<Digits<Along<4>, Down<8>>, Digits<Along<1>>>;
+  using B = A;
+  using D = Layout<Digits<Along<4, 2>, Down<8>>, Digits<Along<2>>>;
+  static constexpr bool loads_matrices = false;
+
+  static CK_DEVICE void multiply(double (&d)[2], const double (&a)[1], const double (&b)[1]) { mma_8x8(d, a[0], b[0]); }
+};
