@@ -8,7 +8,7 @@ import pytest
 ROOT = Path(__file__).parents[1]
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/usage.md", "docs/scipy.md", "docs/accuracy.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/usage.md", "docs/scipy.md", "docs/accuracy.md", "docs/dask.md"])
 def test_the_code_runs(page):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
     assert blocks

@@ -96,6 +96,20 @@ def test_gradient_descent_fits_the_filters(where, capsys):
     assert where in capsys.readouterr().out
 
 
+@pytest.mark.parametrize("where", ["CPU", "GPU"])
+def test_a_volume_larger_than_the_workers_memory_goes_from_zarr_to_zarr(where, tmp_path, capsys):
+    example = load("zarr_volume", "distributed", "zarr")
+    if where == "GPU" and not example.cupy_if_usable():
+        pytest.skip("no GPU")
+    example.main(["--folder", str(tmp_path), *["--cpu"] * (where == "CPU")])  # exits unless SciPy agrees
+    printed = capsys.readouterr().out
+    assert where in printed
+    assert printed.count("100% Completed") >= 2
+    source, target = (example.zarr.open_array(tmp_path / name, mode="r") for name in ("volume.zarr", "pooled.zarr"))
+    assert source.nbytes > example.WORKERS * example.SIZES[where].memory_limit
+    assert target.nchunks_initialized == source.nchunks
+
+
 def test_richardson_lucy_sharpens(executor):
     example = load("richardson_lucy", "matplotlib", "skimage")
     truth = example.skimage.data.camera()[120:168, 230:294] / 255

@@ -86,13 +86,13 @@ class Reach:
         runs: list[tuple[slice, slice | None]] = []
         start = at.start
         while start < at.stop and len(runs) < _MOST_RUNS:
-            count, elements = _run(self.window, start, at.stop)
+            count, elements = run_from(self.window, start, at.stop)
             runs.append((slice(start - at.start, start - at.start + count), elements))
             start += count
         return runs if start == at.stop else None
 
 
-def _run(window: Window, start: int, stop: int) -> tuple[int, slice | None]:
+def run_from(window: Window, start: int, stop: int) -> tuple[int, slice | None]:
     """How many positions from `start` on one slice of the axis fills, and that slice, which may broadcast."""
     length, end = window.length, window.length + window.right
     if 0 <= start < length:

@@ -44,7 +44,7 @@ def _from_tensor(tensor: Any) -> Any:
     )
 
 
-def _as_array(name: str, value: Any) -> Any:
+def as_array(name: str, value: Any) -> Any:
     """The array that shares `value`'s memory, or `None` for a list or a scalar, which has no home yet."""
     if type(value) in HOMES:
         return value
@@ -97,7 +97,7 @@ def _check_writable(given: Any, array: Any) -> None:
 
 def take(names: Sequence[str], values: Sequence[Any], operands: int) -> tuple[Home, list[Any]]:
     """The call's home, and `values` as arrays of it. The first `operands` of them are the operands."""
-    arrays = [_as_array(name, value) for name, value in zip(names, values, strict=True)]
+    arrays = [as_array(name, value) for name, value in zip(names, values, strict=True)]
     if names[-1] == "out":
         _check_writable(values[-1], arrays[-1])
     homes = {name: HOMES[type(array)](array) for name, array in zip(names, arrays, strict=True) if array is not None}

@@ -1,0 +1,88 @@
+"""What runs on the workers."""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from .._front import intake
+from .._front.calls import Request, _run
+from .._front.homes import Home
+from .._problem.pooling import Pooling
+from .._problem.views import Shape
+from ._halos import Part, Segment
+from ._whole import Whole, describe_block
+
+Recipe = tuple[tuple[Part, ...], ...]  # for each axis of a patch; its pieces are in the order of their product
+
+
+def _copyable(array: Any) -> Any:
+    """CuPy copies float8 only as bytes."""
+    return array.view(np.uint8) if array.itemsize == 1 else array
+
+
+def cut(chunk: Any, name: str, dtype: np.dtype, shape: Shape, spans: Sequence[range], copy: bool) -> Any:
+    """A piece of a chunk. As a copy it does not keep the chunk in memory."""
+    home, (chunk,) = intake.take([name], [chunk], 0)
+    if chunk.shape != shape or chunk.dtype.name != dtype.name:  # the Problem would misread its memory
+        raise ValueError(
+            f"a chunk of {name} is {chunk.dtype} of shape {chunk.shape}, but the dask array declares {dtype} of shape "
+            f"{shape}; correct the dtype or chunks given where it was made, as in map_blocks"
+        )
+    piece = chunk[*(slice(span.start, span.stop) for span in spans), ...]
+    if not copy:
+        return piece
+    with home.current():
+        return _copyable(piece).copy().view(piece.dtype)
+
+
+def _patch(home: Home, recipe: Recipe, pieces: Sequence[Any]) -> Any:
+    shape = tuple(max(entries.stop for part in parts for entries, _ in part.copies) for parts in recipe)
+    if type(pieces[0]) is np.ndarray:  # a list goes where the chunks are
+        pieces = [*map(home.upload, pieces)]
+    if pieces[0].shape == shape and all(
+        len(p) == len(p[0].copies) == 1 and p[0].copies[0][1].step != -1 for p in recipe
+    ):
+        return pieces[0]
+    patch = home.empty(shape, pieces[0].dtype)
+    target = _copyable(patch)
+    for parts, piece in zip(itertools.product(*recipe), map(_copyable, pieces), strict=True):
+        for copies in itertools.product(*(part.copies for part in parts)):
+            entries, elements = zip(*copies, strict=True)
+            target[entries] = piece[elements]
+    return patch
+
+
+def block(
+    whole: Whole, shape: Shape, segments: Sequence[Segment], recipes: Sequence[Recipe], *pieces: Sequence[Any]
+) -> Any:
+    """A chunk of the result, or of both results. There is a segment for each axis of the Problem's out."""
+    home, _ = intake.take(["x"], pieces[0][:1], 0)
+    with home.current():
+        patches = {f"input {slot}": _patch(home, *each) for slot, each in enumerate(zip(recipes, pieces, strict=True))}
+        options = {"whole": whole, "shape": shape, "windows": tuple(segment.window for segment in segments)}
+        result = _run(Request(describe_block, patches, options, None, whole.scalars, whole.trace))
+        del patches
+        if isinstance(whole.problem, Pooling) and whole.problem.indices:
+            return result[0], _in_whole(result[1], segments, whole.problem.index_strides)
+    return result
+
+
+def _in_whole(indices: Any, segments: Sequence[Segment], strides: Shape) -> Any:
+    """Positions in a patch as those of the elements that they hold."""
+    if not all(segment.window.length for segment in segments):
+        return indices
+    missing, found = indices < 0, np.zeros_like(indices)
+    for (_, window, runs), stride in zip(segments[::-1], strides[::-1], strict=True):
+        at, indices = indices, indices // window.length
+        at -= indices * window.length
+        for start, size, elements in runs:
+            step = stride * elements.step if len(elements) == size else 0
+            offsets = at * step
+            offsets += elements.start * stride - start * step
+            if len(runs) > 1:
+                offsets *= (start <= at) & (at < start + size)
+            found += offsets
+    np.copyto(found, -1, where=missing)
+    return found
