@@ -1,6 +1,7 @@
 """Keeps a stream busy, so that a test can tell what waits for it."""
 
 import contextlib
+import gc
 
 _SOURCE = """
 extern "C" __global__ void stall(volatile int* released) {
@@ -20,9 +21,11 @@ def stalled(cp, stream):
     with stream:
         cp.RawKernel(_SOURCE, "stall")((1,), (1,), (released.obj.ptr,))
         ended.record()
+    gc.disable()  # freeing another test's memory or kernels would wait
     try:
         yield
         assert not ended.done, "the host waited for the stream"
     finally:
+        gc.enable()
         released[0] = 1
         ended.synchronize()

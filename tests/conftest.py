@@ -91,7 +91,7 @@ def hiprtc_library() -> str:
 @pytest.fixture(params=["gpu"])
 def cp(request: pytest.FixtureRequest) -> Iterator[Any]:
     """CuPy, where it has a card."""
-    _executor(request.param)
+    _executor(request.param, request.config.option.emulate)
     import cupy
 
     yield cupy

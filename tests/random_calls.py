@@ -99,11 +99,12 @@ def _fused(draw, name, operands, options):
 
 
 def _gemm(draw, name):
-    m, n, k = (draw.length(draw.one(8, 40, *[most] * 4)) for most in (800, 800, 2000))
     count = draw.batch()
     left, right = draw.one(((), ()), ((), ()), ((count,), (count,)), ((count,), ()), ((2, 1), (count,)))
+    longest = (300, 300, 500) if left or right else (800, 800, 2000)
+    m, n, k = (draw.length(draw.one(8, 40, *[most] * 4)) for most in longest)
     shapes = draw.rarely([(k,)], (*left, m, k)), draw.rarely([(k,)], (*right, n, k))
-    a, b = draw.operands(shapes[0], shapes[1])
+    a, b = draw.operands(*shapes)
     b = b.T if b.ndim == 1 else draw.one(b.mT, laid_out(b.mT, "contiguous"))
     return _fused(draw, name, (a, b), {})
 

@@ -130,7 +130,7 @@ def test_a_jax_array_is_not_copied_and_is_waited_for(cp, jax):
         for start in (0, 1000):
             x = slowly(jax.numpy.full(1 << 22, start, "float32"))
             with without_allocating(cp):
-                ck.pool(x, 1, stride=1 << 20, out=out)
+                ck.pool(x, 2, stride=1 << 20, out=out)
             assert_equal(out.get(), start + 200)
 
 

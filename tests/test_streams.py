@@ -54,6 +54,7 @@ def test_lists_copies_and_new_shapes_never_wait(cp):
         return ck.pool(ck.gemm([[1] * 8] * 8, x, out=misaligned), 2)
 
     with cp.cuda.Stream(non_blocking=True) as stream:
+        calls._jobs.clear()  # so that none is evicted, with its kernels
         work(1000).get()
         with stalled(cp, stream):
             result = work(1008)

@@ -38,9 +38,8 @@ def _stream_of(array: Any) -> int:
 
 
 def _order(first: int, then: int) -> None:
-    runtime = cupy.cuda.runtime
-    # A graph may not depend on a stream outside it. On ROCm CuPy has no graphs, and refuses the question.
-    if first != then and (runtime.is_hip or not cupy.cuda.get_current_stream().is_capturing()):
+    # A graph may not depend on a stream outside it.
+    if first != then and not cupy.cuda.get_current_stream().is_capturing():
         event = cupy.cuda.Event(disable_timing=True)
-        runtime.eventRecord(event.ptr, first)
-        runtime.streamWaitEvent(then, event.ptr)
+        cupy.cuda.runtime.eventRecord(event.ptr, first)
+        cupy.cuda.runtime.streamWaitEvent(then, event.ptr)
