@@ -14,13 +14,14 @@ from .support import BOUNDARIES, FORMS, check, for_executor, laid_out, random
 
 
 def any_config_first(rng, ranked):
-    """Each tuned family is as likely as another, however many configs it has."""
+    """Each tuned family is as likely as another, however many configs it has. Its first may be a stand-in's."""
 
     def reranked(problem, target):
         problem, configs = ranked(problem, target)
         families = [*dict.fromkeys(type(config) for config in configs if not isinstance(config, General))]
         family = rng.choice(families or [General])
-        return problem, (rng.choice([config for config in configs if type(config) is family]), *configs)
+        kin = [config for config in configs if type(config) is family]
+        return problem, (rng.choice(kin[: rng.choice([1, None, None])]), *configs)
 
     return reranked
 
@@ -48,7 +49,7 @@ def unremembered(function):
 
 def check_a_layer(device, monkeypatch, seed):
     rng = seeded.Random(seed)
-    monkeypatch.setattr(planner, "_ranked", any_config_first(rng, planner._ranked))
+    monkeypatch.setattr(planner, "_preferred", any_config_first(rng, planner._preferred))
     param, layout = layer(rng), rng.choice(["channels_last", "channels_first"])
     x, w, y = param.input_shape(layout), param.weight_shape(layout), param.output_shape(layout)
     function, *shapes, result = rng.choice(

@@ -62,10 +62,16 @@ def tile_order(down: int, across: int, band: int, batches: int, parts: int, roun
 
 
 class Axes:
-    """An `Axes` struct that walks `lengths` in C order. `steps` has, for each offset, its step along each axis."""
+    """An `Axes` struct that walks `lengths` in C order. `steps` has, for each offset, its step along each axis.
 
-    def __init__(self, lengths: Sequence[int], steps: Sequence[Sequence[int]], merge: bool = True) -> None:
+    The rank is compiled in. With a `least_rank`, a length that happens to be 1 does not make another kernel.
+    """
+
+    def __init__(
+        self, lengths: Sequence[int], steps: Sequence[Sequence[int]], merge: bool = True, least_rank: int = 1
+    ) -> None:
         merged = merge_axes(lengths, steps) if merge else [*zip(lengths, zip(*steps, strict=True), strict=True)]
+        merged = [(1, (0,) * len(steps))] * (least_rank - len(merged)) + merged
         self.rank = len(merged)
         self.words = [word for length, moves in merged for word in (*divisor(length), *moves)]
 

@@ -1,5 +1,6 @@
 """The tensor-core kernel for narrow groups (cuda_src/kernels/product_bundled.cu): its configs and its launch."""
 
+import functools
 import itertools
 import math
 from collections.abc import Iterator
@@ -10,7 +11,7 @@ from .._problem.problems import Problem, Product
 from . import bundled_cost, cells
 from .arguments import INDEX_LIMIT, Axes, boundary_names, config_struct, divisor, index_type, only
 from .bundled_tiling import Shape, Tiling, as_convolution, images_of
-from .family import MAX_BLOCKS, Config, ceil_div
+from .family import MAX_BLOCKS, Config, Varied, ceil_div
 from .general import gather
 from .output import Output
 from .steps import Address, Argument, Kernel, Launch, Step
@@ -29,20 +30,29 @@ _KEPT = 24  # candidates, by the model's order
 
 
 @dataclass(frozen=True)
-class Bundled(Shape, Config):
+class Bundled(Shape, Varied):
     route = "tensor cores (mma.sync on a halo tile)"
 
+    @staticmethod
+    def every(problem: Problem, target: Target) -> Iterator[Varied]:
+        return candidates(problem, target)
+
+    def refitted(self, problem: Product, target: Target) -> Iterator[Config]:
+        yield from [self] * _tiling(self, problem, target).is_legal
+
     def cycles(self, problem: Product, target: Target) -> float:
-        return bundled_cost.cycles(Tiling(self, problem, target))
+        return bundled_cost.cycles(_tiling(self, problem, target))
 
     def steps(self, problem: Product, target: Target, workspace: Workspace) -> list[Step]:
-        tiling = Tiling(self, problem, target)
+        tiling = _tiling(self, problem, target)
         problem, tile, windows, rank = tiling.problem, tiling.tile, tiling.windows, len(tiling.grid)
         w, output = problem.w, Output(tiling.results, 0, problem.accumulator, problem.epilogue)
         overhang = 2 * math.prod(map(math.prod, zip(tiling.grid, tile.outputs, strict=True)))
         index = index_type((problem.x, problem.w, *tiling.results), windows, overhang)
-        box_axes = Axes(tiling.grid, [only(axis, extent, rank) for axis, extent in enumerate(tile.outputs)])
-        ranks, operands = gather(problem)
+        box_axes = Axes(
+            tiling.grid, [only(axis, extent, rank) for axis, extent in enumerate(tile.outputs)], merge=False
+        )
+        ranks, operands = gather(problem, merge=False)
         config = tile.declaration("TileShape") + config_struct(
             [],
             Index=index,
@@ -51,10 +61,11 @@ class Bundled(Shape, Config):
             filters=problem.columns,
             tap_rows=tiling.tap_rows,
             row_stride=tiling.row_stride,
-            box_rank=box_axes.rank,
+            box_rank=rank,
+            resident=tiling.register_blocks,
             unrolled=1 + (self.row_tiles * tiling.slab_tiles * tiling.tap_rows <= 8),
             **{name: getattr(self, name) for name in ("merged", "row_tiles", "column_tiles", "stacked", "stages")},
-            **{name: getattr(tiling, name) for name in ("resident", "pixels_adjacent", "chunk_rows", "chunk_columns")},
+            **{name: getattr(tiling, name) for name in ("pixels_adjacent", "chunk_rows", "chunk_columns")},
             **ranks,
         )
         arguments: list[Argument] = [Address.of(w), w.strides[0], w.strides[1], w.strides[-1]]
@@ -87,6 +98,9 @@ class Bundled(Shape, Config):
             summary=f"box {box}, {self.bundles} bundles of {self.merged} groups, {self.stages} stages",
         )
         return [launch]
+
+
+_tiling = functools.lru_cache(maxsize=256)(Tiling)
 
 
 def _takes(problem: Product) -> bool:
@@ -130,7 +144,7 @@ def _stacks(problem: Product, row_tiles: int) -> bool:
     return rows.dilation == 1 and rows.stride < rows.taps <= _MOST_STACKED_TAPS and rows.stride <= 2
 
 
-def candidates(problem: Problem, target: Target) -> Iterator[Config]:
+def candidates(problem: Problem, target: Target) -> Iterator[Varied]:
     if not (target.has_mma and isinstance(problem, Product) and _takes(problem)):
         return
     found = []
@@ -139,7 +153,7 @@ def candidates(problem: Problem, target: Target) -> Iterator[Config]:
             continue
         for stacked, stages in itertools.product((False, True)[: 1 + _stacks(problem, row_tiles)], (1, 2)):
             config = Bundled(*slab, warps, row_tiles, stacked, stages)
-            tiling = Tiling(config, problem, target)
-            if tiling.resident and (stages == 1 or tiling.tile.copy_width or tiling.tile.scatters):
+            tiling = _tiling(config, problem, target)
+            if tiling.is_legal:
                 found.append((bundled_cost.cycles(tiling), config))
     yield from (config for _, config in sorted(found, key=lambda pair: pair[0])[:_KEPT])

@@ -1,5 +1,7 @@
 """The bundled kernel's cost model. Its rates are an H100's, fitted to times from asv_benchmarks/sweep.py."""
 
+import functools
+
 from ..epilogue._emit import cost
 from .bundled_tiling import Tiling
 from .family import LAUNCH_CYCLES, ceil_div, overlapped
@@ -51,6 +53,7 @@ def _box_cycles(tiling: Tiling) -> float:
     return overlapped(shared, tensor, issued * _INSTRUCTION_CYCLES)
 
 
+@functools.lru_cache(maxsize=256)
 def cycles(tiling: Tiling) -> float:
     shape, problem, tile = tiling.shape, tiling.problem, tiling.tile
     on_each = ceil_div(tiling.slabs * tiling.slab_blocks, tiling.target.processors)

@@ -93,10 +93,12 @@ class Tiling:
         self.tiles_at = round_up(self.table_at + 8 * (self.steps + 1), VECTOR_BYTES)
         self.shared_bytes = self.tiles_at + shape.stages * self.tile.nbytes
 
-        self.resident = min(
-            REGISTERS // (self.tile.threads * self._registers),
-            target.blocks_holding(self.shared_bytes),
-        )
+        self.register_blocks = REGISTERS // (self.tile.threads * self._registers)
+        self.resident = min(self.register_blocks, target.blocks_holding(self.shared_bytes))
+
+    @property
+    def is_legal(self) -> bool:
+        return bool(self.resident and (self.shape.stages == 1 or self.tile.copy_width or self.tile.scatters))
 
     @property
     def _registers(self) -> int:

@@ -1,7 +1,7 @@
 """The tile of 16-byte cells (cuda_src/operand/cells.cuh): its box, its place in shared memory, and its arguments."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
@@ -41,14 +41,14 @@ def box_words(extents: Shape) -> list[int]:
     return [word for extent in extents for word in divisor(extent)]
 
 
-def _boxes(lengths: Shape, room: int) -> Iterator[Shape]:
+@lru_cache(maxsize=1024)
+def _boxes(lengths: Shape, room: int) -> list[Shape]:
     """Boxes of at most `room` outputs that cut each axis evenly. The images, and the axis after, take what is left."""
     if not lengths:
-        yield ()
-        return
+        return [()]
     wanted = [room, *(extent for extent in _EXTENTS if extent < room and len(lengths) > 2)]
-    for extent in {ceil_div(lengths[-1], ceil_div(lengths[-1], most)) for most in wanted}:
-        yield from ((*outer, extent) for outer in _boxes(lengths[:-1], room // extent))
+    extents = {ceil_div(lengths[-1], ceil_div(lengths[-1], most)) for most in wanted}
+    return [(*outer, extent) for extent in extents for outer in _boxes(lengths[:-1], room // extent)]
 
 
 @lru_cache(maxsize=32)
@@ -59,9 +59,14 @@ def best_box(windows: tuple[Window, ...], pixels: int, row_pixels: int, stack: i
     box's rows come in whole stacks.
     """
 
-    def work(outputs: Shape) -> int:
-        *outer, columns = spans(windows, outputs)
-        return math.prod(grid(windows, outputs)) * (2 * pixels + math.prod(outer) * (columns + row_pixels))
+    axes = [(window.outputs, window.stride, window.span - window.stride) for window in windows]
+    axes[-1] = (*axes[-1][:2], axes[-1][2] + row_pixels)
+
+    def work(box: Shape) -> int:
+        boxes = fetched = 1
+        for (outputs, stride, border), count in zip(axes, box, strict=True):
+            boxes, fetched = boxes * ceil_div(outputs, count), fetched * (count * stride + border)
+        return boxes * (2 * pixels + fetched)
 
     *outer, rows, columns = (window.outputs for window in windows)
     stacks = _boxes((*outer, ceil_div(rows, stack), columns), pixels // stack)

@@ -1,7 +1,7 @@
 """The weight gradient of depthwise convolutions and very narrow groups (cuda_src/kernels/depthwise_gradient.cu)."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cache
 
@@ -9,9 +9,9 @@ from .._problem.problems import Problem, Product
 from . import split
 from .arguments import Axes, config_struct, index_type, only
 from .depthwise_gradient_cost import Cost
-from .depthwise_gradient_engines import tiling_of, tilings
-from .depthwise_gradient_tiling import Gradient, Tile, by_channel
-from .family import MAX_BLOCKS, Config
+from .depthwise_gradient_engines import ByMma, tiling_of, tilings
+from .depthwise_gradient_tiling import Gradient, Tile, Tiling, by_channel
+from .family import MAX_BLOCKS, Config, Varied
 from .steps import Argument, Kernel, Launch, Step
 from .target import Target
 from .workspace import Workspace
@@ -36,12 +36,26 @@ def _gradient(problem: Problem) -> Gradient | None:
 
 
 @dataclass(frozen=True)
-class DepthwiseGradient(Tile, Config):
+class DepthwiseGradient(Tile, Varied):
     route = "depthwise weight gradient"
+    is_gradient = True
 
     stages: int
     parts: int
     estimate: float = field(compare=False, repr=False)
+
+    @staticmethod
+    def every(problem: Problem, target: Target) -> Iterator[Varied]:
+        return candidates(problem, target)
+
+    def refitted(self, problem: Product, target: Target) -> Iterator[Config]:
+        gradient = _gradient(problem)
+        assert gradient
+        tile = Tile(self.slab, self.taps, self.sets, self.patch, self.workers, self.by_mma)
+        if self.by_mma and not (ByMma.applies(gradient, target) and self.slab % ByMma.width(gradient) == 0):
+            return
+        if (tiling := tiling_of(gradient, tile)).is_legal:
+            yield from (config for config in _split(gradient, [tiling], target) if config.stages == self.stages)
 
     def cycles(self, problem: Product, target: Target) -> float:
         return self.estimate
@@ -52,9 +66,13 @@ class DepthwiseGradient(Tile, Config):
         tiling, x, dy = tiling_of(gradient, self), gradient.x.view, gradient.dy.view
         output, reduction = split.split_output(problem, self.parts, workspace)
         first_taps = [only(1 + axis, self.taps[axis] * self.sets[axis], 5) for axis in range(3)]
-        block_axes = Axes((self.parts, *tiling.block_grid), [*first_taps, only(4, self.slab, 5), only(0, 1, 5)])
+        block_axes = Axes(
+            (self.parts, *tiling.block_grid), [*first_taps, only(4, self.slab, 5), only(0, 1, 5)], least_rank=2
+        )
         first_pixels = [only(1 + axis, tiling.patch[axis] * self.workers[axis], 4) for axis in range(3)]
-        tile_axes = Axes(tiling.tile_grid, [*first_pixels, only(0, x.strides[0], 4), only(0, dy.strides[0], 4)])
+        tile_axes = Axes(
+            tiling.tile_grid, [*first_pixels, only(0, x.strides[0], 4), only(0, dy.strides[0], 4)], least_rank=3
+        )
         overhang = 2 * max(side.extent * side.gap for side in tiling.x.sides) + max(
             window.reach + window.left for window in problem.windows
         )
@@ -97,10 +115,9 @@ class DepthwiseGradient(Tile, Config):
         return [launch, *reduction]
 
 
-def candidates(problem: Problem, target: Target) -> Iterator[Config]:
-    if not (gradient := _gradient(problem)):
-        return
-    product, processors = gradient.problem, target.processors
+def _split(gradient: Gradient, found: Iterable[Tiling], target: Target) -> Iterator[DepthwiseGradient]:
+    """Each tiling with each count of stages that fits, and its best split."""
+    product = gradient.problem
     reducing = cache(lambda parts: split.reducer_cycles(product, parts, target))
 
     @cache
@@ -109,7 +126,7 @@ def candidates(problem: Problem, target: Target) -> Iterator[Config]:
         counts = split.part_counts(product, tiles, blocks, slots)
         return [n for n in counts if 3 * n * blocks > slots or n == max(counts) or (n == 1 and tiles < _FEW_TILES)]
 
-    for tiling in tilings(gradient, target):
+    for tiling in found:
         depths = (2, 3) if tiling.x.is_asynchronous or tiling.dy.is_asynchronous else (2,)
         fitting = {stages: resident for stages in (1, *depths) if (resident := tiling.resident(stages, target))}
         if not fitting or tiling.blocks > MAX_BLOCKS // 2:
@@ -118,6 +135,11 @@ def candidates(problem: Problem, target: Target) -> Iterator[Config]:
         for stages, resident in fitting.items():
             estimate, parts = min(
                 (cost.cycles(stages, resident, parts) + reducing(parts), parts)
-                for parts in splits(tiling.tiles, tiling.blocks, resident * processors)
+                for parts in splits(tiling.tiles, tiling.blocks, resident * target.processors)
             )
             yield DepthwiseGradient(**vars(tiling.tile), stages=stages, parts=parts, estimate=estimate)
+
+
+def candidates(problem: Problem, target: Target) -> Iterator[Varied]:
+    if gradient := _gradient(problem):
+        yield from _split(gradient, tilings(gradient, target), target)

@@ -1,6 +1,7 @@
 """What a kernel family gives the planner."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from typing import Any, ClassVar
 
 from .._problem.views import View
@@ -26,6 +27,21 @@ class Config(ABC):
     def steps(self, problem: Any, target: Target, workspace: Workspace) -> list[Step]: ...
 
 
+class Varied(Config):
+    """A config of a family with many kernels for one layer, of which the planner keeps to a few (stand_ins.py)."""
+
+    is_gradient: ClassVar[bool] = False  # whether its problems are weight gradients, whose taps are the pixels
+
+    @staticmethod
+    @abstractmethod
+    def every(problem: Any, target: Target) -> "Iterator[Varied]":
+        """Its family's candidates."""
+
+    @abstractmethod
+    def refitted(self, problem: Any, target: Target) -> Iterator[Config]:
+        """The legal configs with the same kernel, for the same layer at another size."""
+
+
 def spread(view: View) -> float:
     """The bytes of sectors that a view touches, for each of its own."""
     steps = [abs(stride) for length, stride in zip(view.shape, view.strides, strict=True) if length > 1 and stride]
@@ -34,7 +50,7 @@ def spread(view: View) -> float:
 
 def overlapped(*cycles: float, sharpness: float = 4) -> float:
     """The time of units that work side by side, which never overlap perfectly."""
-    return sum(each**sharpness for each in cycles) ** (1 / sharpness)
+    return sum([each**sharpness for each in cycles]) ** (1 / sharpness)
 
 
 def ceil_div(dividend: int, divisor: int) -> int:

@@ -11,7 +11,7 @@ from .._problem.problems import Problem, Product
 from .._problem.views import VECTOR_BYTES, Shape, contiguous_strides
 from . import narrow_cost
 from .arguments import Axes, config_struct, divisor, index_type, only
-from .family import MAX_BLOCKS, Config, ceil_div, round_up
+from .family import MAX_BLOCKS, Config, Varied, ceil_div, round_up
 from .narrow_axes import Arrangement, arrangement
 from .narrow_patch import BandedPatch, Patch
 from .narrow_tiling import Tiling, even_tile
@@ -31,7 +31,7 @@ _MOST_STEP = 32  # of a stride or a dilation
 
 
 @dataclass(frozen=True)
-class Narrow(Config):
+class Narrow(Varied):
     route = "narrow groups on the brick"
 
     groups: int  # of a thread's patch, like the rows and the columns
@@ -46,6 +46,19 @@ class Narrow(Config):
         seen = arrangement(problem)
         assert seen
         return _tiling(self, seen)
+
+    @staticmethod
+    def every(problem: Problem, target: Target) -> Iterator[Varied]:
+        return candidates(problem, target)
+
+    def refitted(self, problem: Product | Adjoint, target: Target) -> Iterator[Config]:
+        seen = arrangement(problem)
+        assert seen
+        for patch in _patches(seen, self.banded) if not self.banded or BandedPatch.takes(seen) else ():
+            if (patch.groups, patch.rows, patch.columns) == (self.groups, self.rows, self.columns):
+                yield from (
+                    _tiled(patch, self.lanes, _BRICK_BYTES, _THREADS, target) if self.lanes in _lanes(patch) else ()
+                )
 
     def cycles(self, problem: Product | Adjoint, target: Target) -> float:
         return narrow_cost.cycles(self._tiling(problem), target)
@@ -80,7 +93,8 @@ def _tile_axes(tiling: Tiling) -> Axes:
         x_steps += [seen.x.strides[2 + axis]] * 2
     # In x's order, so that blocks that run together read neighbouring lines, and meet in L2.
     lengths, *steps = zip(*(axes[at] for at in sorted(range(len(axes)), key=lambda at: -abs(x_steps[at]))), strict=True)
-    return Axes(lengths, steps)
+    rank = 1 + (tiling.vectors > lanes) + len(seen.problem.windows) + sum(sweep.gap > 1 for sweep in seen.sweeps)
+    return Axes(lengths, steps, least_rank=rank)
 
 
 def _tap_axes(tiling: Tiling) -> Axes:
@@ -96,7 +110,7 @@ def _tap_axes(tiling: Tiling) -> Axes:
 def _launch(tiling: Tiling) -> Launch:
     patch, seen, brick = tiling.patch, tiling.seen, tiling.brick
     problem, sweeps, results = seen.problem, patch.sweeps, seen.results
-    output = Output(results, 1 + seen.planar, problem.accumulator, problem.epilogue)
+    output = Output(results, 1 + seen.planar, problem.accumulator, problem.epilogue, 1 + seen.planar)
     tiles, taps = _tile_axes(tiling), _tap_axes(tiling)
     padded = sum((abs(s.left) + abs(s.reach)) * abs(step) for s, step in zip(sweeps, seen.x.strides[2:5], strict=True))
     index = index_type((seen.x, seen.w, *results), sweeps, padded + seen.x.span[1] - seen.x.span[0])
@@ -171,22 +185,26 @@ def _lanes(patch: Patch) -> set[int]:
     return found
 
 
+def _tiled(patch: Patch, lanes: int, sizes: Shape, blocks: Shape, target: Target) -> Iterator[Narrow]:
+    """With bricks of about these sizes, in blocks of so many threads. Neither is compiled in."""
+    for tile, threads in itertools.product({even_tile(patch, lanes * patch.input_bytes, n) for n in sizes}, blocks):
+        config = Narrow(patch.groups, patch.rows, patch.columns, lanes, tile, threads, isinstance(patch, BandedPatch))
+        tiling = _tiling(config, patch.seen)
+        if threads > _THREADS[0] and tiling.items <= threads * 3 // 4 and len(blocks) > 1:
+            continue
+        if tiling.shared_bytes <= target.shared_bytes and tiling.blocks <= MAX_BLOCKS and tiling.brick.is_legal:
+            yield config
+
+
 @functools.lru_cache(maxsize=16)
 def _search(seen: Arrangement, banded: bool, target: Target) -> list[Narrow]:
     """All combinations would take too long to score. So the best patches try each slab, and the best then each tile."""
-    scores: dict[Narrow, float] = {}
+    found: dict[Narrow, None] = {}
 
     def score(patch: Patch, lanes: int, sizes: Shape, blocks: Shape) -> float:
-        best = math.inf
-        for tile, threads in itertools.product({even_tile(patch, lanes * patch.input_bytes, n) for n in sizes}, blocks):
-            config = Narrow(patch.groups, patch.rows, patch.columns, lanes, tile, threads, banded)
-            tiling = _tiling(config, seen)
-            if threads > _THREADS[0] and tiling.items <= threads * 3 // 4 and len(blocks) > 1:
-                continue
-            if tiling.shared_bytes <= target.shared_bytes and tiling.blocks <= MAX_BLOCKS and tiling.brick.is_legal:
-                scores[config] = narrow_cost.cycles(tiling, target)
-                best = min(best, scores[config])
-        return best
+        configs = [*_tiled(patch, lanes, sizes, blocks, target)]
+        found.update(dict.fromkeys(configs))
+        return min((narrow_cost.cycles(_tiling(config, seen), target) for config in configs), default=math.inf)
 
     deep = seen.sweeps[0].taps > 1
     sizes, blocks = (_BRICK_BYTES[-3:], _THREADS[-1:]) if deep else (_BRICK_BYTES[1:4], _THREADS[:1])
@@ -198,10 +216,10 @@ def _search(seen: Arrangement, banded: bool, target: Target) -> list[Narrow]:
     slabs = [(patch, lanes) for patch in sorted(_patches(seen, banded), key=first_score)[:4] for lanes in _lanes(patch)]
     for patch, lanes in sorted(slabs, key=lambda slab: score(slab[0], slab[1], sizes[::2], blocks))[:3]:
         score(patch, lanes, _BRICK_BYTES, _THREADS)
-    return list(scores)
+    return list(found)
 
 
-def candidates(problem: Problem, target: Target) -> Iterator[Config]:
+def candidates(problem: Problem, target: Target) -> Iterator[Varied]:
     if not (isinstance(problem, (Product, Adjoint)) and problem.batch_rank == 1 and problem.x.size) or problem.fill:
         return
     widths = {problem.x.shape[-1], problem.out.shape[-1]}

@@ -10,9 +10,9 @@ from .._problem.problems import Problem, Product
 from .._problem.views import Shape
 from . import cells, narrow_gradient_cost, split
 from .arguments import Axes, boundary_names, config_struct, index_type, only
-from .family import MAX_BLOCKS, Config, ceil_div
+from .family import MAX_BLOCKS, Config, Varied, ceil_div
 from .general import gather
-from .narrow_gradient_tiling import THREADS, Layout, Tiling, layer_of, layouts, tiling_of
+from .narrow_gradient_tiling import THREADS, Layer, Layout, Tiling, layer_of, layouts, tiling_of
 from .steps import Argument, Kernel, Launch, Step
 from .target import Target
 from .workspace import Workspace
@@ -24,8 +24,9 @@ _LAYOUTS = 8  # that are scored in full
 
 
 @dataclass(frozen=True)
-class NarrowGradient(Config):
+class NarrowGradient(Varied):
     route = "narrow weight gradient, tensor cores"
+    is_gradient = True
 
     layout: Layout
     box: Shape
@@ -35,6 +36,15 @@ class NarrowGradient(Config):
     def _tiling(self, problem: Product, target: Target) -> Tiling:
         return tiling_of(layer_of(problem.x, problem.w, problem.windows), self.layout, self.box, self.stages, target)
 
+    @staticmethod
+    def every(problem: Problem, target: Target) -> Iterator[Varied]:
+        return candidates(problem, target)
+
+    def refitted(self, problem: Product, target: Target) -> Iterator[Config]:
+        layer = layer_of(problem.x, problem.w, problem.windows)
+        assert layer
+        return _boxed(problem, layer, [self.layout], target)
+
     def cycles(self, problem: Product, target: Target) -> float:
         kernel = narrow_gradient_cost.cycles(self._tiling(problem, target), self.parts, target)
         return kernel + split.reducer_cycles(problem, self.parts, target)
@@ -43,11 +53,13 @@ class NarrowGradient(Config):
         tiling, layout, rank = self._tiling(problem, target), self.layout, len(self.box)
         layer, (output, reduction) = tiling.layer, split.split_output(problem, self.parts, workspace)
         firsts = 1, layout.bundles * layout.merged, layout.channels, layout.filters
-        block_axes = Axes((self.parts, *layout.jobs(layer)), [only(axis, step, 4) for axis, step in enumerate(firsts)])
-        box_axes = Axes(tiling.grid, [only(axis, step, rank) for axis, step in enumerate(self.box)])
+        block_axes = Axes(
+            (self.parts, *layout.jobs(layer)), [only(axis, step, 4) for axis, step in enumerate(firsts)], merge=False
+        )
+        box_axes = Axes(tiling.grid, [only(axis, step, rank) for axis, step in enumerate(self.box)], merge=False)
         counts = problem.depth, tiling.boxes + self.stages * self.parts
         index = index_type((problem.x, problem.w, *output.arrays), layer.windows, *counts)
-        ranks, operands = gather(problem)
+        ranks, operands = gather(problem, merge=False)
         row_tiles, column_tiles = layout.warp_tiles(layer)
         config = tiling.x.declaration("XShape") + tiling.dy.declaration("DyShape")
         config += config_struct(
@@ -57,7 +69,7 @@ class NarrowGradient(Config):
             taps=layer.taps,
             row_tiles=row_tiles,
             column_tiles=column_tiles,
-            resident=tiling.resident,
+            resident=tiling.register_blocks,
             block_rank=block_axes.rank,
             box_rank=box_axes.rank,
             **{name: getattr(layout, name) for name in ("merged", "row_warps", "column_warps", "slices")},
@@ -105,15 +117,20 @@ def _part_counts(problem: Product, tiling: Tiling, target: Target) -> set[int]:
     return {ceil_div(tiling.boxes, ceil_div(tiling.boxes, count)) for count in wanted}
 
 
-def candidates(problem: Problem, target: Target) -> Iterator[Config]:
+def _boxed(problem: Product, layer: Layer, chosen: list[Layout], target: Target) -> Iterator[NarrowGradient]:
+    """These layouts with each box, count of stages and split, none of which is compiled in."""
+    row_pixels = 1 if layer.x.is_dense(-1) else 16
+    for box in dict.fromkeys(cells.best_box(layer.windows, pixels, row_pixels) for pixels in _PIXELS if chosen):
+        for layout, stages in itertools.product(chosen, (1, 2)):
+            if (tiling := tiling_of(layer, layout, box, stages, target)).resident:
+                for parts in sorted(_part_counts(problem, tiling, target)):
+                    yield NarrowGradient(layout, box, stages, parts)
+
+
+def candidates(problem: Problem, target: Target) -> Iterator[Varied]:
     if not (target.has_mma and isinstance(problem, Product) and _takes(problem)):
         return
     if not (layer := layer_of(problem.x, problem.w, problem.windows)):
         return
     ranked = sorted(layouts(layer), key=lambda layout: narrow_gradient_cost.rough_cycles(layer, layout, target))
-    row_pixels = 1 if layer.x.is_dense(-1) else 16
-    for box in dict.fromkeys(cells.best_box(layer.windows, pixels, row_pixels) for pixels in _PIXELS if ranked):
-        for layout, stages in itertools.product(ranked[:_LAYOUTS], (1, 2)):
-            if (tiling := tiling_of(layer, layout, box, stages, target)).resident:
-                for parts in sorted(_part_counts(problem, tiling, target)):
-                    yield NarrowGradient(layout, box, stages, parts)
+    yield from _boxed(problem, layer, ranked[:_LAYOUTS], target)

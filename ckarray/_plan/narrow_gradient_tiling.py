@@ -139,8 +139,8 @@ class Tiling:
         self.sum_bytes = layout.sum_bytes(layer)
         self.shared_bytes = max(stages * self.stage_bytes, self.sum_bytes) + VECTOR_BYTES  # the cell of zeros
         gathers = not (self.x.copy_width and self.dy.copy_width)
-        by_memory = target.blocks_holding(self.shared_bytes)
-        self.resident = min(by_memory, REGISTERS // (THREADS * layout.registers(layer, gathers)), _MOST_RESIDENT)
+        self.register_blocks = min(REGISTERS // (THREADS * layout.registers(layer, gathers)), _MOST_RESIDENT)
+        self.resident = min(self.register_blocks, target.blocks_holding(self.shared_bytes))
 
 
 @lru_cache(maxsize=256)

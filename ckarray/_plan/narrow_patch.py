@@ -60,9 +60,13 @@ class Patch:
         self._unroll(pairs * self.inputs * seen.filters * self.x_parts * self.w_parts)
 
     def _unroll(self, multiply_adds: int) -> None:
-        """All rows of the filter or one, given the instructions for a row of sums and a row of taps."""
+        """All rows of the filter or one, given the instructions for a row of sums and a row of taps.
+
+        Rows that share no line gain little from it, and the compiler may then read them all first, and spill.
+        """
         deep, down, _ = self.sweeps
-        fits = _reads(down, self.rows, down.taps)[0] * multiply_adds <= self.most_unrolled
+        pairs, lines = _reads(down, self.rows, down.taps)
+        fits = pairs * multiply_adds <= (self.most_unrolled if lines < pairs else self.most_unrolled // 4)
         self.unrolled_rows = down.taps if fits or down.spread > 1 else 1
         pairs, self.lines = _reads(down, self.rows, self.unrolled_rows)
         self.multiply_adds = pairs * multiply_adds  # of a pass

@@ -23,6 +23,7 @@ class Output:
     layer_rank: int
     accumulator: np.dtype
     program: Program
+    least_layer_rank: int = 1  # as in `Axes`
 
     @classmethod
     def of(cls, problem: Fused) -> Self:
@@ -33,9 +34,10 @@ class Output:
         return self.arrays[0]
 
     def _axes(self) -> tuple[Axes, Axes]:
-        layers, rows = slice(self.layer_rank), slice(self.layer_rank, -1)
-        layer_axes, row_axes = (Axes(self.out.shape[of], [a.strides[of] for a in self.arrays]) for of in (layers, rows))
-        return layer_axes, row_axes
+        def walk(axes: slice, least_rank: int) -> Axes:
+            return Axes(self.out.shape[axes], [array.strides[axes] for array in self.arrays], least_rank=least_rank)
+
+        return walk(slice(self.layer_rank), self.least_layer_rank), walk(slice(self.layer_rank, -1), 1)
 
     def by_row(self, array: View) -> bool:
         return math.prod(array.without_broadcast().shape[self.layer_rank : -1]) > 1

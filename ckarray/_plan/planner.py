@@ -1,5 +1,7 @@
 """Chooses among the kernel families."""
 
+import functools
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from .._problem.problems import Compound, Problem, Product
@@ -23,12 +25,15 @@ from . import (
     tiled,
     tiny,
 )
-from .family import Config, spread
+from .family import Config, Varied, spread
+from .stand_ins import stand_ins
 from .steps import Schedule, Step
 from .target import Target
 from .workspace import Workspace, copy
 
 _LONG_JOB_CYCLES = 2_000_000  # about a millisecond
+# How far behind the best estimate a kernel from a stand-in may be, before a size gets one of its own.
+_MOST_SLOWNESS, _SPARE_CYCLES = 1.2, 4000
 
 FAMILIES = (
     hopper,
@@ -54,7 +59,7 @@ def schedule(problem: Problem, target: Target, config: Config | None = None) -> 
         return Schedule((), 0, "nothing to do: the result is empty")
     workspace = Workspace()
     problem, before, after = _staged(problem, workspace)
-    problem, candidates = _ranked(problem, target)
+    problem, candidates = _preferred(problem, target)
     if config is None:
         config = candidates[0]
     elif config not in candidates:
@@ -82,6 +87,42 @@ def _ranked(problem: Problem, target: Target) -> tuple[Problem, tuple[Config, ..
     return problem, tuple(sorted(found, key=lambda candidate: candidate.cycles(problem, target)))
 
 
+def _preferred(problem: Problem, target: Target) -> tuple[Problem, tuple[Config, ...]]:
+    """As `_ranked`, but led by a kernel that the layer's other sizes use too, if one is good enough."""
+    problem, candidates = _ranked(problem, target)
+    best = candidates[0]
+    if not (isinstance(best, Varied) and problem.windows):
+        return problem, candidates
+
+    def cycles(config: Config) -> float:
+        return config.cycles(problem, target)
+
+    least = cycles(best)
+    leaders = {type(config): config for config in reversed(candidates) if isinstance(config, Varied)}
+    rivals = [
+        kind
+        for kind, leader in leaders.items()
+        if kind.is_gradient == best.is_gradient and cycles(leader) <= least + _SPARE_CYCLES
+    ]
+    winners = dict.fromkeys(_winner(rivals, each, target) for each in stand_ins(problem, best.is_gradient))
+    usual = min(
+        (each for winner in winners if winner for each in winner.refitted(problem, target)), key=cycles, default=best
+    )
+    choice = usual if cycles(usual) <= _MOST_SLOWNESS * least + _SPARE_CYCLES else best
+    return problem, (choice, *(config for config in candidates if config != choice))
+
+
+def _winner(kinds: Iterable[type[Varied]], problem: Problem, target: Target) -> Varied | None:
+    found = (_best_of(kind, problem, target) for kind in kinds)
+    return min(filter(None, found), key=lambda pair: pair[0], default=(0, None))[1]
+
+
+@functools.lru_cache(maxsize=256)
+def _best_of(kind: type[Varied], problem: Problem, target: Target) -> tuple[float, Varied] | None:
+    scored = ((config.cycles(problem, target), config) for config in kind.every(problem, target))
+    return min(scored, key=lambda pair: pair[0], default=None)
+
+
 @dataclass(frozen=True)
 class InPasses(Config):
     """A compound problem's passes, each by its own best config."""
@@ -96,7 +137,7 @@ class InPasses(Config):
 
     def steps(self, problem: Compound, target: Target, workspace: Workspace) -> list[Step]:
         steps: list[Step] = []
-        for each, candidates in [_ranked(each, target) for each in problem.passes(workspace.array)]:
+        for each, candidates in [_preferred(each, target) for each in problem.passes(workspace.array)]:
             with workspace.scratch():
                 steps += candidates[0].steps(each, target, workspace)
         return steps

@@ -8,10 +8,11 @@ from functools import lru_cache
 import numpy as np
 
 from .._problem import dtypes
+from .._problem.pooling import Pooling
 from .._problem.views import VECTOR_BYTES
-from .family import LAUNCH_CYCLES, MAX_BLOCKS, ceil_div, overlapped, round_up
+from .family import LAUNCH_CYCLES, MAX_BLOCKS, Config, Varied, ceil_div, overlapped, round_up
 from .halo import Halo
-from .pool_family import TRIP_CYCLES, StageConfig, write_cost
+from .pool_family import TRIP_CYCLES, StageConfig, stage_of, write_cost
 from .pool_stage import Move, Program, Stage, identity
 from .steps import Launch, Step
 from .target import Target
@@ -55,7 +56,7 @@ def _joins(taps: int, count: int) -> float:
 
 
 @dataclass(frozen=True)
-class Sliding(StageConfig):
+class Sliding(StageConfig, Varied):
     route = "pooling, sliding windows on a tile"
 
     channels: int | None  # the axis of which a tile has a slab; without one, x goes through a halo tile
@@ -66,6 +67,19 @@ class Sliding(StageConfig):
     stack: int
     width: int
     marches_down: bool  # or else through the planes
+
+    @staticmethod
+    def every(problem: Pooling, target: Target) -> Iterator[Varied]:
+        return candidates(stage_of(problem), target)
+
+    def refitted(self, problem: Pooling, target: Target) -> Iterator[Config]:
+        stage = stage_of(problem)
+        for channels in _channel_choices(stage):
+            if (channels is None) == (self.channels is None):
+                box, config = _boxed(stage, channels), replace(self, channels=channels)
+                fits = channels is None or (self.slab, self.width) == _slab(box)
+                if fits and self.marches_down <= _may_march_down(box) and _tile(config, stage, target).march:
+                    yield config
 
     def stage_cycles(self, stage: Stage, target: Target) -> float:
         return _tile(self, stage, target).cycles
@@ -163,7 +177,7 @@ class _Tile:
         config, box, channels = self.config, self.box, self.box.batch_rank - 1
         moves = {name: Move(axis) for axis, name in enumerate(("plane", "row", "column"), box.batch_rank)}
         lanes = box.x.ndim - 1 if self.staged else channels
-        program = Program(box, self._walk(self.march), config.width, lanes, **moves, channel=Move(channels, own=1))
+        program = Program(box, self._walk(self.march), config.width, lanes, 3, **moves, channel=Move(channels, own=1))
         if not self.staged:
             program.guard(2)
         kernel = program.kernel(
@@ -190,6 +204,22 @@ def _fitted(outputs: int, lengths: Iterable[int], multiple: int) -> list[int]:
     return sorted({round_up(length, multiple) for length in even})
 
 
+def _slab(box: Stage) -> tuple[int, int]:
+    """The channels of a tile, and of a thread."""
+    size = max(box.rule.cell.itemsize, box.x.dtype.itemsize)
+    width = next(n for n in (16, 8, 4, 2, 1) if n == 1 or (n * size <= VECTOR_BYTES and box.x.holds_vectors(-4, n)))
+    return min(box.x.shape[-4], 128 // size), width
+
+
+def _may_march_down(box: Stage) -> bool:
+    planes, rows, _ = box.windows
+    return planes.taps == 1 and (rows.taps > 1 or planes.outputs == 1)
+
+
+def _channel_choices(stage: Stage) -> list[int | None]:
+    return [stage.batch_rank - 1, None][: 1 + (len(stage.windows) < 3)] if _has_channels(stage) else [None]
+
+
 def _shares(box: Stage, staged: bool) -> list[tuple[int, int, int, int]]:
     """The slab, run, stack and width that are worth a try."""
     (planes, rows, columns), cell, size = box.windows, box.rule.cell.itemsize, box.x.dtype.itemsize
@@ -200,8 +230,7 @@ def _shares(box: Stage, staged: bool) -> list[tuple[int, int, int, int]]:
         stacks = (16, 8) if rows.taps > 12 else (8, 4) if rows.taps > 6 else (4, 2)
         shares = [(1, run, stack, min(max(64 // (stack * cell), 1), widest)) for stack in stacks]
     else:
-        width = next(n for n in (16, 8, 4, 2, 1) if n == 1 or (n <= widest and box.x.holds_vectors(-4, n)))
-        slab = min(box.x.shape[-4], 128 // max(cell, size))
+        slab, width = _slab(box)
         shares = [(slab, run, stack, width) for run, stack in ((8, 8), (4, 4), (4, 2))]
     tallest = 1 << (rows.outputs.bit_length() - 1)
     shares = [(slab, run, min(stack, tallest), width) for slab, run, stack, width in shares]
@@ -209,7 +238,7 @@ def _shares(box: Stage, staged: bool) -> list[tuple[int, int, int, int]]:
 
 
 def _configs(box: Stage, channels: int | None) -> Iterator[Sliding]:
-    planes, rows, columns = box.windows
+    _, rows, columns = box.windows
     for slab, run, stack, width in _shares(box, channels is None):
         stacks = ceil_div(rows.outputs, stack)
         lengths = (threads * width // slab for threads in (32, 64, 128, 256, 512) if stacks < 8 or threads < 512)
@@ -217,22 +246,19 @@ def _configs(box: Stage, channels: int | None) -> Iterator[Sliding]:
             abreast = across * slab // width
             heights = (threads // abreast * stack for threads in (128, 256, _MOST_THREADS) if threads >= abreast)
             for down in _fitted(rows.outputs, heights, stack):
-                marches_down = planes.taps == 1 and down < rows.outputs and (rows.taps > 1 or planes.outputs == 1)
+                marches_down = _may_march_down(box) and down < rows.outputs
                 yield Sliding(channels, slab, down, across, run, stack, width, marches_down)
 
 
 def candidates(stage: Stage, target: Target) -> Iterator[Sliding]:
-    windows, x, inner = stage.windows, stage.x, stage.batch_rank - 1
+    windows, x = stage.windows, stage.x
     if any(w.stride > 1 or w.dilation > 1 or w.taps > _MOST_TAPS for w in windows) or all(
         w.outputs == 1 for w in windows
     ):
         return
     if not x.size or stage.taps < 4 or stage.rule.cell.itemsize > VECTOR_BYTES:
         return
-    choices: list[int | None] = [None]
-    if _has_channels(stage):
-        choices = [inner, None][: 1 + (len(windows) < 3)]
-    for channels in choices:
+    for channels in _channel_choices(stage):
         for config in dict.fromkeys(_configs(_boxed(stage, channels), channels)):
             if _tile(config, stage, target).march:
                 yield config

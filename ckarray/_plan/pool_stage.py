@@ -256,12 +256,18 @@ class Program:
     """A kernel's config and arguments: a `Grid` whose items are `walk`, and then a `Step` for each of `steps`."""
 
     def __init__(
-        self, stage: Stage, walk: Sequence[Move], width: int, lanes: int | None, **steps: Move | list[Move]
+        self,
+        stage: Stage,
+        walk: Sequence[Move],
+        width: int,
+        lanes: int | None,
+        least_rank: int = 1,
+        **steps: Move | list[Move],
     ) -> None:
         x, out, rule, first = stage.x, stage.out, stage.rule, stage.batch_rank
         indices, tallies = stage.indices or out, [window for window in stage.tallies if window]
         counts = [*map(stage.count, walk)]
-        origins = Axes(counts, [*zip(*map(stage.step, walk), strict=True)])
+        origins = Axes(counts, [*zip(*map(stage.step, walk), strict=True)], least_rank=least_rank)
         self.items = math.prod(counts)
         self.config: dict[str, Any] = {
             "Index": stage.index,

@@ -11,7 +11,7 @@ from .._problem.problems import Problem, Product, Separable
 from .._problem.views import VECTOR_BYTES, contiguous_strides
 from . import stencil_cost
 from .arguments import Axes, config_struct, index_type
-from .family import Config, ceil_div
+from .family import Config, Varied, ceil_div
 from .output import Output
 from .stencil_axes import Arrangement, arrangements
 from .stencil_tiling import THREADS, Patches, Tiling
@@ -23,10 +23,19 @@ _MOST_CHANNELS = 64  # of a group; each filter reads them all again, so wide lay
 
 
 @dataclass(frozen=True)
-class Stencil(Patches, Config):
+class Stencil(Patches, Varied):
     route = "stencil on the halo tile"
 
     arrangement: int
+
+    @staticmethod
+    def every(problem: Problem, target: Target) -> Iterator[Varied]:
+        return candidates(problem, target)
+
+    def refitted(self, problem: Product | Separable, target: Target) -> Iterator[Config]:
+        seen = arrangements(problem)
+        if self.arrangement < len(seen) and _may_march(seen[self.arrangement]) >= self.marching:
+            yield from [self] * _tiling(self, seen[self.arrangement], target).is_legal()
 
     def cycles(self, problem: Product | Separable, target: Target) -> float:
         return stencil_cost.cycles(_tiling(self, arrangements(problem)[self.arrangement], target))
@@ -58,7 +67,7 @@ def _tile_axes(tiling: Tiling) -> Axes:
     ]
     # Blocks that run together then read the same or neighbouring lines, and meet in L2.
     _, lengths, *steps = zip(*sorted(axes, key=lambda axis: -axis[0]), strict=True)
-    return Axes(lengths, steps)
+    return Axes(lengths, steps, least_rank=min(seen.problem.x.ndim - 1, 4))
 
 
 def _filter(tiling: Tiling) -> tuple[dict[str, Any], list[Argument]]:
@@ -131,7 +140,12 @@ def _shapes(seen: Arrangement) -> Iterator[tuple[int, int, int]]:
             yield height, width, across
 
 
-def candidates(problem: Problem, target: Target) -> Iterator[Config]:
+def _may_march(seen: Arrangement) -> bool:
+    planes = seen.windows[0]
+    return planes.taps > 1 and planes.stride == planes.dilation == seen.problem.x.shape[-1] == 1
+
+
+def candidates(problem: Problem, target: Target) -> Iterator[Varied]:
     if not isinstance(problem, (Product, Separable)) or not problem.windows or not problem.x.size:
         return
     if problem.x.shape[-1] > _MOST_CHANNELS or any(max(w.stride, w.span) >= 1 << 20 for w in problem.windows):
@@ -139,10 +153,8 @@ def candidates(problem: Problem, target: Target) -> Iterator[Config]:
     if isinstance(problem, Separable) and len({factor.dtype for factor in problem.factors}) > 1:
         return
     for place, seen in enumerate(arrangements(problem)):
-        planes = seen.windows[0]
-        may_march = planes.taps > 1 and planes.stride == planes.dilation == problem.x.shape[-1] == 1
         for shape in _shapes(seen):
             plain = Stencil(*shape, marching=False, arrangement=place)
-            for config in (plain, replace(plain, marching=True))[: 1 + may_march]:
+            for config in (plain, replace(plain, marching=True))[: 1 + _may_march(seen)]:
                 if _tiling(config, seen, target).is_legal():
                     yield config

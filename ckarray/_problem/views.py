@@ -39,6 +39,12 @@ class View:
         return math.prod(self.shape)
 
     @property
+    def distinct_size(self) -> int:
+        return math.prod(
+            [length for length, stride in zip(self.shape, self.strides, strict=True) if stride or not length]
+        )
+
+    @property
     def span(self) -> tuple[int, int]:
         """The first byte that the view touches, and the one after its last."""
         if not self.size:
@@ -110,7 +116,7 @@ def memory_order(view: View) -> list[int]:
 
 
 def distinct_bytes(*views: View) -> int:
-    return sum(view.without_broadcast().size * view.dtype.itemsize for view in views)
+    return sum([view.distinct_size * view.dtype.itemsize for view in views])
 
 
 def merge_axes(lengths: Sequence[int], strides: Sequence[Sequence[int]]) -> list[tuple[int, Shape]]:
