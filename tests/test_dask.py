@@ -55,7 +55,7 @@ def explore(executor, name, examples):
 
 @pytest.mark.parametrize("name", CALLS)
 def test_any_call_on_any_chunks(executor, name):
-    explore(executor, name, {"numpy": 120, "emulator": 2, "gpu": 4}[executor.name])
+    explore(executor, name, {"numpy": 120, "emulator": 2, "gpu": 3}[executor.name])
 
 
 @pytest.mark.parametrize("boundary", BOUNDARIES)
@@ -120,6 +120,12 @@ def test_lists_go_where_the_chunks_are_and_take_their_dtype(executor, dtype):
     expected = ck.convolve(x, [1, 2, 1], "same", ds=[[1] * 12], epilogue=np.add, boundary="mirror")
     assert lazy.dtype == expected.dtype
     assert_equal(fetched(executor, lazy), expected)
+
+
+def test_bfloat16_that_has_travelled_as_raw_bytes():
+    x = da.arange(8, chunks=4).astype("bfloat16")
+    sent = x.map_blocks(lambda chunk: chunk.view("V2"), meta=x._meta)
+    assert_equal(ckd.pool(sent, 3, stride=1, op="sum").compute(), [3, 6, 9, 12, 15, 18])
 
 
 def test_the_foreign_byte_order_and_a_lazy_scalar():

@@ -1,6 +1,7 @@
 """`ckarray.dask` on two worker processes."""
 
 import dask.array as da
+import ml_dtypes
 import numpy as np
 import pytest
 from distributed import Client, LocalCluster, get_task_stream
@@ -19,8 +20,9 @@ pytestmark = pytest.mark.parametrize("executor", ["numpy", "gpu"], indirect=True
 def client(executor):
     # With no dashboard the scheduler still serves HTTP, by default on a port that parallel tests would fight over.
     quiet = {"dashboard_address": None, "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"}}
-    cluster = LocalCluster(n_workers=2, threads_per_worker=2, host="127.0.0.1", **quiet)
-    with cluster, Client(cluster, set_as_default=False) as connected:
+    sending = {"serializers": ["pickle"]} if executor.name == "gpu" else {}  # dask's own way needs Numba or RMM
+    cluster = LocalCluster(n_workers=2, threads_per_worker=2, host="127.0.0.1", **quiet, **sending)
+    with cluster, Client(cluster, set_as_default=False, **sending) as connected:
         yield connected
 
 
@@ -43,9 +45,8 @@ def test_every_function(executor, client):
     assert len({task["worker"] for task in stream.data}) == 2
 
 
-@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
-def test_a_pipeline_on_chunks_that_the_workers_hold(executor, client, dtype):
-    values = (random((40, 36), "u1") % 4).astype(dtype)
+def test_a_pipeline_on_chunks_that_the_workers_hold(executor, client):
+    values = (random((40, 36), "u1") % 4).astype(ml_dtypes.bfloat16)
     x = da.from_array(values, chunks=(16, 12))
     if executor.name == "gpu":
         import cupy

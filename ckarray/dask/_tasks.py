@@ -17,41 +17,40 @@ from ._whole import Whole, describe_block
 Recipe = tuple[tuple[Part, ...], ...]  # for each axis of a patch; its pieces are in the order of their product
 
 
-def _copyable(array: Any) -> Any:
-    """CuPy copies float8 only as bytes."""
-    return array.view(np.uint8) if array.itemsize == 1 else array
+def _is_extension(dtype: np.dtype) -> bool:
+    """Pieces of ml_dtypes' types are integers: CuPy cannot copy float8, and dask sends CuPy's bfloat16 as raw bytes."""
+    return dtype.isbuiltin == 2
 
 
 def cut(chunk: Any, name: str, dtype: np.dtype, shape: Shape, spans: Sequence[range], copy: bool) -> Any:
     """A piece of a chunk. As a copy it does not keep the chunk in memory."""
     home, (chunk,) = intake.take([name], [chunk], 0)
-    if chunk.shape != shape or chunk.dtype.name != dtype.name:  # the Problem would misread its memory
+    raw = _is_extension(dtype) and chunk.dtype == f"V{dtype.itemsize}"
+    if chunk.shape != shape or (chunk.dtype.name != dtype.name and not raw):  # the Problem would misread its memory
         raise ValueError(
             f"a chunk of {name} is {chunk.dtype} of shape {chunk.shape}, but the dask array declares {dtype} of shape "
             f"{shape}; correct the dtype or chunks given where it was made, as in map_blocks"
         )
     piece = chunk[*(slice(span.start, span.stop) for span in spans), ...]
-    if not copy:
-        return piece
+    if _is_extension(dtype):
+        piece = piece.view(f"u{dtype.itemsize}")
     with home.current():
-        return _copyable(piece).copy().view(piece.dtype)
+        return piece.copy() if copy else piece
 
 
-def _patch(home: Home, recipe: Recipe, pieces: Sequence[Any]) -> Any:
-    shape = tuple(max(entries.stop for part in parts for entries, _ in part.copies) for parts in recipe)
+def _patch(home: Home, dtype: np.dtype, recipe: Recipe, pieces: Sequence[Any]) -> Any:
+    """One array of the pieces. A single piece that lies as the patch does is not copied."""
     if type(pieces[0]) is np.ndarray:  # a list goes where the chunks are
         pieces = [*map(home.upload, pieces)]
-    if pieces[0].shape == shape and all(
-        len(p) == len(p[0].copies) == 1 and p[0].copies[0][1].step != -1 for p in recipe
-    ):
-        return pieces[0]
-    patch = home.empty(shape, pieces[0].dtype)
-    target = _copyable(patch)
-    for parts, piece in zip(itertools.product(*recipe), map(_copyable, pieces), strict=True):
-        for copies in itertools.product(*(part.copies for part in parts)):
-            entries, elements = zip(*copies, strict=True)
-            target[entries] = piece[elements]
-    return patch
+    copies = [[copy for part in parts for copy in part.copies] for parts in recipe]
+    patch, shape = pieces[0], tuple(max(entries.stop for entries, _ in along) for along in copies)
+    if patch.shape != shape or any(len(along) > 1 or along[0][1].step == -1 for along in copies):
+        patch = home.empty(shape, patch.dtype)
+        for parts, piece in zip(itertools.product(*recipe), pieces, strict=True):
+            for box in itertools.product(*(part.copies for part in parts)):
+                entries, elements = zip(*box, strict=True)
+                patch[entries] = piece[elements]
+    return patch.view(dtype) if _is_extension(dtype) else patch
 
 
 def block(
@@ -60,7 +59,10 @@ def block(
     """A chunk of the result, or of both results. There is a segment for each axis of the Problem's out."""
     home, _ = intake.take(["x"], pieces[0][:1], 0)
     with home.current():
-        patches = {f"input {slot}": _patch(home, *each) for slot, each in enumerate(zip(recipes, pieces, strict=True))}
+        patches = {
+            f"input {view.slot}": _patch(home, view.dtype, recipe, own)
+            for view, recipe, own in zip(whole.arrays, recipes, pieces, strict=False)
+        }
         options = {"whole": whole, "shape": shape, "windows": tuple(segment.window for segment in segments)}
         result = _run(Request(describe_block, patches, options, None, whole.scalars, whole.trace))
         del patches
