@@ -5,7 +5,6 @@ import subprocess
 import sys
 import time
 
-import numpy as np
 import pytest
 
 import ckarray as ck
@@ -16,17 +15,11 @@ from ckarray._plan.target import ARCHITECTURES, H100, Target
 from ckarray._runtime import compiler, sources
 
 from .families import schedule
-from .test_every_kernel import launches_for
+from .test_every_kernel import large_launches, launches_for, like
 
 nvrtc = pytest.importorskip(
     "ckarray._runtime.nvrtc", exc_type=ImportError, reason="NVRTC is missing: install the compile extra"
 )
-
-
-def like(shape, dtype="float16"):
-    """An aligned array that takes no memory, since nothing touches it."""
-    raw = np.empty(np.prod(shape) * np.dtype(dtype).itemsize + 16, "u1")
-    return raw[-raw.ctypes.data % 16 :][: raw.size - 16].view(dtype).reshape(shape)
 
 
 def kernels(*args, **options):
@@ -78,7 +71,8 @@ def test_a_wide_dilation_compiles_as_quickly_as_a_narrow_one():
 @pytest.mark.parametrize("arch", [arch for arch in ARCHITECTURES if arch.startswith("sm_") and arch != "sm_86"])
 def test_every_kernel_builds(arch):
     """sm_86 is left out, since it has sm_89's limits and instructions."""
-    found = {launch.kernel for launch in launches_for(Target.of(arch, H100.processors))}
+    target = Target.of(arch, H100.processors)
+    found = {launch.kernel for launch in launches_for(target) + ([] if target.is_hopper else large_launches(target))}
     assert len({kernel.name for kernel in found}) >= 18
     for kernel in found:
         assert_builds_cleanly(kernel, arch)

@@ -1,5 +1,6 @@
 """A small call for each kernel. It is what the compilers build for other cards, and what `make sanitize` runs."""
 
+import numpy as np
 import pytest
 
 import ckarray as ck
@@ -113,6 +114,28 @@ SAMPLES = {
     "long pool": (ck.pool, LongWindow, {}, (data(900), 70), {"stride": 1, "op": "sum"}),
     "pool gradient": (ck.pool_bwd, Gather, {}, (data(9, 8), 3), {"op": "mean", "stride": 2, "input_shape": (19, 17)}),
 }
+
+
+def like(shape, dtype="float16"):
+    """An aligned array that takes no memory, since nothing touches it."""
+    raw = np.empty(np.prod(shape) * np.dtype(dtype).itemsize + 16, "u1")
+    return raw[-raw.ctypes.data % 16 :][: raw.size - 16].view(dtype).reshape(shape)
+
+
+def large_launches(target):
+    """What the planner itself picks for calls that fill a card, whose tiles take the most registers."""
+    layer, image = like((64, 28, 28, 256)), like((4096, 4096), "float32")
+    bias = {"ds": [like(4096)], "epilogue": ep.chain(ep.add, ep.gelu_tanh)}
+    calls = [
+        (ck.gemm, like((4096, 4096)), like((4096, 4096)), bias),
+        *((ck.gemm, like((4096, 4096), each), like((4096, 4096), each).T, {}) for each in ("bfloat16", "f4", "f8")),
+        (ck.grouped_conv, layer, like((256, 3, 3, 256)), {"padding": 1}),
+        (ck.grouped_conv, layer, like((256, 3, 3, 8)), {"padding": 1, "groups": 32}),
+        (ck.grouped_conv_bwd_weight, layer, layer, {"padding": 1, "weight_shape": (256, 3, 3, 256)}),
+        (ck.correlate, image, like((15, 15), "float32"), {}),
+    ]
+    steps = [step for *call, options in calls for step in schedule(*call, target=target, **options).steps]
+    return [step for step in steps if isinstance(step, Launch)]
 
 
 def config_for(target, name):

@@ -1,5 +1,10 @@
 """The real hipRTC builds every family for AMD's cards. No GPU is needed."""
 
+import contextlib
+import re
+import tempfile
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -7,11 +12,11 @@ import ckarray as ck
 from ckarray._plan.general import General
 from ckarray._plan.steps import Launch
 from ckarray._plan.target import ARCHITECTURES, Target
-from ckarray._runtime import compiler
+from ckarray._runtime import compiler, hiprtc, sources
 
 from .families import matching, schedule
 from .test_epilogue import ANALYTIC, ARITHMETIC, EVERYTHING, POWER, choice_among
-from .test_every_kernel import launches_for
+from .test_every_kernel import large_launches, launches_for, like
 
 pytestmark = pytest.mark.usefixtures("hiprtc_library")
 
@@ -24,11 +29,20 @@ def noted(code, key):
     return value[0] if value[0] < 0x80 else int.from_bytes(value[1 : 1 + 2 ** (value[0] - 0xCC)])
 
 
+def assembly(kernel, arch):
+    inputs = kernel.name, sources.source(kernel), sources.headers(kernel), [*compiler.options(arch), "--save-temps"]
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        hiprtc.build(*inputs)
+        (path,) = Path().glob("*.s")
+        return path.read_text()
+
+
 def assert_builds_cleanly(launch, arch):
     """With no warning and no scratch memory, and so that the card would launch it."""
     code, log = compiler.build(launch.kernel, arch)
     assert not log, log
-    assert noted(code, ".private_segment_fixed_size") == 0, f"{launch.kernel.name}: {launch.summary}"
+    if noted(code, ".private_segment_fixed_size"):  # at times the compiler sets some aside, and then does not use it
+        assert not re.findall(r"(?:scratch|buffer)_load", assembly(launch.kernel, arch)), launch.kernel.name
     assert noted(code, ".wavefront_size") == ARCHITECTURES[arch].lanes
     assert noted(code, ".max_flat_workgroup_size") >= launch.threads
     assert noted(code, ".group_segment_fixed_size") + launch.shared_bytes <= 64 << 10
@@ -36,17 +50,26 @@ def assert_builds_cleanly(launch, arch):
 
 @pytest.mark.parametrize("arch", AMD)
 def test_every_kernel_builds(arch):
-    found = {launch.kernel: launch for launch in launches_for(Target.of(arch, processors=104))}
+    target = Target.of(arch, processors=104)
+    found = {launch.kernel: launch for launch in launches_for(target) + large_launches(target)}
     assert len({kernel.name for kernel in found}) >= 18
     for launch in found.values():
         assert_builds_cleanly(launch, arch)
 
 
-def test_scratch_memory_is_noticed(monkeypatch):
-    (launch,) = launches_for(Target.of("gfx90a", processors=104), ["pool of runs"])
+@pytest.mark.parametrize("arch", ["gfx90a", "gfx942"])
+def test_wide_products_take_mfma(arch):
+    x = like((512, 512), "bfloat16")
+    (launch,) = schedule(ck.gemm, x, x, k_batch=1, target=Target.of(arch, processors=104)).steps
+    assert re.search(r"v_mfma_f32_16x16x16_?bf16", assembly(launch.kernel, arch))
+
+
+@pytest.mark.parametrize("arch", ["gfx90a", "gfx942"])
+def test_scratch_memory_is_noticed(monkeypatch, arch):
+    (launch,) = launches_for(Target.of(arch, processors=104), ["pool of runs"])
     monkeypatch.setattr(compiler, "OPTIONS", [*compiler.OPTIONS, "-O0"])
     with pytest.raises(AssertionError, match="pool_run"):
-        assert_builds_cleanly(launch, "gfx90a")
+        assert_builds_cleanly(launch, arch)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64", "complex64", "complex128"])

@@ -1,14 +1,20 @@
 """Every family on emulated cards other than Hopper: AMD's source in waves of 64 and 32, and NVIDIA's older limits."""
 
-import pytest
+import math
 
+import pytest
+from numpy.lib.stride_tricks import as_strided
+
+import ckarray as ck
 from ckarray._plan.hopper import Hopper
 from ckarray._plan.target import ARCHITECTURES, Target
 from ckarray._runtime import sources
 
 from .emulator import KernelFault
+from .families import schedule
 from .test_every_family import check_a_layer
-from .test_every_kernel import SAMPLES, check_sample, config_for
+from .test_every_kernel import SAMPLES, check_sample, config_for, like, matrices
+from .test_tiled_matrix import check_matrix
 
 ON_HOPPER = {name for name, (_, family, *_) in SAMPLES.items() if family is Hopper}
 BY_MMA = {"bundled", "narrow gradient", "tf32 gradient", "taps by mma", "banded"}
@@ -44,6 +50,53 @@ def test_sample(emulate, arch, name):
 @pytest.mark.parametrize(("seed", "arch"), list(enumerate(["gfx90a", "sm_75", "sm_80", "sm_86"] * 5, 1000)))
 def test_a_random_layer(emulate, monkeypatch, seed, arch):
     check_a_layer(emulate(arch), monkeypatch, seed)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "right", "wrong"),
+    [
+        ("float64", "Digits<Along<16>, Down<4>>, Digits<Down<4, 4>>", "Digits<Along<16>, Down<4, 4>>, Digits<Down<4>>"),
+        (
+            "float32",
+            "float, Layout<Digits<Along<16>, Down<4, 4>>, Digits<Down<4>>",
+            "float, Layout<Digits<Along<16>, Down<4>>, Digits<Down<4, 4>>",
+        ),
+        (
+            "float16",
+            "Digits<Down<16>, Along<4, 4>>, Digits<Along<4>>",
+            "Digits<Along<4, 4>, Down<16>>, Digits<Along<4>>",
+        ),
+    ],
+    ids=["float32's sums in float64", "float64's sums in float32", "NVIDIA's order of lanes"],
+)
+def test_a_wrong_fragment_layout_gives_wrong_products(emulate, plant, dtype, right, wrong):
+    operands = matrices(72, 40, 136, dtype)
+    check_matrix(emulate("gfx90a"), ck.gemm, *operands, k_batch=1)
+    plant("arch/amd_matrix.cuh", right, wrong)
+    with pytest.raises(AssertionError, match="elements are wrong"):
+        check_matrix(emulate("gfx90a"), ck.gemm, *operands, k_batch=1)
+
+
+@pytest.mark.parametrize("arch", ["gfx942", "gfx1100"])
+def test_grids_stay_within_hips_32_bits(arch):
+    """On 64 GB and more, which these cards may have."""
+
+    def huge(*shape):
+        return as_strided(like(8), shape, [2 * math.prod(shape[axis + 1 :]) for axis in range(len(shape))])
+
+    square = huge(1 << 18, 1 << 18)
+    for *call, options in (
+        (ck.gemm, huge(1 << 19, 64), huge(64, 1 << 19), {}),
+        (ck.correlate, square, huge(3, 3), {}),
+        (ck.pool, square, 2, {}),
+        (ck.pool, huge((1 << 24) - 1, 66, 66), (1, 3, 3), {"stride": 1}),
+        (ck.grouped_conv, huge(1 << 18, 64, 64, 64), huge(64, 3, 3, 1), {"groups": 64}),
+    ):
+        options["target"] = Target.of(arch, processors=304)
+        for config in schedule(*call, **options).candidates:
+            assert all(
+                step.blocks * step.threads < 1 << 32 for step in schedule(*call, config=config, **options).steps
+            ), config
 
 
 def test_the_emulator_has_each_cards_lanes(emulate, plant):

@@ -19,7 +19,7 @@ _NO_DEVICE = "check nvidia-smi and CUDA_VISIBLE_DEVICES", "check rocminfo and HI
 _ROCM = "install ROCm 7, and put its lib folder on LD_LIBRARY_PATH"
 _CHECK = (
     "ckarray's kernels have not been run on this architecture. `ckarray` checks three calls against SciPy in a few "
-    "seconds, and `make test` in a checkout checks every kernel"
+    "seconds; in a checkout, `make test` checks every kernel (see docs/hardware.md)"
 )
 _PACKAGES = ("numpy", "scipy", "ml-dtypes", "cupy", "cuda-bindings")
 

@@ -45,8 +45,13 @@ CK_DEVICE char* shared_memory() {
 
 CK_DEVICE u32 shared_address(const void* pointer) { return static_cast<u32>(__cvta_generic_to_shared(pointer)); }
 
-// Orders shared memory among the lanes of a warp, which holds at least 32 consecutive threads.
+// Orders shared memory among the lanes of a warp, all of which must call it.
 CK_DEVICE void sync_warp() { __syncwarp(); }
+
+// Asks that a sum, or an array of them, be up to date at this point. AMD's compiler would otherwise make all the loads
+// of an unrolled filter before any of its arithmetic, and spill.
+template <class T>
+CK_DEVICE void settle(T&) {}
 
 // Stores 1, 2, 4, 8 or 16 bytes to global memory if `wanted`. Given a branch instead, the compiler would move the
 // arithmetic behind the value into it.

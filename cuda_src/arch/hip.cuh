@@ -28,6 +28,21 @@ CK_DEVICE void sync_warp() {
 }
 
 template <class T>
+CK_DEVICE void settle(T& sum) {
+#ifdef __AMDGCN__  // and not the emulator's compiler
+  if constexpr (__is_class(T))
+    asm volatile("" : "+v"(sum.re), "+v"(sum.im));
+  else
+    asm volatile("" : "+v"(sum));
+#endif
+}
+template <class T, int Count>
+CK_DEVICE void settle(T (&sums)[Count]) {
+#pragma unroll
+  for (int i = 0; i < Count; ++i) settle(sums[i]);
+}
+
+template <class T>
 CK_DEVICE void store_if(bool wanted, char* target, const T& value) {
   if (wanted) *reinterpret_cast<T*>(target) = value;
 }

@@ -77,6 +77,7 @@ struct PlainPatch {
                            weights[k]);
           }
         }
+        settle(sums[y]);
       }
     }
   }

@@ -141,7 +141,7 @@ CK_KERNEL(threads, 2) pool_block(CK_ARGUMENTS Arguments arguments) {
   const Pooled& pooled = arguments.pooled;
   const int thread = threadIdx.x, member = thread / spacing % group;
   const auto meet = [] {
-    if constexpr (group * spacing <= 32)
+    if constexpr (group * spacing <= least_warp)
       sync_warp();
     else
       __syncthreads();

@@ -20,6 +20,7 @@ constexpr int row_width = Config::row_width, term_width = Config::term_width;
 constexpr int team_threads = row_lanes * term_lanes, teams = threads / team_threads;
 constexpr int tile_rows = row_lanes * thread_rows, round_terms = term_lanes * thread_terms;
 constexpr int block_sums = teams * tile_rows * columns, last_lanes = term_lanes > 32 ? 16 : term_lanes;
+constexpr int banks = 32;  // of shared memory, over which the totals are padded
 
 using Store = StackStore<Result, Index, threads, teams, tile_rows, columns, Config::out_rows_adjacent>;
 
@@ -53,7 +54,7 @@ struct Lines {
 };
 
 CK_KERNEL(threads, 1) product_skinny(CK_ARGUMENTS Arguments arguments) {
-  __shared__ Sum totals[term_lanes][block_sums + (term_lanes < 32 ? 32 / term_lanes : 1)];  // padded over the banks
+  __shared__ Sum totals[term_lanes][block_sums + (term_lanes < banks ? banks / term_lanes : 1)];
   const Result& result = arguments.result;
   const int team = teams > 1 ? threadIdx.x / team_threads : 0, lane = threadIdx.x % team_threads;
   const int row_lane = Config::x_rows_adjacent ? lane % row_lanes : lane / term_lanes;

@@ -128,6 +128,7 @@ struct DenseFilter {
             for (int x = 0; x < Config::thread_columns; ++x)
               multiply_add(sums[d][y][x], inputs[y][Across::at(x, c)], line[c]);
       }
+      settle(sums);
     }
   }
 };
@@ -202,6 +203,7 @@ struct SeparableFilter {
         for (int x = 0; x < Config::thread_columns; ++x)
           multiply_add(sums[y][x], line[x], down[distance / Down::tap_step]);
       }
+      settle(sums);
     }
   }
 };

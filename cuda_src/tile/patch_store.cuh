@@ -8,7 +8,7 @@
 template <class Result, class Index, int Rows, int Columns, int Across, int StagingBytes>
 struct PatchStore {
   static constexpr int width = Result::width, vectors = Columns / width;
-  static constexpr int lanes = !StagingBytes ? 1 : Across < 32 ? Across : 32;
+  static constexpr int lanes = !StagingBytes ? 1 : Across < least_warp ? Across : least_warp;
   // The ds of this many rows are read together, before any is written: out may be one of them.
   static constexpr int batch = Rows * Columns <= 16 ? Rows : Columns < 16 ? 16 / Columns : 1;
   static_assert(Rows % batch == 0);

@@ -21,6 +21,9 @@ using emulator::shared_memory;
 using emulator::sync_warp;
 
 template <class T>
+CK_DEVICE void settle(T&) {}
+
+template <class T>
 CK_DEVICE void store_if(bool wanted, char* target, const T& value) {
   if (wanted) *reinterpret_cast<T*>(target) = value;
 }
