@@ -1,13 +1,13 @@
 """Every family on emulated cards other than Hopper: AMD's source in waves of 64 and 32, and NVIDIA's older limits."""
 
-import math
-
+import numpy as np
 import pytest
 from numpy.lib.stride_tricks import as_strided
 
 import ckarray as ck
 from ckarray._plan.hopper import Hopper
 from ckarray._plan.target import ARCHITECTURES, Target
+from ckarray._problem.views import View
 from ckarray._runtime import sources
 
 from .emulator import KernelFault
@@ -79,17 +79,15 @@ def test_a_wrong_fragment_layout_gives_wrong_products(emulate, plant, dtype, rig
 
 @pytest.mark.parametrize("arch", ["gfx942", "gfx1100"])
 def test_grids_stay_within_hips_32_bits(arch):
-    """On 64 GB and more, which these cards may have."""
-
-    def huge(*shape):
-        return as_strided(like(8), shape, [2 * math.prod(shape[axis + 1 :]) for axis in range(len(shape))])
+    def huge(*shape, dtype="float16"):
+        return as_strided(like(8, dtype), shape, View.contiguous(0, np.dtype(dtype), shape).strides)
 
     square = huge(1 << 18, 1 << 18)
     for *call, options in (
         (ck.gemm, huge(1 << 19, 64), huge(64, 1 << 19), {}),
         (ck.correlate, square, huge(3, 3), {}),
         (ck.pool, square, 2, {}),
-        (ck.pool, huge((1 << 24) - 1, 66, 66), (1, 3, 3), {"stride": 1}),
+        (ck.pool, huge(15 * 10**6, 18, 514, dtype="float32"), (1, 3, 3), {"stride": 1}),
         (ck.grouped_conv, huge(1 << 18, 64, 64, 64), huge(64, 3, 3, 1), {"groups": 64}),
     ):
         options["target"] = Target.of(arch, processors=304)

@@ -11,7 +11,7 @@ from .workspace import Workspace
 
 LAUNCH_CYCLES = 4000  # what one more launch adds to a call, on the card
 _SECTOR_BYTES = 32
-MAX_BLOCKS = (1 << 24) - 1  # keeps a grid's threads within HIP's 32 bits; a kernel loops over what is left
+MAX_BLOCKS = (1 << 24) - 1  # of 256 threads, which HIP counts in 32 bits; a kernel loops over what is left
 
 
 class Config(ABC):

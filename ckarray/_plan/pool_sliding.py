@@ -112,7 +112,8 @@ class _Tile:
         steps = ceil_div(rows.outputs, config.rows) if config.marches_down else planes.outputs
         abreast = math.prod(map(box.count, self._walk(1))) // steps
         marches = {ceil_div(steps, max(waves * self.resident * target.processors // abreast, 1)) for waves in (1, 3)}
-        sizes = [(march, blocks) for march in marches if (blocks := abreast * ceil_div(steps, march)) <= MAX_BLOCKS]
+        most = MAX_BLOCKS // ceil_div(self.threads, 256)
+        sizes = [(march, blocks) for march in marches if (blocks := abreast * ceil_div(steps, march)) <= most]
         timed = ((self._cycles(*size, target), size[0]) for size in sizes if self.resident)
         self.cycles, self.march = min(timed, default=(math.inf, 0))
 
