@@ -11,7 +11,7 @@ from hypothesis import settings
 
 from ckarray._front import homes
 from ckarray._plan.target import H100
-from ckarray._runtime import hiprtc
+from ckarray._runtime import hiprtc, schedules
 
 from .emulator import EmulatedArray
 from .executors import EmulatorExecutor, Executor, GpuExecutor, NumpyExecutor, UnavailableError
@@ -31,6 +31,13 @@ def pytest_configure(config: pytest.Config) -> None:
     folder = tempfile.TemporaryDirectory(prefix="ckarray-cache-")
     config.add_cleanup(folder.cleanup)
     os.environ["CKARRAY_CACHE_DIR"] = folder.name
+
+
+@pytest.fixture(autouse=True)
+def _patched_planners_answer_for_themselves(request: pytest.FixtureRequest) -> None:
+    """A test that may change the planner's limits neither reads schedules from disk nor leaves any there."""
+    if "monkeypatch" in request.fixturenames:
+        request.getfixturevalue("monkeypatch").setattr(schedules, "recalled", schedules.planned)
 
 
 @functools.cache

@@ -21,7 +21,7 @@ def forced(function, family, **fields):
     def run(*operands, **options):
         request = REQUESTS[function](*operands, **options)
         binding = Binding(request)
-        problem, target = _problem(binding), binding.home.device.target
+        problem, target = problem_of(function, *operands, **options), binding.home.device.target
         candidates = planner.schedule(problem, target).candidates
         configs = matching(candidates, family, fields)
         if not configs and not target.is_hopper:
@@ -49,10 +49,11 @@ def taking(function, *kernels):
     return run
 
 
-def _problem(binding):
+def problem_of(function, *operands, **options):
+    binding = Binding(REQUESTS[function](*operands, **options))
     return binding.request.describe(binding.call(), **binding.request.options).problem
 
 
 def schedule(function, *operands, target=H100, config=None, **options):
     """What a card would run on arrays like these NumPy ones. Nothing is compiled, and the arrays are not touched."""
-    return planner.schedule(_problem(Binding(REQUESTS[function](*operands, **options))), target, config)
+    return planner.schedule(problem_of(function, *operands, **options), target, config)

@@ -34,7 +34,7 @@ def in_new_workers(count):
 described = ck.ConvParam(1, 1, 2, 2, 3, (8,)), ep.chain(ep.add, ep.relu)
 assert work(np, 1, *described)  # the parent may use the CPU
 assert in_new_workers(4) > 0
-(entry,) = cache.cache_dir().iterdir()
+(entry,) = cache.cache_dir().glob("*.cubin")
 assert in_new_workers(1) == 0
 os.truncate(entry, 100)
 assert in_new_workers(1) == 1

@@ -54,7 +54,7 @@ def one_call():
 
 def test_calls_compile_cache_and_launch(hiprtc_library, monkeypatch, tmp_path):
     monkeypatch.setenv("CKARRAY_CACHE_DIR", str(tmp_path))
-    assert int(on_rocm(calls, hiprtc_library)) == len([*tmp_path.iterdir()]) > 10
+    assert int(on_rocm(calls, hiprtc_library)) == len([*tmp_path.glob("*.cubin")]) > 10
     assert int(on_rocm(one_call, hiprtc_library)) == 0
 
 

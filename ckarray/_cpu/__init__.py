@@ -26,7 +26,6 @@ Step = Callable[[Sequence[np.ndarray], Sequence[Any]], None]
 class Runner:
     """Computes a problem into its `out`, given the arrays that its slots count and its epilogue's numbers."""
 
-    candidates: tuple[Any, ...] = ()
     kernels: tuple[str, ...] = ()
     workspace_bytes = 0
 

@@ -168,8 +168,6 @@ class Job:
         self._hazards = _hazards(call)
         self._check_numbers(binding.numbers)
         methods.check(self.problem)
-        if self.home.misses_fft(self.problem):
-            methods.suggest_auto()
         with self.home.current():
             self.runner = self.home.prepare(self.problem, config)
 

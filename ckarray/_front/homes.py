@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 import numpy as np
 
 from .._problem.problems import Problem
+from . import methods
 
 # The planner, the runtime and the CPU path are most of the package, and each is loaded by the first call that needs it.
 if TYPE_CHECKING:
@@ -19,7 +20,6 @@ if TYPE_CHECKING:
 class Runner(Protocol):
     """A problem made ready to run. `run` returns the workspace that it used, if any."""
 
-    candidates: tuple["Config", ...]
     kernels: tuple[str, ...]
     workspace_bytes: int
 
@@ -50,12 +50,12 @@ class HostHome:
             raise ValueError(f"config must be one of the plan's candidates, and the CPU has none; got {config!r}")
         from .. import _cpu
 
+        if _cpu.fft.is_missed(problem):
+            methods.suggest_auto()
         return _cpu.Runner(problem)
 
-    def misses_fft(self, problem: Problem) -> bool:
-        from .._cpu import fft
-
-        return fft.is_missed(problem)
+    def candidates(self, problem: Problem) -> tuple["Config", ...]:
+        return ()
 
 
 class DeviceHome:
@@ -65,15 +65,23 @@ class DeviceHome:
         self.address, self.empty, self.upload = device.address, device.empty, device.upload
 
     def prepare(self, problem: Problem, config: "Config | None") -> Runner:
-        from .._plan import planner
+        from .._runtime import schedules
         from .._runtime.executable import Executable
 
-        return Executable(planner.schedule(problem, self.device.target, config), self.device)
+        if config is None:
+            schedule, misses_fft = schedules.recalled(problem, self.device.target)
+        else:
+            from .._plan import planner
 
-    def misses_fft(self, problem: Problem) -> bool:
+            schedule, misses_fft = planner.schedule(problem, self.device.target, config), False
+        if misses_fft:
+            methods.suggest_auto()
+        return Executable(schedule, self.device)
+
+    def candidates(self, problem: Problem) -> tuple["Config", ...]:
         from .._plan import planner
 
-        return planner.misses_fft(problem, self.device.target)
+        return planner.schedule(problem, self.device.target).candidates
 
 
 Home = HostHome | DeviceHome

@@ -1,6 +1,7 @@
 """`plan`: a call's checks, choices and compiling, done once."""
 
 import copy
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -44,7 +45,10 @@ class Plan:
         self._captured: dict[tuple[Job, int], Any] = {}  # the kernels and workspaces that graphs go on using
         self.workspace_bytes = self._runner.workspace_bytes
         self.kernels = self._runner.kernels
-        self.candidates = self._runner.candidates
+
+    @functools.cached_property
+    def candidates(self) -> tuple["Config", ...]:
+        return self._job.home.candidates(replace(self._job.problem, aliased=self._runner is not self._job.runner))
 
     def __str__(self) -> str:
         return str(self._runner)

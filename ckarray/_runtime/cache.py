@@ -1,4 +1,4 @@
-"""Compiled kernels on disk, shared by a user's processes with no locks.
+"""Compiled kernels and schedules on disk, shared by a user's processes with no locks.
 
 An entry is the binary and then a SHA-256 of its name and that binary, so a damaged or renamed one is noticed. A binary
 is code, so an entry counts only if nobody else can have written it, whoever can write the folder.
@@ -20,7 +20,7 @@ from . import compiler, sources
 _MAX_BYTES = 256 << 20  # some thousands of kernels
 _DRAFT_SECONDS = 600  # a draft that is older has lost its writer
 _DIGEST_BYTES = 32
-_OUR_NAMES = re.compile(r"\w+-[0-9a-f]{40}\.cubin(?P<draft>\.\w+\.draft)?")
+_OUR_NAMES = re.compile(r"(\w+-[0-9a-f]{40}\.cubin|\d+-\d+\.schedule)(?P<draft>\.\w+\.draft)?")
 
 _unwritable: set[Path] = set()  # folders that have had their warning
 
@@ -33,23 +33,28 @@ def cache_dir() -> Path:
 def binary(kernel: Kernel, arch: str, planned_as: str = "") -> bytes:
     """The kernel's binary, compiled unless the cache has it."""
     path = cache_dir() / _entry_name(kernel, arch, planned_as)
-    code = _read(path)
+    code = read(path)
     if code is None:
         code = compiler.build(kernel, arch, planned_as).code
-        try:
-            path.parent.mkdir(0o700, parents=True, exist_ok=True)
-            _make_room(path.parent, len(code) + _DIGEST_BYTES)
-            _write(path, code)
-        except OSError as error:
-            if path.parent not in _unwritable:
-                _unwritable.add(path.parent)
-                warnings.warn(
-                    f"ckarray cannot keep its kernels in {path.parent} ({error.strerror}), so each process will "
-                    "compile them again; set CKARRAY_CACHE_DIR to a folder that it can write",
-                    RuntimeWarning,
-                    stacklevel=1,
-                )
+        keep(path, code, making_room=True)
     return code
+
+
+def keep(path: Path, content: bytes, making_room: bool = False) -> None:
+    try:
+        path.parent.mkdir(0o700, parents=True, exist_ok=True)
+        if making_room:
+            _make_room(path.parent, len(content) + _DIGEST_BYTES)
+        _write(path, content)
+    except OSError as error:
+        if path.parent not in _unwritable:
+            _unwritable.add(path.parent)
+            warnings.warn(
+                f"ckarray cannot keep its kernels in {path.parent} ({error.strerror}), so each process will "
+                "compile them again; set CKARRAY_CACHE_DIR to a folder that it can write",
+                RuntimeWarning,
+                stacklevel=1,
+            )
 
 
 def _entry_name(kernel: Kernel, arch: str, planned_as: str) -> str:
@@ -66,7 +71,7 @@ def _is_private(status: os.stat_result) -> bool:
     return status.st_uid == os.geteuid() and not status.st_mode & 0o022
 
 
-def _read(path: Path) -> bytes | None:
+def read(path: Path) -> bytes | None:
     try:
         with open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NOFOLLOW | os.O_NONBLOCK)) as file:
             if not _is_private(os.fstat(file.fileno())):

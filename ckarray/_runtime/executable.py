@@ -94,7 +94,6 @@ class Executable:
         self._steps = [step.run for step in steps]
         work_areas = [step.work_bytes for step in steps if isinstance(step, _PreparedTransform)]
         self.workspace_bytes = schedule.workspace_bytes + max(work_areas, default=0)
-        self.candidates = schedule.candidates
         self.kernels = tuple(map(_name, schedule.steps))
 
     def _prepared(self, step: Step) -> _PreparedLaunch | _PreparedTransform | _PreparedCopy:

@@ -1,0 +1,51 @@
+"""The planner's answers on disk. Loading the planner and running it take far longer than loading a kernel."""
+
+import functools
+import hashlib
+import os
+import pickle
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from .._plan.steps import Schedule
+from .._plan.target import Target
+from .._problem.problems import Problem
+from . import cache
+
+_SLOTS = 1024  # a problem's key picks one of so many files, so nothing need be evicted
+_MOST_BYTES = 64 << 10  # of one
+_PLANNER_FOLDERS = ("_plan", "_problem", "epilogue")
+
+
+class Answer(NamedTuple):
+    schedule: Schedule  # without its candidates, whose classes would load the planner
+    misses_fft: bool
+
+
+def planned(problem: Problem, target: Target) -> Answer:
+    from .._plan import planner
+
+    return Answer(replace(planner.schedule(problem, target), candidates=()), planner.misses_fft(problem, target))
+
+
+def recalled(problem: Problem, target: Target) -> Answer:
+    """What `planned` gives, from the cache if it is there. The cache returns only what this user wrote."""
+    key = hashlib.sha256(repr((problem, target, _planner_version())).encode()).digest()
+    path = cache.cache_dir() / f"{os.geteuid()}-{int.from_bytes(key) % _SLOTS}.schedule"
+    entry = cache.read(path)
+    if entry and entry.startswith(key):
+        return pickle.loads(entry.removeprefix(key))
+    answer = planned(problem, target)
+    if len(entry := key + pickle.dumps(answer)) <= _MOST_BYTES:
+        cache.keep(path, entry)
+    return answer
+
+
+@functools.cache
+def _planner_version() -> str:
+    """As for Python's own compiled files, a source's size and time stand for its text."""
+    package = Path(__file__).parents[1]
+    paths = sorted(path for folder in _PLANNER_FOLDERS for path in (package / folder).rglob("*.py"))
+    stamps = [(path.name, (status := path.stat()).st_size, status.st_mtime_ns) for path in paths]
+    return hashlib.sha256(repr(stamps).encode()).hexdigest()
