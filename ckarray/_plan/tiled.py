@@ -34,13 +34,13 @@ class Tiled(Config):
 
     def _tiling(self, seen: Matrices, problem: Product, target: Target) -> Tiling:
         engine = engines_for(problem, target)[0 if self.tile.step_terms > 1 else -1]
-        return Tiling(seen, engine, self.tile, self.stages, self.parts)
+        return Tiling(seen, engine, self.tile, self.stages, self.parts, target)
 
     def cycles(self, problem: Product, target: Target) -> float:
         if not (packed := self.packs and tiled_packing.surveyed(problem)):
-            return tiled_cost.cycles(self._tiling(matrices(problem), problem, target), target)
+            return tiled_cost.cycles(self._tiling(matrices(problem), problem, target))
         packing = len(packed.launches) * LAUNCH_CYCLES + _PACKING_SLOWNESS * packed.moved_bytes / target.memory_rate
-        return packing + tiled_cost.cycles(self._tiling(packed.matrices, problem, target), target)
+        return packing + tiled_cost.cycles(self._tiling(packed.matrices, problem, target))
 
     def steps(self, problem: Product, target: Target, workspace: Workspace) -> list[Step]:
         packed = tiled_packing.packed(problem, workspace) if self.packs else None
@@ -59,9 +59,9 @@ class Tiled(Config):
             tile_terms=tiling.terms,
             warp_rows=tile.warp_rows,
             warp_columns=tile.warp_columns,
-            blocks=tiling.register_blocks if target.is_hopper else tiling.resident(target),
+            blocks=tiling.register_blocks if target.is_hopper else tiling.resident,
             stages=self.stages,
-            spreads=engine.spreads and self.stages > 2,
+            spreads=tiling.spreads,
             repairs=engine.repairs,
             blocked=tiling.is_blocked,
             rows_adjacent=tiling.rows_adjacent,
@@ -101,13 +101,13 @@ def _candidates(seen: Matrices, engine: Engine, target: Target, packs: bool) -> 
         return
     by_elements = engine.itemsize < 4 and min(seen.x.width, seen.w.width) == 1
     for tile in engine.tiles_for(seen.rows, seen.columns, not (seen.x.is_matrix and seen.w.is_matrix)):
-        whole = Tiling(seen, engine, tile, tile.stages[0], 1)
+        whole = Tiling(seen, engine, tile, tile.stages[0], 1, target)
         tiles, slots = whole.tiles, target.processors * whole.register_blocks
         if not slots or (by_elements and tile.rows * tile.columns > _MOST_ELEMENT_AREA):
             continue
         for parts in sorted(split.part_counts(seen.problem, whole.rounds, tiles, slots)):
             for stages in tile.stages:
-                tiling = Tiling(seen, engine, tile, stages, parts)
+                tiling = Tiling(seen, engine, tile, stages, parts, target)
                 if tiles * parts <= MAX_BLOCKS and tiling.shared_bytes <= target.shared_bytes:
                     yield Tiled(tile, stages, parts, packs)
 

@@ -3,7 +3,6 @@
 from ..epilogue._emit import cost
 from . import split
 from .family import LAUNCH_CYCLES, ceil_div, overlapped
-from .target import Target
 from .tiled_tiling import Tiling
 
 # For a processor and a cycle; an engine has two more rates.
@@ -26,20 +25,21 @@ _UNROLLED_ROUND_CYCLES = 2.4  # for each warp
 _UNROLLED_TILE_CYCLES = 1300
 
 
-def cycles(tiling: Tiling, target: Target) -> float:
-    seen, engine, tile = tiling.matrices, tiling.engine, tiling.tile
+def cycles(tiling: Tiling) -> float:
+    seen, engine, tile, target = tiling.matrices, tiling.engine, tiling.tile, tiling.target
     problem, itemsize = seen.problem, seen.problem.x.dtype.itemsize
     rounds, area = tiling.rounds, tile.rows * tile.columns
     on_each = ceil_div(tiling.tiles, target.processors)
-    together = min(on_each, tiling.resident(target))
+    together = min(on_each, tiling.resident)
 
     feeding = engine.factor_cycles * (1 / tile.warp_rows + 1 / tile.warp_columns)
     issuing, fetching, starting, idle = area * (1 / engine.multiply_adds + feeding), 0.0, 0.0, float(_TILE_CYCLES)
+    ahead = tiling.stages - 1  # the rounds that a copy has to land
     for (operand, lines), whole in zip(tiling.operands, (seen.rows, seen.columns), strict=True):
-        unrolled, width = tiling.loading(operand, lines)
+        unrolled, width, held = tiling.loading(operand, lines)
+        ahead = 1 if held else ahead
         if width * itemsize < 4:
             issuing += lines * _ELEMENT_CYCLES
-            idle += rounds * _LOAD_CYCLES
         elif itemsize == 1 and not operand.terms_adjacent:
             issuing += area / (tile.warp_columns if operand is seen.x else tile.warp_rows) * _ELEMENT_CYCLES / 2
         if unrolled:
@@ -60,7 +60,7 @@ def cycles(tiling: Tiling, target: Target) -> float:
         busy += tile.rows * _SCATTERED_STORE_CYCLES
 
     # One block's idle time is another's turn, though never all of it.
-    waiting = max(_LOAD_CYCLES / (tiling.stages - 1) - each_round, 0)
+    waiting = max(_LOAD_CYCLES / ahead - each_round, 0)
     idle += rounds * _ROUND_CYCLES + max(rounds - tiling.stages, 0) * waiting
     waves = ceil_div(on_each, together)
     computing = max(on_each * busy + waves * idle / together, waves * (busy + idle))

@@ -91,7 +91,7 @@ class Operand:
         index = index_type((), [axis.window for axis in self.padded], self._extent)
         return index.itemsize * (2 + len(self.padded) * self.folds)
 
-    def loader(self, struct: str, unrolled: bool, width: int) -> tuple[str, list[Argument]]:
+    def loader(self, struct: str, unrolled: bool, width: int, held: bool) -> tuple[str, list[Argument]]:
         """The layout and the words of an `UnrolledLoader` or a `StridedLoader`."""
         view, windows = self.view, [axis.window for axis in self.padded]
         batches = Axes(view.shape[: self.batch_rank], [view.strides[: self.batch_rank]])
@@ -105,6 +105,7 @@ class Operand:
             folds=self.folds,
             terms_adjacent=self.terms_adjacent,
             width=width,
+            held=held,
             batch_rank=batches.rank,
             line_rank=len(self.lines),
             term_rank=len(self.terms),

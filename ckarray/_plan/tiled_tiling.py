@@ -3,6 +3,7 @@
 import functools
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from .._problem.views import VECTOR_BYTES
 from .family import ceil_div, round_up
@@ -15,6 +16,12 @@ from .tiled_tiles import Tile
 _BASE_REGISTERS, _COPY_REGISTERS, _FOLD_REGISTERS = 24, 12, 16
 
 
+class Loading(NamedTuple):
+    unrolled: bool  # it takes an `UnrolledLoader`
+    width: int  # the elements in a copy
+    held: bool  # copies pass through registers
+
+
 @dataclass(frozen=True)
 class Tiling:
     matrices: Matrices
@@ -22,6 +29,7 @@ class Tiling:
     tile: Tile
     stages: int
     parts: int
+    target: Target
 
     @property
     def terms(self) -> int:
@@ -54,20 +62,25 @@ class Tiling:
         """Each with its lines in a tile."""
         return (self.matrices.x, self.tile.rows), (self.matrices.w, self.tile.columns)
 
-    def loading(self, operand: Operand, lines: int) -> tuple[bool, int]:
-        """Whether it takes an `UnrolledLoader`, and the elements in a copy."""
+    def loading(self, operand: Operand, lines: int) -> Loading:
         transposes = operand.terms_adjacent and self.engine.transposes
         width = 1 if transposes or operand.view.dtype.itemsize != self.engine.itemsize else operand.width
         # A `StridedLoader` needs a thread for each place, and to transpose a warp for each eight.
         least_threads = 4 * self.terms if transposes else 0 if operand.terms_adjacent else lines // width
-        return not operand.is_matrix or self.tile.threads < least_threads, width
+        held = not self.target.has_mma or width * operand.view.dtype.itemsize < 4
+        return Loading(not operand.is_matrix or self.tile.threads < least_threads, width, held)
+
+    @property
+    def spreads(self) -> bool:
+        """The last piece of a round's copies needs a further round to land."""
+        return self.engine.spreads and self.stages > 2 and not any(self.loading(*each).held for each in self.operands)
 
     @functools.cached_property
     def shared_bytes(self) -> int:
         tile, ring = self.tile, 0
         for operand, lines in self.operands:
             ring += self.stages * self.terms * (lines * self.engine.itemsize + VECTOR_BYTES * self.engine.transposes)
-            ring += 2 * tile.threads * operand.site_bytes if self.loading(operand, lines)[0] else 0
+            ring += 2 * tile.threads * operand.site_bytes if self.loading(operand, lines).unrolled else 0
         totals = tile.rows * (
             tile.columns * self.matrices.problem.accumulator.itemsize + VECTOR_BYTES * self.rows_adjacent
         )
@@ -78,7 +91,11 @@ class Tiling:
         """The blocks that a processor's registers must hold: as many as the tile asks for, unless they would spill."""
         tile, sites = self.tile, 0
         for operand, lines in self.operands:
-            unrolled, width = self.loading(operand, lines)
+            unrolled, width, held = self.loading(operand, lines)
+            if held:
+                sites += ceil_div(lines * self.terms, width * tile.threads) * ceil_div(
+                    width * operand.view.dtype.itemsize, 4
+                )
             if unrolled:
                 run = 8 if self.engine.transposes else min(self.terms // width, 32)
                 at_once = tile.threads // run if operand.terms_adjacent else 32 * width
@@ -89,7 +106,8 @@ class Tiling:
         needed = round_up(self.engine.registers(tile) + _BASE_REGISTERS + sites, 8)
         return min(tile.blocks, REGISTERS // (tile.threads * needed)) if needed <= 256 else 0
 
-    def resident(self, target: Target) -> int:
+    @property
+    def resident(self) -> int:
         """The blocks that a processor holds at once."""
-        room = target.blocks_holding(self.shared_bytes)
-        return min(self.register_blocks, room, target.threads // self.tile.threads)
+        room = self.target.blocks_holding(self.shared_bytes)
+        return min(self.register_blocks, room, self.target.threads // self.tile.threads)

@@ -8,8 +8,9 @@
 // that rounding errors do not pile up. Blocks that share a processor hide each other's first loads and epilogues.
 //
 // Roles. Every thread copies, multiplies and stores. A loader (operand/) has `start`, which gives a cursor that can
-// `fill` a panel. An engine (engine/) lays out the panels and the totals, and cuts a round into `steps`: it can `read`
-// a step's Factors into registers, `multiply` them into its Sums, and visit `each_run` of those with its place.
+// `fill` a panel, and `land` what it holds for it. An engine (engine/) lays out the panels and the totals, and cuts a
+// round into `steps`: it can `read` a step's Factors into registers, `multiply` them into its Sums, and visit
+// `each_run` of those with its place.
 //
 // Barriers. One a round, once the last step's factors are in registers and the thread's copies for the next round have
 // landed. Past it the next stage may be read and this one filled again, both under the last step's products.
@@ -110,6 +111,10 @@ CK_KERNEL(threads, Config::blocks) product_tiled(CK_ARGUMENTS Arguments argument
     w.fill(ring + stage + XPanel::bytes, {piece, pieces});
     if (piece == pieces - 1) commit_copies();
   };
+  const auto land = [&](int stage) {
+    x.land(ring + stage);
+    w.land(ring + stage + XPanel::bytes);
+  };
   const auto drain = [] {
     if constexpr (Config::spreads) commit_copies();
     wait_for_copies<0>();
@@ -122,6 +127,7 @@ CK_KERNEL(threads, Config::blocks) product_tiled(CK_ARGUMENTS Arguments argument
     if constexpr (table_bytes > 0) __syncthreads();
 #pragma unroll
     for (int piece = 0; piece < pieces; ++piece) fill(stage, piece);
+    if (stage < spent) land(stage);
   }
   wait_for_copies<stages - 1 - Config::spreads>();
   __syncthreads();
@@ -143,6 +149,7 @@ CK_KERNEL(threads, Config::blocks) product_tiled(CK_ARGUMENTS Arguments argument
         if constexpr (Config::spreads) fill(spent, step + 1);
         Engine::multiply(sums, factors[step % 2]);
       }
+      land(spent);
       wait_for_copies<stages - 2>();
       __syncthreads();
       spent = stage;

@@ -4,16 +4,36 @@
 
 constexpr int banks = 32;  // of shared memory, however many lanes a warp has
 
-// Width elements, or zeros in their place. Asynchronous copies move whole words, and cannot convert.
-template <class From, class To, int Width>
-CK_DEVICE void copy_or_zero(char* target, const char* source, bool exists) {
-  if constexpr (is_same<From, To> && Width * sizeof(From) >= 4) {
-    copy_async_or_zero<Width * sizeof(From)>(target, source, exists);
-  } else {
-    static_assert(Width == 1);
-    store(target, convert<To>(exists ? load<From>(source) : From{}));
+// A thread's Count copies of a round, each of `width` elements or of zeros in their place. Asynchronous copies move
+// whole words and cannot convert, and not every card has them. Others are `held` in registers until they must land.
+template <class Layout, class To, int Count>
+struct Copies {
+  using From = typename Layout::Element;
+  using Source = Vector<From, Layout::width>;
+  static_assert(is_same<From, To> || (Layout::held && Layout::width == 1));
+
+  Words<Source> held[Count];
+
+  CK_DEVICE void start(int copy, char* target, const char* source, bool exists) {
+    if constexpr (Layout::held) {
+      held[copy] = {};
+      if (exists) held[copy] = load<Words<Source>>(source);
+    } else {
+      copy_async_or_zero<sizeof(Source)>(target, source, exists);
+    }
   }
-}
+
+  // `target` gives a copy's place again.
+  template <class Target>
+  CK_DEVICE void land(Target target) const {
+#pragma unroll
+    for (int copy = 0; copy < Count * Layout::held; ++copy)
+      if constexpr (is_same<From, To>)
+        store(target(copy), held[copy]);
+      else
+        store(target(copy), convert<To>(bit_cast<From>(held[copy])));
+  }
+};
 
 // A round's copies may be made in several pieces, with products between them.
 struct Piece {

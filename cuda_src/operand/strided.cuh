@@ -26,6 +26,15 @@ struct StridedLoader {
     int lines_left, terms_left;  // from this thread's first element on
     bool idle;
     const char* from;  // the next copy's source
+    Copies<Layout, typename Panel::Element, copies> moving;
+
+    CK_DEVICE char* place(char* panel, int copy) const {
+      return Panel::moved(panel, target, terms_adjacent ? copy * pass : 0, terms_adjacent ? 0 : copy * pass);
+    }
+
+    CK_DEVICE void land(char* panel) const {
+      if (!idle) moving.land([&](int copy) { return place(panel, copy); });
+    }
 
     // Copies the next round, with zeros for whatever lies past the last line or term.
     CK_DEVICE void fill(char* panel, Piece piece) {
@@ -34,9 +43,7 @@ struct StridedLoader {
 #pragma unroll
       for (int copy = 0; copy < copies; ++copy) {
         if (!piece.has(copy, copies)) continue;
-        const int across = copy * pass;
-        char* const to = Panel::moved(panel, target, terms_adjacent ? across : 0, terms_adjacent ? 0 : across);
-        if (!idle) copy_or_zero<Element, typename Panel::Element, width>(to, from, across < left);
+        if (!idle) moving.start(copy, place(panel, copy), from, copy * pass < left);
         from += pass_step;
       }
       if (!piece.is_last()) return;

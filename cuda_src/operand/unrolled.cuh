@@ -38,6 +38,15 @@ struct UnrolledLoader {
     u32 term, target;
     bool idle;
     Site lines[own_lines], site;
+    Copies<Layout, typename Panel::Element, copies> moving;
+
+    CK_DEVICE char* place(char* panel, int copy) const {
+      return Panel::moved(panel, target, copy % own_lines * line_pass, copy / own_lines * term_pass);
+    }
+
+    CK_DEVICE void land(char* panel) const {
+      if (!idle) moving.land([&](int copy) { return place(panel, copy); });
+    }
 
     CK_DEVICE void decode() {
       const int at = decoded + threadIdx.x;
@@ -56,12 +65,10 @@ struct UnrolledLoader {
 #pragma unroll
         for (int copy = 0; copy < copies; ++copy) {
           if (!piece.has(copy, copies)) continue;
-          const int along = copy / own_lines * term_pass, i = copy % own_lines;
-          if (i == 0) site = sites[along];
+          if (copy % own_lines == 0) site = sites[copy / own_lines * term_pass];
           Index offset;
-          const bool exists = loader.edges.locate(lines[i], site, offset);
-          char* const to = Panel::moved(panel, target, i * line_pass, along);
-          copy_or_zero<Element, typename Panel::Element, width>(to, source + i64(offset) * size, exists);
+          const bool exists = loader.edges.locate(lines[copy % own_lines], site, offset);
+          moving.start(copy, place(panel, copy), source + i64(offset) * size, exists);
         }
       }
       if (!piece.is_last()) return;
