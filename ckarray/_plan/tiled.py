@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 from .._problem import dtypes
 from .._problem.problems import Problem, Product
-from .._problem.views import VECTOR_BYTES
 from . import split, tiled_cost, tiled_packing
 from .arguments import INDEX_LIMIT, config_struct, divisor, index_type, tile_order
 from .family import LAUNCH_CYCLES, MAX_BLOCKS, Config, ceil_div
@@ -19,7 +18,6 @@ from .tiled_tiling import Tiling
 from .workspace import Workspace
 
 _PACKING_SLOWNESS = 1.3  # against a copy
-_MOST_ELEMENT_AREA = 64 * 64  # of a tile that is copied in pieces under a word, each of which takes a register
 _BAND_ROWS = 1024  # the tiles in flight then cover a near square, which needs the fewest operand bytes
 
 
@@ -68,9 +66,7 @@ class Tiled(Config):
             shared_bytes=tiling.shared_bytes,
         )
         config += x_layout + w_layout + engine.declaration(tile, problem.accumulator.kind == "c", target)
-        width = VECTOR_BYTES // problem.accumulator.itemsize
-        width = width if tiling.rows_adjacent or output.out.holds_vectors(-1, width) else 1
-        config += output.declaration(index_type(output.arrays), width)
+        config += output.declaration(index_type(output.arrays), tiling.store_width(output.out))
         # Blocks of about the square root of the sum's length make the two levels' errors equal.
         block_terms = max(engine.longest_chain, math.isqrt(seen.depth // self.parts))
         sizes = *divisor(problem.batches if seen.interleaved else 1), seen.depth, block_terms // tiling.terms
@@ -99,11 +95,10 @@ def takes_in_half_precision(problem: Product) -> bool:
 def _candidates(seen: Matrices, engine: Engine, target: Target, packs: bool) -> Iterator[Tiled]:
     if max(seen.rows, seen.columns, seen.depth) >= INDEX_LIMIT:
         return
-    by_elements = engine.itemsize < 4 and min(seen.x.width, seen.w.width) == 1
-    for tile in engine.tiles_for(seen.rows, seen.columns, not (seen.x.is_matrix and seen.w.is_matrix)):
+    for tile in engine.tiles_for(seen):
         whole = Tiling(seen, engine, tile, tile.stages[0], 1, target)
         tiles, slots = whole.tiles, target.processors * whole.register_blocks
-        if not slots or (by_elements and tile.rows * tile.columns > _MOST_ELEMENT_AREA):
+        if not slots:
             continue
         for parts in sorted(split.part_counts(seen.problem, whole.rounds, tiles, slots)):
             for stages in tile.stages:

@@ -1,17 +1,14 @@
 """The tiled kernel's cost model. Its rates are an H100's, fitted to times from asv_benchmarks/sweep.py."""
 
+from typing import NamedTuple
+
 from ..epilogue._emit import cost
 from . import split
 from .family import LAUNCH_CYCLES, ceil_div, overlapped
 from .tiled_tiling import Tiling
 
-# For a processor and a cycle; an engine has two more rates.
-_L2_BYTES = 46
-_EPILOGUE_BYTES = 400  # of sums, through one instruction of the epilogue
+# For a processor and a cycle; an engine has two more rates, and a `_Pace` has others.
 _MEMORY_SLOWNESS = 1.08  # against a copy
-_LOAD_CYCLES = 1200  # from a copy's start until it lands
-_ROUND_CYCLES = 30  # that a block idles at each barrier
-_TILE_CYCLES = 3300  # that a block idles before its first round and in its epilogue
 _ELEMENT_CYCLES = 0.08  # to move one that is too narrow for an asynchronous copy
 _SCATTERED_STORE_CYCLES = 3.1  # for a row that is shorter than a sector
 
@@ -22,18 +19,33 @@ _BYTE_CYCLES = 0.024  # on its way through L1
 _SCATTER_CYCLES = 1.1  # for each cache line that a copy touches
 _SITE_CYCLES = 0.12  # for each thread that finds a line's site
 _UNROLLED_ROUND_CYCLES = 2.4  # for each warp
-_UNROLLED_TILE_CYCLES = 1300
+
+
+class _Pace(NamedTuple):
+    l2_bytes: float
+    epilogue_bytes: float  # of sums, through one instruction of the epilogue
+    load_cycles: float  # from a copy's start until it lands
+    busy_load_cycles: float  # more, while memory is kept busy
+    round_cycles: float  # that a block idles at each barrier
+    tile_cycles: float  # that a block idles before its first round and in its epilogue
+    unrolled_tile_cycles: float  # more, for each unrolled operand
+    unrolling: float  # the share of the costs above that does not hide between the products
+
+
+_WIDE = _Pace(46, 400, 1200, 0, 30, 3300, 1300, 1)
+_NARROW = _Pace(70, 430, 1100, 600, 30, 5000, 500, 0.2)  # of mma.sync, in all but float64
 
 
 def cycles(tiling: Tiling) -> float:
     seen, engine, tile, target = tiling.matrices, tiling.engine, tiling.tile, tiling.target
     problem, itemsize = seen.problem, seen.problem.x.dtype.itemsize
+    pace = _NARROW if engine.spreads else _WIDE
     rounds, area = tiling.rounds, tile.rows * tile.columns
     on_each = ceil_div(tiling.tiles, target.processors)
     together = min(on_each, tiling.resident)
 
     feeding = engine.factor_cycles * (1 / tile.warp_rows + 1 / tile.warp_columns)
-    issuing, fetching, starting, idle = area * (1 / engine.multiply_adds + feeding), 0.0, 0.0, float(_TILE_CYCLES)
+    issuing, fetching, starting, idle = area * (1 / engine.multiply_adds + feeding), 0.0, 0.0, pace.tile_cycles
     ahead = tiling.stages - 1  # the rounds that a copy has to land
     for (operand, lines), whole in zip(tiling.operands, (seen.rows, seen.columns), strict=True):
         unrolled, width, held = tiling.loading(operand, lines)
@@ -43,26 +55,28 @@ def cycles(tiling: Tiling) -> float:
         elif itemsize == 1 and not operand.terms_adjacent:
             issuing += area / (tile.warp_columns if operand is seen.x else tile.warp_rows) * _ELEMENT_CYCLES / 2
         if unrolled:
-            issuing += lines / (32 * width) * (_COPY_CYCLES + _FOLD_CYCLES * operand.folds * len(operand.padded))
-            issuing += tile.threads / 32 * _UNROLLED_ROUND_CYCLES / tiling.terms
+            copies, folding = lines / (32 * width), _FOLD_CYCLES * operand.folds * len(operand.padded)
+            unrolling = copies * _COPY_CYCLES + tile.threads / 32 * _UNROLLED_ROUND_CYCLES / tiling.terms
+            issuing += pace.unrolling * unrolling + copies * folding
             scatter = max(operand.scatter, 1 / 8 if engine.transposes and operand.terms_adjacent else 0)
             touched = lines * scatter * min(1, seen.depth / tiling.terms)
             fetching += overlapped(lines * itemsize * _BYTE_CYCLES, touched * _SCATTER_CYCLES, sharpness=2)
             holders = tiling.terms / width if operand.terms_adjacent else tile.threads / 32
             starting += lines * holders * _SITE_CYCLES
-            idle += _UNROLLED_TILE_CYCLES
+            idle += pace.unrolled_tile_cycles
         else:
-            fetching += min(lines, whole) * itemsize / _L2_BYTES
+            fetching += min(lines, whole) * itemsize / pace.l2_bytes
     each_round = tiling.terms * overlapped(issuing, fetching)
     instructions = 12 + (2 * cost(problem.epilogue) + 4 * len(problem.ds)) * (tiling.parts == 1)
-    busy = starting + rounds * each_round + area * problem.accumulator.itemsize * instructions / _EPILOGUE_BYTES
+    busy = starting + rounds * each_round + area * problem.accumulator.itemsize * instructions / pace.epilogue_bytes
     if seen.interleaved and not tiling.rows_adjacent and seen.columns * itemsize < 32:
         busy += tile.rows * _SCATTERED_STORE_CYCLES
 
     # One block's idle time is another's turn, though never all of it.
-    waiting = max(_LOAD_CYCLES / ahead - each_round, 0)
-    idle += rounds * _ROUND_CYCLES + max(rounds - tiling.stages, 0) * waiting
+    memory = _MEMORY_SLOWNESS * seen.moved_bytes / target.memory_rate
+    loading = pace.load_cycles + pace.busy_load_cycles * min(memory / (on_each * busy), 1)
+    waiting = max(loading / ahead - each_round, 0)
+    idle += rounds * pace.round_cycles + max(rounds - tiling.stages, 0) * waiting
     waves = ceil_div(on_each, together)
     computing = max(on_each * busy + waves * idle / together, waves * (busy + idle))
-    memory = _MEMORY_SLOWNESS * seen.moved_bytes / target.memory_rate
     return LAUNCH_CYCLES + overlapped(computing, memory) + split.reducer_cycles(problem, tiling.parts, target)

@@ -11,6 +11,7 @@ from .._problem.problems import Product
 from . import tiled_tiles as tiles
 from . import wgmma
 from .target import H100, Target
+from .tiled_operands import Matrices
 from .tiled_tiles import Tile
 
 _HALVES = (dtypes.FLOAT16, dtypes.BFLOAT16)
@@ -18,6 +19,8 @@ _SINGLES = (dtypes.FLOAT32, dtypes.COMPLEX64)
 _DOUBLES = (dtypes.FLOAT64, dtypes.COMPLEX128)
 # In terms. A longer sum is taken in blocks, which costs shared memory and keeps its error down.
 _SINGLE_CHAIN, _TF32_CHAIN, _DOUBLE_CHAIN, _ANY_CHAIN = 128, 1 << 13, 1 << 16, 1 << 31
+_MMA_BYTE_CYCLES = 0.0008  # to read a byte of factors by ldmatrix, beyond what the products hide
+_TF32_BYTE_CYCLES = 0.0061  # to read it and split it
 _SPLIT_REGISTERS = 56  # for the TF32 parts of the factors in use, and for their products
 
 
@@ -30,6 +33,7 @@ class Engine:
     longest_chain: int
     multiply_adds: float  # for a processor and a cycle, if factors cost nothing
     factor_cycles: float  # to read one factor into a warp's registers
+    element_tiles: tuple[Tile, ...] = ()
     spreads: bool = False  # a round is too short to make all of its copies at once
     repairs: bool = False
 
@@ -45,10 +49,13 @@ class Engine:
         struct = f"MatrixEngine<Config, XLayout, WLayout, {self.instruction.format(tile.step_terms << is_complex)}>"
         return "".join(f'#include "{header}.cuh"\n' for header in headers) + f"using Engine = {struct};\n"
 
-    def tiles_for(self, rows: int, columns: int, unrolled: bool) -> list[Tile]:
+    def tiles_for(self, seen: Matrices) -> list[Tile]:
         """A convolution may be planned in many passes, so it tries only the tiles that it would mostly fill."""
-        lean = [tile for tile in self.lean_tiles if tile.columns <= 2 * max(columns, 4) and tile.rows <= 4 * rows]
-        if unrolled:
+        if self.itemsize < 4 and min(seen.x.width, seen.w.width) == 1:
+            return [*self.element_tiles]
+        columns = seen.columns
+        lean = [tile for tile in self.lean_tiles if tile.columns <= 2 * max(columns, 4) and tile.rows <= 4 * seen.rows]
+        if not (seen.x.is_matrix and seen.w.is_matrix):
             return lean or [min(self.lean_tiles, key=lambda tile: (tile.columns, tile.rows))]
         return [*self.tiles, *(tile for tile in lean if columns <= 16 and tile not in self.tiles)]
 
@@ -83,8 +90,8 @@ def _multiply_adds(dtype: np.dtype, target: Target) -> Engine:
 
 def _mfma(dtype: np.dtype, target: Target) -> Engine:
     if dtype in _HALVES:
-        shapes = tiles.MFMA_HALF_TILES
-        return Engine(f"Mfma<{DEVICE_NAMES[dtype]}>", 2, shapes, shapes, _ANY_CHAIN, target.rates.half_matrix, 1 / 64)
+        shapes, small, rate = tiles.MFMA_HALF_TILES, tiles.MFMA_ELEMENT_TILES, target.rates.half_matrix
+        return Engine(f"Mfma<{DEVICE_NAMES[dtype]}>", 2, shapes, shapes, _ANY_CHAIN, rate, 1 / 64, small)
     single, rates = dtype in _SINGLES, target.rates
     instruction = _complex(f"Mfma<{'float' if single else 'double'}>", dtype, "InFourProducts")
     shapes = tuple(tile for tile in tiles.MFMA_WIDE_TILES if tile.round_bytes >= 8 * dtype.itemsize)
@@ -106,20 +113,24 @@ def _mma_double(dtype: np.dtype, target: Target) -> Engine:
 
 def _mma_tf32(dtype: np.dtype, products: int, target: Target) -> Engine:
     shapes = tiles.MMA_COMPLEX_TF32_TILES if dtype.kind == "c" else tiles.MMA_TF32_TILES
-    instruction = _complex(f"MmaTf32<{products}, {{}}>", dtype, "InOneProduct")
-    rate, reading = target.rates.tf32_matrix / products / _reals(dtype) ** 2, dtype.itemsize / 128
+    instruction = _complex(f"MmaTf32<{products}>", dtype, "InOneProduct")
+    rate, reading = target.rates.tf32_matrix / products / _reals(dtype) ** 2, dtype.itemsize * _TF32_BYTE_CYCLES
     return Engine(instruction, dtype.itemsize, shapes, shapes, _TF32_CHAIN, rate, reading, spreads=True, repairs=True)
 
 
 def _mma_narrow(x: np.dtype, w: np.dtype, target: Target) -> Engine:
     if x in _HALVES:
-        instruction, shapes, rate = f"MmaHalf<{DEVICE_NAMES[x]}>", tiles.MMA_HALF_TILES, target.rates.half_matrix
+        instruction, rate = f"MmaHalf<{DEVICE_NAMES[x]}>", target.rates.half_matrix
     else:
-        instruction = f"MmaBytes<{DEVICE_NAMES[x]}, {DEVICE_NAMES[w]}>"
-        shapes, rate = tiles.MMA_BYTE_TILES, target.rates.int8_matrix
+        instruction, rate = f"MmaBytes<{DEVICE_NAMES[x]}, {DEVICE_NAMES[w]}>", target.rates.int8_matrix
+    shapes, small = (
+        tuple(tile._replace(step_terms=32 // x.itemsize) for tile in each)
+        for each in (tiles.MMA_HALF_TILES, tiles.MMA_ELEMENT_TILES)
+    )
     if target.is_hopper:  # it stands in for wgmma, on wide layers
         shapes = tuple(tile for tile in shapes if min(tile.rows, tile.columns) >= 64)
-    return Engine(instruction, x.itemsize, shapes, shapes, _ANY_CHAIN, rate, x.itemsize / 400, spreads=True)
+    reading = x.itemsize * _MMA_BYTE_CYCLES
+    return Engine(instruction, x.itemsize, shapes, shapes, _ANY_CHAIN, rate, reading, small, spreads=True)
 
 
 @functools.cache

@@ -5,7 +5,7 @@ import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from .._problem.views import VECTOR_BYTES
+from .._problem.views import VECTOR_BYTES, View
 from .family import ceil_div, round_up
 from .target import REGISTERS, Target
 from .tiled_engines import Engine
@@ -56,6 +56,14 @@ class Tiling:
     @property
     def rows_adjacent(self) -> bool:
         return self.parts == 1 and self.matrices.rows_adjacent
+
+    def store_width(self, out: View) -> int:
+        """The columns that a thread finishes at once. Fast products need the cheaper stores of whole vectors."""
+        width, tile = VECTOR_BYTES // self.matrices.problem.accumulator.itemsize, self.tile
+        if self.rows_adjacent:
+            return width
+        doubles = max(self.engine.itemsize, out.dtype.itemsize) < 4 and tile.rows * tile.columns >= 8 * tile.threads
+        return next((each for each in (width << doubles, width) if out.holds_vectors(-1, each)), 1)
 
     @property
     def operands(self) -> tuple[tuple[Operand, int], ...]:

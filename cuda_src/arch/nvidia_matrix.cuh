@@ -38,21 +38,19 @@ struct MmaBytes : Mma16x8<X, W, i32, 2> {
   }
 };
 
-// 8 or 16 terms of float32 as three TF32 products, or as one. They start from zero, and the ordinary cores add them to
-// the sums. Sums that come out non-finite need repair (tile/tf32.cuh). The compiler splits a factor once for all uses.
-template <int Products, int Terms>
-struct MmaTf32 : Mma16x8<float, float, float, Terms / 4> {
-  static CK_DEVICE void multiply(float (&d)[4], const float (&a)[Terms / 2], const float (&b)[Terms / 4]) {
-    Fragment<float, 4> x[Terms / 8];
-    Fragment<float, 2> w[Terms / 8];
-#pragma unroll
-    for (int i = 0; i < Terms / 8; ++i) x[i] = split<4>(a + 4 * i), w[i] = split<2>(b + 2 * i);
+// 16 terms of float32 as three TF32 products, or as one. They start from zero, and the ordinary cores add them to the
+// sums. Sums that come out non-finite need repair (tile/tf32.cuh). The compiler splits a factor once for all its uses.
+template <int Products>
+struct MmaTf32 : Mma16x8<float, float, float, 4> {
+  static CK_DEVICE void multiply(float (&d)[4], const float (&a)[8], const float (&b)[4]) {
+    const Fragment<float, 4> x[2] = {split<4>(a), split<4>(a + 4)};
+    const Fragment<float, 2> w[2] = {split<2>(b), split<2>(b + 2)};
     if constexpr (Products == 3) {
       multiply_add(d, x, w);
     } else {
       float part[4] = {};
 #pragma unroll
-      for (int i = 0; i < Terms / 8; ++i) mma_tf32(part, x[i].high, w[i].high);
+      for (int i = 0; i < 2; ++i) mma_tf32(part, x[i].high, w[i].high);
 #pragma unroll
       for (int i = 0; i < 4; ++i) d[i] += part[i];
     }
