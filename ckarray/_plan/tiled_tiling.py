@@ -109,6 +109,8 @@ class Tiling:
                 at_once = tile.threads // run if operand.terms_adjacent else 32 * width
                 sites += ceil_div(lines, at_once) * operand.site_bytes // 4
                 sites += _COPY_REGISTERS * (width == 1) + _FOLD_REGISTERS * operand.folds
+            elif width == 1 and self.engine.repairs:  # the other engines' tiles have room for this
+                sites += _COPY_REGISTERS
         if not sites:
             return tile.blocks
         needed = round_up(self.engine.registers(tile) + _BASE_REGISTERS + sites, 8)
