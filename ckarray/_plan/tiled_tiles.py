@@ -113,7 +113,7 @@ MMA_TF32_TILES: Tiles = (
     Tile(32, 32, 16, 16, 16, 4, (3,)),
 )
 MMA_COMPLEX_TF32_TILES: Tiles = (
-    Tile(64, 32, 16, 32, 8, 3, (3,)),
+    Tile(64, 32, 16, 32, 8, 2, (3,)),
     Tile(32, 32, 16, 16, 8, 4, (3,)),
 )
 # AMD's copies are not asynchronous, so further stages would hide nothing.
