@@ -281,6 +281,15 @@ def test_the_cases_reach_every_family_and_kernel_with_more_than_65535_slices():
     assert long == families()
 
 
+def test_the_planners_own_choice_on_two_planes_of_33000_by_33000(roomy):
+    x, w = roomy.ones((1, 2, 33000, 33000), "float16"), roomy.ones((2, 1, 3, 3), "float16")
+    y = ck.grouped_conv(x, w, padding=1, groups=2, layout="channels_first")[0]
+    assert_equal(y[:, ::32999, ::32999].get(), 4)
+    assert_equal(y[:, ::32999, 1:-1].get(), 6)
+    assert_equal(y[:, 1:-1, ::32999].get(), 6)
+    assert (y[:, 1:-1, 1:-1] == 9).all()
+
+
 @pytest.mark.parametrize("window", [4096, ELEMENTS])
 def test_indices_past_2_to_the_31(roomy, window):
     x = roomy.zeros(ELEMENTS, "uint8")
