@@ -7,8 +7,9 @@ import ckarray as ck
 import ckarray.epilogue as ep
 from ckarray._plan import arguments
 from ckarray._plan.narrow import Narrow
+from ckarray._runtime import compiler
 
-from .families import forced, schedule
+from .families import forced, matching, schedule
 from .support import BOUNDARIES, Form, assert_equal, check, laid_out, random
 
 CONV, BANDED = (forced(ck.grouped_conv, Narrow, banded=banded) for banded in (False, True))
@@ -146,3 +147,15 @@ def test_depthwise_layers_take_it_in_both_directions(taps, stride):
     x, w, dy = (np.empty(shape, "f4") for shape in (param.input_shape(), param.weight_shape(), param.output_shape()))
     for function, operand in ((ck.grouped_conv, x), (ck.grouped_conv_bwd_data, dy)):
         assert [step.kernel.name for step in schedule(function, operand, w, param).steps] == ["narrow_groups"]
+
+
+@pytest.mark.parametrize(
+    ("groups", "channels", "stride", "dilation", "fields"),
+    [(16, 1, 1, 2, {"groups": 2, "rows": 1}), (16, 1, 1, 2, {"groups": 2, "rows": 2}), (32, 2, 2, 1, {"rows": 2})],
+)
+def test_a_large_filter_with_several_outputs_does_not_spill(groups, channels, stride, dilation, fields):
+    pytest.importorskip("cuda.bindings.nvrtc")
+    param = ck.ConvParam(groups, 32, 2, channels, (7, 7), (150, 202), stride, dilation, 3, 3)
+    call = ck.grouped_conv, np.empty(param.input_shape(), "f4"), np.empty(param.weight_shape(), "f4"), param
+    config = matching(schedule(*call).candidates, Narrow, fields)[0]
+    assert " 0 bytes spill stores" in compiler.build(schedule(*call, config=config).steps[0].kernel, "sm_90a").log

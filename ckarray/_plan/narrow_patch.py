@@ -60,13 +60,9 @@ class Patch:
         self._unroll(pairs * self.inputs * seen.filters * self.x_parts * self.w_parts)
 
     def _unroll(self, multiply_adds: int) -> None:
-        """All rows of the filter or one, given the instructions for a row of sums and a row of taps.
-
-        Rows that share no line gain little from it, and the compiler may then read them all first, and spill.
-        """
+        """All rows of the filter or one, given the instructions for a row of sums and a row of taps."""
         deep, down, _ = self.sweeps
-        pairs, lines = _reads(down, self.rows, down.taps)
-        fits = pairs * multiply_adds <= (self.most_unrolled if lines < pairs else self.most_unrolled // 4)
+        fits = _reads(down, self.rows, down.taps)[0] * multiply_adds <= self.most_unrolled
         self.unrolled_rows = down.taps if fits or down.spread > 1 else 1
         pairs, self.lines = _reads(down, self.rows, self.unrolled_rows)
         self.multiply_adds = pairs * multiply_adds  # of a pass
@@ -88,8 +84,8 @@ class Patch:
         """The limit that an estimate fits under, or 0."""
         problem, down = self.seen.problem, self.seen.sweeps[1]
         sums = self.rows * self.columns * self.outputs * problem.accumulator.itemsize // 4
-        # A row of taps is kept for the patch's next row.
-        kept = min(self.rows, self.unrolled_rows, ceil_div(self.rows * down.stride, down.dilation))
+        # A row of taps is kept from the line where the patch's first row needs it, to that where its last one does.
+        kept = min(self.unrolled_rows, (self.rows - 1) * down.stride // down.dilation + 1)
         taps = kept * self.row_words if self.rows > 1 else 2 * self.row_words // self.row_terms
         varying = [d for d in self.seen.results[1:] if any(d.strides[-4:-1])]
         ds = sum(self.stores * (1 + ceil_div(self.store_width * d.dtype.itemsize, 4)) for d in varying)

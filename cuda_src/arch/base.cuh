@@ -18,3 +18,7 @@ constexpr int least_warp = 32;
 #else
 #include "arch/cuda.cuh"
 #endif
+
+// No instruction: the compiler's front end moves no access past it. Left alone, it may gather the loads of a long
+// unrolled loop at its start, and spill.
+CK_DEVICE void keep_accesses_apart() { asm volatile("" ::: "memory"); }

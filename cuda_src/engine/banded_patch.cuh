@@ -20,9 +20,12 @@ struct BandedPatch : Plain {
   static CK_DEVICE void add_rows(const char* window, int pitch, const char* taps, Sums& sums) {
     constexpr int span = cells + steps - 1;
     u32 matrices[Config::unrolled_rows][filters][steps + 1];
-    sync_warp();
+    Band bands[steps];
+#pragma unroll
+    for (int step = 0; step < steps; ++step) bands[step] = band(step);
 #pragma unroll
     for (int line = 0; line < Plain::lines; ++line) {
+      if (line % 4 == 0) sync_warp();  // past the first, it halves the compiler's time for a large filter
       // The patch's first row is the first to need each row of taps.
       if (const int tap_row = Down::tap(0, line, Config::unrolled_rows); tap_row >= 0)
 #pragma unroll
@@ -30,7 +33,7 @@ struct BandedPatch : Plain {
 #pragma unroll
           for (int step = 0; step <= steps; ++step)
             matrices[tap_row][k][step] =
-                step < steps ? weights(taps + tap_row * Across::taps * Config::term_bytes, step, k) : 0;
+                step < steps ? bands[step].read(taps + tap_row * Across::taps * Config::term_bytes + k * 2) : 0;
       u32 words[span];
 #pragma unroll
       for (int i = 0; i < span; ++i) {
@@ -98,11 +101,16 @@ struct BandedPatch : Plain {
   static CK_DEVICE u32 joined(const char* low, const char* high) { return load<u16>(low) | u32(load<u16>(high)) << 16; }
 
   // This thread's word of a step's matrix: for sum lane / 4 of a cell, the weights of its own pair of terms.
-  static CK_DEVICE u32 weights(const char* row, int step, int k) {
+  struct Band {
+    u32 low, high, mask;
+
+    CK_DEVICE u32 read(const char* row) const { return joined(row + low, row + high) & mask; }
+  };
+
+  static CK_DEVICE Band band(int step) {
     const int sum = threadIdx.x % 32 / 4, pair = threadIdx.x % 4;
     const int low = Across::tap(sum, 8 * step + 2 * pair), high = Across::tap(sum, 8 * step + 2 * pair + 1);
     const u32 mask = (low < 0 ? 0 : 0xffff) | (high < 0 ? 0 : 0xffff0000);
-    row += k * 2;
-    return joined(row + max(low, 0) * Config::term_bytes, row + max(high, 0) * Config::term_bytes) & mask;
+    return {u32(max(low, 0) * Config::term_bytes), u32(max(high, 0) * Config::term_bytes), mask};
   }
 };

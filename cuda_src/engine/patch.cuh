@@ -56,6 +56,7 @@ struct PlainPatch {
     constexpr int span = Across::input(columns - 1, Across::taps - 1) + 1;
 #pragma unroll
     for (int line = 0; line < lines; ++line) {
+      keep_accesses_apart();
       Vector<Factor, Config::groups * channels> pixels[span];
 #pragma unroll
       for (int i = 0; i < span; ++i)
