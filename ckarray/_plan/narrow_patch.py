@@ -141,7 +141,7 @@ class BandedPatch(Patch):
         self.steps, cells = ceil_div(self.sweeps[2].inputs(_CELL), _CELL), columns // 2
         self.tap_bytes, self.breadth = 2, cells * _CELL
         self.line_reads = (cells + self.steps - 1) * (2 - self.whole_words)
-        self.line_words = 16 + 2 * cells + self.steps * (3 * self.steps + 2)  # with their copies, and the taps' masks
+        self.line_words = 16 + 2 * cells + self.steps * (3 * self.steps + 5)  # with their copies, and the taps' masks
         self.row_words = self.steps * seen.filters
         self.row_tap_reads = 2 * self.row_words
         self._unroll(ceil_div(self.steps, 2) * cells // 2 * seen.filters)
