@@ -32,13 +32,13 @@ PROPERTIES = {
 DEVICE = EmulatedDevice(Target.of("gfx90a", processors=4))
 
 built = {}  # each kernel, by the code that hipRTC made of it
+functions = []  # the code of each handle
+STREAM = 7
 
 
 class ndarray(EmulatedArray):
-    def __new__(cls, shape, dtype, memptr=None, strides=None):
-        if memptr is None:
-            return memory.empty(shape, dtype).view(cls)
-        return np.ndarray(shape, dtype, *memptr, strides).view(cls)
+    def __new__(cls, shape, dtype):
+        return memory.empty(shape, dtype).view(cls)
 
     @property
     def data(self):
@@ -55,14 +55,16 @@ class Module:
 
     def get_function(self, name):
         assert f"{name}.kd".encode() in self._code
+        functions.append(self._code)
+        return SimpleNamespace(ptr=len(functions) - 1)
 
-        def function(grid, block, arguments, shared_bytes):
-            (record,) = arguments
-            assert record.size == 1  # or CuPy would not pass it by value
-            assert record.nbytes == noted(self._code.partition(b"by_value")[0], ".size")
-            DEVICE.launcher(Launch(built[self._code], *grid, *block, (), shared_bytes))(record)
 
-        return function
+def launch_kernel(function, blocks, grid_y, grid_z, threads, block_y, block_z, shared_bytes, stream, parameters, extra):
+    assert (grid_y, grid_z, block_y, block_z, stream, extra) == (1, 1, 1, 1, STREAM, 0)
+    code = functions[function]
+    size = noted(code.partition(b"by_value")[0], ".size")
+    record = np.frombuffer(ctypes.string_at(ctypes.c_void_p.from_address(parameters).value, size), np.uint8)
+    DEVICE.launcher(Launch(built[code], blocks, threads, (), shared_bytes), record)()
 
 
 class PlanNd:
@@ -119,21 +121,19 @@ def install():
     cuda = _module(
         "cupy.cuda",
         runtime=runtime,
-        driver=None,
+        driver=SimpleNamespace(launchKernel=launch_kernel),
+        alloc=lambda size: SimpleNamespace(owner=(array := ndarray((size,), np.dtype(np.uint8))), ptr=array.data.ptr),
         cufft=cufft,
         Module=Module,
-        get_current_stream=lambda *_: SimpleNamespace(ptr=7, is_capturing=lambda: False),
+        get_current_stream=lambda *_: SimpleNamespace(ptr=STREAM, is_capturing=lambda: False),
         get_allocator=lambda: allocators[-1],
         using_allocator=using_allocator,
-        UnownedMemory=lambda address, size, *_: memory.at(address, size),
-        MemoryPointer=lambda *place: place,
     )
     _module(
         "cupy",
         cuda=cuda,
         ndarray=ndarray,
         asarray=lambda array: DEVICE.upload(array).view(ndarray),
-        ElementwiseKernel=lambda *_: lambda source, target: np.copyto(target, source),
     )
 
     def noting(kernel, *card, real=compiler.build):

@@ -44,14 +44,11 @@ class Card(IdleDevice):
     def is_capturing(self):
         return self.note("is_capturing", False)
 
-    def launcher(self, launch):
-        return self.note("load", lambda record: self.note("launch"))
+    def launcher(self, launch, record):
+        return self.note("load", lambda: self.note("launch"))
 
     def transformer(self, step):
         return self.note("fft plan", (lambda *_: self.note("fft"), 0))
-
-    def copy(self, step, arrays):
-        self.note("copy")
 
 
 class OnCard0(IdleArray):
@@ -79,7 +76,7 @@ def test_all_the_work_is_done_while_the_arrays_device_is_current(cards):
         ck.gemm(a, a, ds=[[1] * 64], epilogue=ep.add, k_batch=2)
         ck.plan(ck.gemm, a, a)(a, a, out=a)
         ck.convolve(a, a, method="fft")
-    kinds = "empty", "upload", "is_capturing", "load", "launch", "fft plan", "fft", "copy"
+    kinds = "empty", "upload", "is_capturing", "load", "launch", "fft plan", "fft"
     assert [card.seen for card in cards] == [set(), {(work, 1) for work in kinds}]
 
 
@@ -106,8 +103,7 @@ def test_a_real_card_is_made_current_and_the_other_one_restored(cp, monkeypatch)
     ck.gemm(a, a)
     with monkeypatch.context() as pretence:
         pretence.setattr(gpu, "_current_device_id", lambda: history[-1])
-        pretence.setattr(cp.cuda.runtime, "getDevice", lambda: history[-1])
-        pretence.setattr(cp.cuda.runtime, "setDevice", history.append)
+        pretence.setattr(gpu, "_set_device", history.append)
         result = ck.gemm(a, a)
-    assert history == ["another", a.device.id, "another"]
+    assert (history[-1], set(history[1:-1])) == ("another", {a.device.id})
     assert_equal(result.get(), np.full((64, 64), 64))

@@ -8,9 +8,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from ckarray._plan.steps import Address, Copy, Im2col, Kernel, Launch, TensorMap
+from ckarray._plan.steps import Address, Im2col, Kernel, Launch, TensorMap
 from ckarray._problem.dtypes import BFLOAT16, FLOAT16, FLOAT32, UINT8, UINT16, UINT32
-from ckarray._problem.views import View
 from ckarray._runtime import sources
 
 from .emulator import EmulatedDevice, KernelFault
@@ -30,7 +29,8 @@ def run(name, blocks, threads, words, *, maps=(), shared_bytes=0, edit=None, dev
     values = [device.address(word) if isinstance(word, np.ndarray) else word for word in words]
     record = device.upload(np.array([0] * 16 * len(maps) + values + [0] * (-len(words) % 8 if maps else 0), np.int64))
     for index, (spec, array) in enumerate(maps):
-        device.tensor_map(spec, record[16 * index : 16 * index + 16])(device.address(array))
+        device.tensor_map(spec, record[16 * index : 16 * index + 16])
+        record[16 * index] = device.address(array)
     launch = Launch(kernel, blocks, threads, (), shared_bytes)
     device.source_launcher(launch, source, sources.headers(kernel, source))(record)
 
@@ -116,15 +116,6 @@ def test_conversions():
         np.testing.assert_array_equal(mask, (rounded >= 1) * 0xFFFF + (rounded <= 0) * 0xFFFF0000)
         expected = np.where(abs(values) > 2.0**126, 0, 1 / np.where(abs(values) < 2.0**-126, values * 0, values))
         np.testing.assert_allclose(quotient.view(FLOAT32), expected, rtol=2**-22)
-
-
-def test_copies_follow_their_views():
-    source, target = DEVICE.upload(np.arange(12, dtype=UINT16)), DEVICE.empty((12,), UINT16)
-    backwards = View(0, UINT16, (3, 4), (-2, -6), offset=22)
-    DEVICE.copy(Copy(backwards, View.contiguous(-1, UINT16, (3, 4))), [source, target])
-    np.testing.assert_array_equal(target.reshape(3, 4), source[::-1].reshape(4, 3).T)
-    with pytest.raises(IndexError, match="outside"):
-        DEVICE.copy(Copy(backwards, View.contiguous(-1, UINT16, (3, 4), offset=2)), [source, target])
 
 
 # ---- TMA
@@ -236,9 +227,8 @@ def test_maps_and_their_tensors_are_aligned(spec):
     words = DEVICE.empty((17,), np.uint64)
     with pytest.raises(TensorMapError, match="aligned to 64"):
         DEVICE.tensor_map(spec, words[1:])
-    point_at = DEVICE.tensor_map(spec, words[:16])
-    with pytest.raises(TensorMapError, match="the address"):
-        point_at(0x1008)
+    with pytest.raises(KernelFault, match="tensor map's address"):
+        load_box((spec, DEVICE.empty((1 << 16,), UINT8)[8:]), (0,) * len(spec.lengths), (0, 0) if spec.im2col else ())
 
 
 # ---- wgmma, mbarriers and clusters

@@ -33,6 +33,11 @@ def data(*shape, dtype="float32"):
     return laid_out(random(shape, dtype), "contiguous")
 
 
+def between_elements(values):
+    """At an address that is no multiple of the element's size."""
+    return np.frombuffer(bytearray(b"xx" + values.tobytes()), values.dtype, offset=2).reshape(values.shape)
+
+
 def matrices(m, n, k, dtype):
     return data(m, k, dtype=dtype), data(k, n, dtype=dtype)
 
@@ -84,6 +89,7 @@ SAMPLES = {
     ),
     "skinny": (ck.gemm, Skinny, {}, matrices(77, 3, 1001, "float32"), {"k_batch": 2}),
     "packed": (ck.gemm, Skinny, {"packs_w": True}, (data(70, 600), data(600, 5, dtype="complex128")), {}),
+    "copies": (ck.gemm, Skinny, {}, (between_elements(data(77, 101)), data(101, 3)), {}),
     "tiny": (ck.gemm, Tiny, {}, (data(301, 3, 5, dtype="complex64"), data(301, 5, 3)), {}),
     "general": (ck.gemm, General, {}, (data(136, 90, dtype="float8_e5m2"), data(90, 72, dtype="int8")), FUSED),
     "gather": (

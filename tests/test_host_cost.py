@@ -70,8 +70,8 @@ class IdleDevice(EmulatedDevice):
     def is_capturing(self):
         return self.capturing
 
-    def launcher(self, launch):
-        def start(record):
+    def launcher(self, launch, record):
+        def start():
             self.launches += 1
 
         return start
@@ -166,7 +166,8 @@ def test_pointing_a_tensor_map_does_what_the_driver_does(device, hopper_card, ro
     array = device.put(np.zeros((rows + 1, 64), "float16"))
     spec = TensorMap(Address(0, 0), 2, (64, rows), (128,), (64, 8), 128)
     ours, drivers = (executable._aligned_words(16).view(np.uint64) for _ in range(2))
-    tensor_maps.encode(spec, ours)(array.data.ptr + 16)
+    tensor_maps.encode(spec, ours)
+    ours[0] = array.data.ptr + 16
     tensor_maps.encode(spec, drivers)
     assert not driver.cuTensorMapReplaceAddress(driver.CUtensorMap(_ptr=drivers.ctypes.data), array.data.ptr + 16)[0]
     assert_equal(ours, drivers)

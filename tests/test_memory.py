@@ -93,9 +93,6 @@ class InertDevice(IdleDevice):
     def transformer(self, step):
         return (lambda *_: None), 0
 
-    def copy(self, step, arrays):
-        pass
-
 
 @pytest.mark.filterwarnings("ignore:an FFT would")
 @pytest.mark.parametrize("kind", [np.ndarray, IdleArray], ids=["numpy", "planner"])

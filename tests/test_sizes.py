@@ -270,7 +270,8 @@ def families(base=Config):
 
 
 def test_the_cases_reach_every_family_and_kernel_with_more_than_65535_slices():
-    kernels, long = set(), {StageConfig, FoldPadding}  # a base class, and a pass of "fold images"
+    kernels = {"copy_view"}  # has a test of its own, below
+    long = {StageConfig, FoldPadding}  # a base class, and a pass of "fold images"
     for case in CASES.values():
         operands, options = unbacked(np, case, repeats_needed(case))
         config = matching(schedule(case.function, *operands, **options).candidates, case.family, {})[0]

@@ -77,6 +77,12 @@ class FurtherLaunch:
         seconds = host_seconds({len(p.kernels): lambda p=p: p(self.a(), self.b()) for p in plans})
         return (seconds[2] - seconds[1]) * 1e6
 
+    @unit("microseconds")
+    def track_copy_into_an_input(self):
+        a, zeros = random((128, 128)), require_cupy().zeros((128, 128), "float16")
+        seconds = host_seconds({1: lambda: ck.gemm(zeros, zeros, out=a), 2: lambda: ck.gemm(zeros, a, out=a)})
+        return (seconds[2] - seconds[1]) * 1e6
+
 
 def fresh_seconds(setup, statement, **variables):
     """The time of a statement in a new process."""

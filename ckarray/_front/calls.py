@@ -119,7 +119,8 @@ class Binding:
 
     def _locate(self, arrays: list[Any]) -> bool:
         """Fails unless the arrays are, as they stand, all of one home."""
-        home, addresses, signature = None, [], [self.kinds, self.out is None]
+        home, addresses = None, []
+        signature: tuple[Any, ...] = ()
         for array in arrays:
             home_of = HOMES.get(type(array))
             if home_of is None:
@@ -131,7 +132,8 @@ class Binding:
             address = home.address(array)
             addresses.append(address)
             signature += array.dtype, array.shape, array.strides, address % VECTOR_BYTES
-        self.arrays, self.addresses, self.signature = arrays, addresses, (home, *signature)
+        self.arrays, self.addresses = arrays, addresses
+        self.signature = (signature, home, self.kinds, self.out is None)
         return True
 
     def names(self) -> list[str]:

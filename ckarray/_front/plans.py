@@ -63,7 +63,8 @@ class Plan:
             if len(operands) != 2:
                 raise TypeError(f"this plan takes x and the list ws, but was given {len(operands)} operands")
             operands = tuple(request.gather(*operands).values())
-        check_ds(ds)
+        if type(ds) is not tuple:
+            check_ds(ds)
         if len(operands) != len(request.operands) or len(ds) != self._ds_count:
             raise TypeError(
                 f"this plan takes {' and '.join(request.operands)} and {self._ds_count} of ds, "

@@ -25,11 +25,12 @@ from . import (
     tiled,
     tiny,
 )
+from .copy_view import copy
 from .family import Config, Varied, spread
 from .stand_ins import stand_ins
 from .steps import Schedule, Step
 from .target import Target
-from .workspace import Workspace, copy
+from .workspace import Workspace
 
 _LONG_JOB_CYCLES = 2_000_000  # about a millisecond
 # How far behind the best estimate a kernel from a stand-in may be, before a size gets one of its own.

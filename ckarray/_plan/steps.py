@@ -71,15 +71,6 @@ class Launch:
 
 
 @dataclass(frozen=True)
-class Copy:
-    """A pointwise pass that moves bits between two views of one shape and one unsigned dtype."""
-
-    source: View
-    target: View
-    summary: str = ""
-
-
-@dataclass(frozen=True)
 class Transform:
     """Unscaled FFTs of `blocks` dense arrays of `lengths` that follow each other, in place.
 
@@ -95,7 +86,7 @@ class Transform:
     summary: str = ""
 
 
-Step = Launch | Copy | Transform
+Step = Launch | Transform
 
 
 @dataclass(frozen=True)

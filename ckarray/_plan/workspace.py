@@ -1,30 +1,15 @@
-"""Temporaries, and the copies that fill and empty them."""
+"""Temporaries."""
 
 import contextlib
-import math
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 import numpy as np
 
-from .._problem.views import VECTOR_BYTES, Shape, View, memory_order
-from .steps import WORKSPACE, Copy
+from .._problem.views import VECTOR_BYTES, Shape, View
+from .steps import WORKSPACE
 
 _ALIGNMENT = 256
 _CACHE_LINE = 128  # TMA is quicker on rows that start on one, which is worth an eighth more memory
-
-
-def copy(source: View, target: View, summary: str) -> Copy:
-    """In the widest units that both views are aligned for, and in the target's order."""
-    unit = math.gcd(source.dtype.itemsize, source.alignment(), target.alignment(), 8)
-    order = memory_order(target)
-
-    def as_units(view: View) -> View:
-        view = view.arranged(order)
-        shape, strides = (*view.shape, view.dtype.itemsize // unit), (*view.strides, unit)
-        return replace(view, dtype=np.dtype(f"u{unit}"), shape=shape, strides=strides)
-
-    return Copy(as_units(source), as_units(target), summary)
 
 
 class Workspace:

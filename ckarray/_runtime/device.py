@@ -1,14 +1,15 @@
 """What running a schedule needs of a device."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
 
-from .._plan.steps import Copy, Launch, TensorMap, Transform
+from .._plan.steps import Launch, TensorMap, Transform
 from .._plan.target import Target
+from .._problem.dtypes import UINT8
 from .._problem.views import Shape
 
 
@@ -33,6 +34,11 @@ class Device(ABC):
     def empty(self, shape: Shape, dtype: np.dtype) -> Any:
         """A new C-contiguous array, aligned to 256 bytes."""
 
+    def workspace(self, nbytes: int) -> tuple[Any, int]:
+        """Memory as `empty` gives it: its owner and its address."""
+        array = self.empty((nbytes,), UINT8)
+        return array, self.address(array)
+
     @abstractmethod
     def upload(self, array: np.ndarray) -> Any: ...
 
@@ -41,17 +47,13 @@ class Device(ABC):
         """Whether the current stream is being recorded into a graph."""
 
     @abstractmethod
-    def launcher(self, launch: Launch) -> Callable[[np.ndarray], None]:
-        """Compiles the kernel. The function returned starts it on its arguments: one opaque record, read at once."""
+    def launcher(self, launch: Launch, record: np.ndarray) -> Callable[[], None]:
+        """Compiles the kernel. The function returned starts it on the arguments that `record` then holds."""
 
     @abstractmethod
-    def tensor_map(self, spec: TensorMap, words: np.ndarray) -> Callable[[int], None]:
-        """Encodes a map in 16 `words`, aligned to 64 bytes. The function returned points it at an address."""
+    def tensor_map(self, spec: TensorMap, words: np.ndarray) -> None:
+        """Encodes a map in 16 `words`, aligned to 64 bytes. The first is the address, which is left to the caller."""
 
     @abstractmethod
     def transformer(self, step: Transform) -> tuple[Callable[[int, int], None], int]:
         """A function that runs the step, given its address and that of a work area, and the bytes that this needs."""
-
-    @abstractmethod
-    def copy(self, step: Copy, arrays: Sequence[Any]) -> None:
-        """Runs the step on the arrays that its views' slots count."""

@@ -1,12 +1,12 @@
 """A schedule made ready for one device. A warm call only writes addresses and numbers into prepared arguments."""
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from .._plan.steps import WORKSPACE, Address, Argument, Copy, Launch, Number, Schedule, Step, TensorMap, Transform
+from .._plan.steps import WORKSPACE, Address, Argument, Launch, Number, Schedule, Step, TensorMap, Transform
 from .._problem.dtypes import UINT8
 from .device import Device
 
@@ -28,14 +28,12 @@ def _aligned_words(count: int) -> np.ndarray:
 
 class _PreparedLaunch:
     def __init__(self, launch: Launch, device: Device) -> None:
-        self._start = device.launcher(launch)
         count = sum(map(_word_count, launch.arguments))
         if isinstance(launch.arguments[0], TensorMap):  # its alignment pads the struct
             count += -count % (_MAP_ALIGNMENT // 8)
         words = _aligned_words(count)
-        self._record, self._words = words.view(f"V{words.nbytes}"), words.data
+        self._start, self._words = device.launcher(launch, words), words.data
         self._addresses: list[tuple[int, int, int]] = []
-        self._maps: list[tuple[Callable[[int], None], int, int]] = []
         self._numbers: list[tuple[np.ndarray, int]] = []
         self._lock = threading.Lock()  # the record is shared, until the launch has copied it
         place = 0
@@ -44,23 +42,22 @@ class _PreparedLaunch:
             if isinstance(argument, Address):
                 self._addresses.append((place, *argument))
             elif isinstance(argument, TensorMap):
-                self._maps.append((device.tensor_map(argument, own.view(np.uint64)), *argument.address))
+                device.tensor_map(argument, own.view(np.uint64))
+                self._addresses.append((place, *argument.address))
             elif isinstance(argument, Number):
                 self._numbers.append((own.view(argument.dtype), argument.source))
             else:
                 own[0] = argument
             place += len(own)
 
-    def run(self, arrays: Sequence[Any], addresses: Sequence[int], numbers: Sequence[Any]) -> None:
+    def run(self, addresses: Sequence[int], numbers: Sequence[Any]) -> None:
         words = self._words
         with self._lock:
             for place, slot, offset in self._addresses:
                 words[place] = addresses[slot] + offset
-            for point_at, slot, offset in self._maps:
-                point_at(addresses[slot] + offset)
             for cell, source in self._numbers:
                 cell[0] = numbers[source]
-            self._start(self._record)
+            self._start()
 
 
 class _PreparedTransform:
@@ -70,21 +67,13 @@ class _PreparedTransform:
         self._run, self.work_bytes = device.transformer(step)
         self._address, self._work_offset = step.address, work_offset
 
-    def run(self, arrays: Sequence[Any], addresses: Sequence[int], numbers: Sequence[Any]) -> None:
+    def run(self, addresses: Sequence[int], numbers: Sequence[Any]) -> None:
         slot, offset = self._address
         self._run(addresses[slot] + offset, addresses[WORKSPACE] + self._work_offset)
 
 
-class _PreparedCopy:
-    def __init__(self, step: Copy, device: Device) -> None:
-        self._step, self._device = step, device
-
-    def run(self, arrays: Sequence[Any], addresses: Sequence[int], numbers: Sequence[Any]) -> None:
-        self._device.copy(self._step, arrays)
-
-
 def _name(step: Step) -> str:
-    return step.kernel.name if isinstance(step, Launch) else "copy" if isinstance(step, Copy) else "cufft"
+    return step.kernel.name if isinstance(step, Launch) else "cufft"
 
 
 class Executable:
@@ -96,27 +85,24 @@ class Executable:
         self.workspace_bytes = schedule.workspace_bytes + max(work_areas, default=0)
         self.kernels = tuple(map(_name, schedule.steps))
 
-    def _prepared(self, step: Step) -> _PreparedLaunch | _PreparedTransform | _PreparedCopy:
+    def _prepared(self, step: Step) -> _PreparedLaunch | _PreparedTransform:
         if isinstance(step, Launch):
             return _PreparedLaunch(step, self._device)
-        if isinstance(step, Transform):
-            return _PreparedTransform(step, self._device, self._schedule.workspace_bytes)
-        return _PreparedCopy(step, self._device)
+        return _PreparedTransform(step, self._device, self._schedule.workspace_bytes)
 
     def run(self, arrays: list[Any], addresses: list[int], numbers: Sequence[Any]) -> Any:
         """Returns the workspace. Dropping it at once is safe: the pool gives it again only to the same stream."""
         workspace = None
         if self.workspace_bytes:
-            workspace = self._device.empty((self.workspace_bytes,), UINT8)
-            arrays.append(workspace)
-            addresses.append(self._device.address(workspace))
+            workspace, address = self._device.workspace(self.workspace_bytes)
+            addresses.append(address)
         for step in self._steps:
-            step(arrays, addresses, numbers)
+            step(addresses, numbers)
         return workspace
 
     def __str__(self) -> str:
         lines = [f"{self._schedule.route} on {self._device.target.arch}"]
         for name, step in zip(self.kernels, self._schedule.steps, strict=True):
             grid = f", grid {step.blocks} x {step.threads}" if isinstance(step, Launch) else ""
-            lines.append(f"  {name}: {step.summary}{grid}" + ", an extra pass over memory" * isinstance(step, Copy))
+            lines.append(f"  {name}: {step.summary}{grid}")
         return "\n".join(lines + [f"  workspace: {self.workspace_bytes} bytes"] * bool(self.workspace_bytes))

@@ -3,25 +3,25 @@
 import functools
 import os
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any
 
 import cupy
 import numpy as np
 
-from .._plan.steps import Copy, Kernel, Launch, TensorMap, Transform
+from .._plan.steps import Kernel, Launch, TensorMap, Transform
 from .._plan.target import Target
 from .._problem.dtypes import FLOAT8S, UINT8
-from .._problem.views import Shape, View
+from .._problem.views import Shape
 from . import cache
 from .device import Device
 
 _MAX_KERNELS = 512
 _LOCKS = 64
 
-_current_device_id, _current_stream = cupy.cuda.runtime.getDevice, cupy.cuda.get_current_stream
-_copy = cupy.ElementwiseKernel("T source", "T target", "target = source", "ckarray_copy")
+_current_device_id, _set_device = cupy.cuda.runtime.getDevice, cupy.cuda.runtime.setDevice
+_current_stream, _launch = cupy.cuda.get_current_stream, cupy.cuda.driver.launchKernel
 
 
 class _Current:
@@ -33,12 +33,12 @@ class _Current:
         self.device_id = device_id
 
     def __enter__(self) -> None:
-        self.previous = cupy.cuda.runtime.getDevice()
-        cupy.cuda.runtime.setDevice(self.device_id)
+        self.previous = _current_device_id()
+        _set_device(self.device_id)
 
     def __exit__(self, *error: object) -> None:
         if self.previous != self.device_id:
-            cupy.cuda.runtime.setDevice(self.previous)
+            _set_device(self.previous)
 
 
 def _card(device_id: int) -> tuple[str, Target]:
@@ -65,7 +65,10 @@ class Gpu(Device):
         return _Current(self._id)
 
     def is_current(self) -> bool:
-        return _current_device_id() == self._id
+        if _current_device_id() != self._id:
+            return False
+        _set_device(self._id)  # as in _Current
+        return True
 
     def address(self, array: Any) -> int:
         return array.data.ptr
@@ -74,6 +77,10 @@ class Gpu(Device):
         if dtype.itemsize == 1 and dtype in FLOAT8S:  # CuPy has them only as views of bytes
             return cupy.ndarray(shape, UINT8).view(dtype)
         return cupy.ndarray(shape, dtype)
+
+    def workspace(self, nbytes: int) -> tuple[Any, int]:
+        memory = cupy.cuda.alloc(nbytes)  # in a third of an array's time
+        return memory, memory.ptr
 
     def upload(self, array: np.ndarray) -> Any:
         if array.dtype in FLOAT8S:
@@ -84,11 +91,18 @@ class Gpu(Device):
         stream = _current_stream(self._id)
         return stream.ptr != 0 and stream.is_capturing()  # the null stream cannot be recorded
 
-    def launcher(self, launch: Launch) -> Callable[[np.ndarray], None]:
+    def launcher(self, launch: Launch, record: np.ndarray) -> Callable[[], None]:
         with self._loading[hash(launch.kernel) % _LOCKS]:  # threads that need one kernel compile it once
             function = self._function(launch.kernel)
-        grid, block, shared_bytes = (launch.blocks,), (launch.threads,), launch.shared_bytes
-        return lambda record: function(grid, block, (record,), shared_bytes)
+        pointers = np.array([record.ctypes.data], np.uintp)
+        handle, parameters, device_id = function.ptr, pointers.ctypes.data, self._id
+        blocks, threads, shared_bytes = launch.blocks, launch.threads, launch.shared_bytes
+
+        # Calling the function itself takes half as long again, most of it to convert the record.
+        def start(kept_alive: Any = (function, pointers, record)) -> None:
+            _launch(handle, blocks, 1, 1, threads, 1, 1, shared_bytes, _current_stream(device_id).ptr, parameters, 0)
+
+        return start
 
     def _load(self, kernel: Kernel) -> Any:
         """The function holds its module, so the kernel stays loaded while a job or the cache has it."""
@@ -102,23 +116,12 @@ class Gpu(Device):
             driver.funcSetAttribute(function.ptr, driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, most)
         return function
 
-    def tensor_map(self, spec: TensorMap, words: np.ndarray) -> Callable[[int], None]:
+    def tensor_map(self, spec: TensorMap, words: np.ndarray) -> None:
         from . import tensor_maps
 
-        return tensor_maps.encode(spec, words)
+        tensor_maps.encode(spec, words)
 
     def transformer(self, step: Transform) -> tuple[Callable[[int, int], None], int]:
         from . import fft
 
         return fft.transformer(step, self._id)
-
-    def copy(self, step: Copy, arrays: Sequence[Any]) -> None:
-        def as_array(view: View) -> Any:
-            low, high = view.span
-            start = arrays[view.slot].data.ptr + low
-            memory = cupy.cuda.UnownedMemory(start, high - low, arrays[view.slot], self._id)
-            return cupy.ndarray(
-                view.shape, view.dtype, cupy.cuda.MemoryPointer(memory, view.offset - low), view.strides
-            )
-
-        _copy(as_array(step.source), as_array(step.target))

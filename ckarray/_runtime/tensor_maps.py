@@ -1,9 +1,6 @@
 """Encodes TMA descriptors through the driver."""
 
 import ctypes
-import functools
-import operator
-from collections.abc import Callable
 
 import numpy as np
 from cuda.bindings import driver
@@ -15,7 +12,7 @@ _PLACEHOLDER = 1 << 32  # any aligned address: each call puts in its own
 _SMALL_BYTES = 128 << 10
 
 
-def encode(spec: TensorMap, words: np.ndarray) -> Callable[[int], None]:
+def encode(spec: TensorMap, words: np.ndarray) -> None:
     """Encoding takes longer than a launch, so it is done once, and calls replace only the address."""
     unsigned = getattr(driver.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_UINT{8 * spec.itemsize}")
     lengths, strides = ([*map(driver.cuuint64_t, sizes)] for sizes in (spec.lengths, spec.strides))
@@ -40,7 +37,6 @@ def encode(spec: TensorMap, words: np.ndarray) -> Callable[[int], None]:
     if reach + spec.itemsize < _SMALL_BYTES and checked(driver.cuDriverGetVersion()) <= 13010:
         words[1] &= ~np.uint64(1 << 21)
 
-    # cuTensorMapReplaceAddress writes this word and no other, but takes many times as long.
+    # Calls write this word themselves, which is all that cuTensorMapReplaceAddress does.
     if words[0] != _PLACEHOLDER:
         raise RuntimeError("this CUDA driver does not keep a tensor map's address in its first word, as ckarray needs")
-    return functools.partial(operator.setitem, words.data, 0)

@@ -2,15 +2,16 @@
 
 import contextlib
 import ctypes
+import functools
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import scipy.fft
 
-from ckarray._plan.steps import Copy, Launch, TensorMap, Transform
+from ckarray._plan.steps import Launch, TensorMap, Transform
 from ckarray._plan.target import H100, Target
 from ckarray._problem.views import Shape
 from ckarray._runtime import sources
@@ -61,11 +62,12 @@ class EmulatedDevice(Device):
     def is_capturing(self) -> bool:
         return False
 
-    def launcher(self, launch: Launch) -> Callable[[np.ndarray], None]:
-        return self.source_launcher(launch, sources.source(launch.kernel), sources.headers(launch.kernel))
+    def launcher(self, launch: Launch, record: np.ndarray) -> Callable[[], None]:
+        start = self.source_launcher(launch, sources.source(launch.kernel), sources.headers(launch.kernel))
+        return functools.partial(start, record)
 
     def source_launcher(self, launch: Launch, source: str, headers: Mapping[str, str]) -> Callable[[np.ndarray], None]:
-        """As `launcher`, for a kernel given as text."""
+        """Compiles a kernel given as text. The function returned starts it on a record of arguments."""
         path = build.kernel(launch.kernel.name, source, headers, self.target)
         kernel = ctypes.addressof(ctypes.c_char.in_dll(ctypes.PyDLL(str(path)), "emulated_kernel"))
         run = build.models().emulator_launch
@@ -94,8 +96,8 @@ class EmulatedDevice(Device):
 
         return start
 
-    def tensor_map(self, spec: TensorMap, words: np.ndarray) -> Callable[[int], None]:
-        return tensor_maps.encode(spec, words)
+    def tensor_map(self, spec: TensorMap, words: np.ndarray) -> None:
+        tensor_maps.encode(spec, words)
 
     def transformer(self, step: Transform) -> tuple[Callable[[int, int], None], int]:
         """Like cuFFT at its greediest, it overwrites a work area as large as its data."""
@@ -118,7 +120,3 @@ class EmulatedDevice(Device):
                 spectra[...] = scipy.fft.rfftn(signals[..., :last], axes=axes)
 
         return run, size
-
-    def copy(self, step: Copy, arrays: Sequence[EmulatedArray]) -> None:
-        source, target = (memory.resolve(view, arrays[view.slot]) for view in (step.source, step.target))
-        np.copyto(target, source, casting="no")

@@ -8,8 +8,6 @@ from typing import TypeVar
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
-from ckarray._problem.views import View
-
 ALIGNMENT = 256
 POISON = 0xFF  # a NaN in every floating type
 
@@ -81,15 +79,6 @@ def address(array: EmulatedArray) -> int:
     owner = _owner(array)
     _register(owner, _bounds(owner))  # NumPy itself allocates the results of .copy() and the like
     return array.ctypes.data
-
-
-def resolve(view: View, array: EmulatedArray) -> np.ndarray:
-    """The elements that the view names, given the array in its slot."""
-    first, (low, high) = address(array), _bounds(_owner(array))
-    if view.size and not low <= first + view.span[0] <= first + view.span[1] <= high:
-        raise IndexError(f"{view} reaches outside its array's buffer")
-    buffer = (ctypes.c_char * (high - low)).from_address(low)
-    return np.ndarray(view.shape, view.dtype, buffer, first + view.offset - low if view.size else 0, view.strides)
 
 
 def at(address: int, size: int) -> np.ndarray:

@@ -1,7 +1,5 @@
 """Encodes tensor maps for models/tma.cpp, and refuses what cuTensorMapEncodeTiled and cuTensorMapEncodeIm2col do."""
 
-from collections.abc import Callable
-
 import numpy as np
 
 from ckarray._plan.steps import Im2col, TensorMap
@@ -67,7 +65,7 @@ def _check_im2col(spec: TensorMap, walk: Im2col) -> None:
     _require(all(1 <= step <= 8 for step in walk.strides), spec, "traversal strides go from 1 to 8")
 
 
-def encode(spec: TensorMap, words: np.ndarray) -> Callable[[int], None]:
+def encode(spec: TensorMap, words: np.ndarray) -> None:
     _check(spec)
     _require(words.nbytes == 128 and words.ctypes.data % 64 == 0, spec, "a map takes 128 bytes, aligned to 64")
     data = words.view(np.uint8)
@@ -86,9 +84,3 @@ def encode(spec: TensorMap, words: np.ndarray) -> Callable[[int], None]:
         encoded[name][0, : len(values)] = values
     encoded["mark"], encoded["axes"] = _MARK, len(spec.lengths)
     encoded["swizzle_bytes"], encoded["im2col"] = spec.swizzle_bytes, spec.im2col is not None
-
-    def point_at(address: int) -> None:
-        _require(address % 16 == 0, spec, f"the address, {address:#x}, is a multiple of 16")
-        encoded["address"] = address
-
-    return point_at

@@ -31,6 +31,7 @@ struct Box {
 const Map& decode_map(const void* words, int axes, bool im2col) {
   const Map& map = *static_cast<const Map*>(words);
   if (map.mark != MAP_MARK) fault("this is not a tensor map");
+  if (map.address % CHUNK) fault("a tensor map's address must be a multiple of 16");
   if (map.axes != axes || map.im2col != im2col)
     fault("the instruction takes %s map of %d axes, but got %s one of %d", im2col ? "an im2col" : "a tiled", axes,
           map.im2col ? "an im2col" : "a tiled", map.axes);
