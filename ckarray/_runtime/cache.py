@@ -24,7 +24,7 @@ _OUR_NAMES = re.compile(r"(\w+-[0-9a-f]{40}\.cubin|\d+-\d+\.schedule)(?P<draft>\
 
 # Windows has neither owners' numbers nor modes, and leaves privacy to the folder's access list.
 _POSIX = os.name == "posix"
-_user = os.geteuid if _POSIX else int
+user_id = os.geteuid if _POSIX else int
 _PLAIN_FILE = os.O_NOFOLLOW | os.O_NONBLOCK if _POSIX else 0  # a link is not followed, nor a pipe waited for
 
 _unwritable: set[Path] = set()  # folders that have had their warning
@@ -64,7 +64,7 @@ def keep(path: Path, content: bytes, making_room: bool = False) -> None:
 
 def _entry_name(kernel: Kernel, arch: str, planned_as: str) -> str:
     toolchain = compiler.options(arch, planned_as), compiler.version(arch)
-    inputs = sources.source(kernel), sources.headers(kernel), toolchain, _user()
+    inputs = sources.source(kernel), sources.headers(kernel), toolchain, user_id()
     return f"{kernel.name}-{hashlib.sha256(repr(inputs).encode()).hexdigest()[:40]}.cubin"
 
 
@@ -73,7 +73,7 @@ def _digest(path: Path, code: bytes) -> bytes:
 
 
 def _is_private(status: os.stat_result) -> bool:
-    return not _POSIX or (status.st_uid == _user() and not status.st_mode & 0o022)
+    return not _POSIX or (status.st_uid == user_id() and not status.st_mode & 0o022)
 
 
 def read(path: Path) -> bytes | None:
@@ -110,7 +110,7 @@ def _make_room(folder: Path, size: int) -> None:
         path = folder / name[0]
         with contextlib.suppress(FileNotFoundError):  # another process was quicker
             status = path.lstat()
-            if status.st_uid != _user():
+            if status.st_uid != user_id():
                 continue
             if not name["draft"]:
                 entries.append((status.st_mtime_ns, status.st_size, path))

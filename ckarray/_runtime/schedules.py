@@ -2,7 +2,6 @@
 
 import functools
 import hashlib
-import os
 import pickle
 from dataclasses import replace
 from pathlib import Path
@@ -32,7 +31,7 @@ def planned(problem: Problem, target: Target) -> Answer:
 def recalled(problem: Problem, target: Target) -> Answer:
     """What `planned` gives, from the cache if it is there. The cache returns only what this user wrote."""
     key = hashlib.sha256(repr((problem, target, _planner_version())).encode()).digest()
-    path = cache.cache_dir() / f"{os.geteuid()}-{int.from_bytes(key) % _SLOTS}.schedule"
+    path = cache.cache_dir() / f"{cache.user_id()}-{int.from_bytes(key) % _SLOTS}.schedule"
     entry = cache.read(path)
     if entry and entry.startswith(key):
         return pickle.loads(entry.removeprefix(key))
