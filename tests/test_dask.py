@@ -43,7 +43,7 @@ def explore(executor, name, examples):
     def run(call, seed):
         rng = np.random.default_rng(seed)
         options = {key: value for key, value in call[1].items() if key not in ("form", "out", "store")}
-        most = 40 if executor.name == "numpy" else 6  # a chunk of another shape may need another kernel
+        most = 40 if executor.name == "numpy" else 4  # a chunk of another shape may need another kernel
 
         def split(array, place):
             return None if place and rng.random() < 0.4 else random_chunks(rng, array.shape, most)

@@ -27,7 +27,7 @@ def client(executor):
 
 
 def test_every_function(executor, client):
-    rng, slope = np.random.default_rng(0), 0.25
+    rng, slope, most = np.random.default_rng(0), 0.25, 4 if executor.name == "gpu" else 12
     volume, images = random((12, 11, 10), "f4"), random((2, 14, 9, 8), "f2")
     volume[3, 4:8, 5] = np.nan
     layer = {"groups": 2, "padding": "same", "stride": 2, "ds": [random(6, "f4"), 3]}
@@ -41,7 +41,7 @@ def test_every_function(executor, client):
     ]
     with get_task_stream(client) as stream:
         for name, args, options in calls:
-            check_lazy(executor, name, args, options, lambda a, _: random_chunks(rng, a.shape, 8), client.get)
+            check_lazy(executor, name, args, options, lambda a, _: random_chunks(rng, a.shape, most), client.get)
     assert len({task["worker"] for task in stream.data}) == 2
 
 

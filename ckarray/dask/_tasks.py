@@ -10,7 +10,7 @@ from .._front import intake
 from .._front.calls import Request, _run
 from .._front.homes import Home
 from .._problem.pooling import Pooling
-from .._problem.views import Shape
+from .._problem.views import Shape, contiguous_strides
 from ._halos import Part, Segment
 from ._whole import Whole, describe_block
 
@@ -72,19 +72,24 @@ def block(
 
 
 def _in_whole(indices: Any, segments: Sequence[Segment], strides: Shape) -> Any:
-    """Positions in a patch as those of the elements that they hold."""
-    if not all(segment.window.length for segment in segments):
+    """Positions in a patch as those of the elements that they hold.
+
+    The patch is first taken for a box of x, so each of its rows, planes and so on skips what it lacks of x's.
+    """
+    lengths = [segment.window.length for segment in segments]
+    if 0 in lengths:
         return indices
-    missing, found = indices < 0, np.zeros_like(indices)
-    for (_, window, runs), stride in zip(segments[::-1], strides[::-1], strict=True):
-        at, indices = indices, indices // window.length
-        at -= indices * window.length
+    found = indices * strides[-1]
+    found += sum(segment.runs[0].elements.start * stride for segment, stride in zip(segments, strides, strict=True))
+    for axis, ((_, _, runs), unit) in enumerate(zip(segments, contiguous_strides((*lengths,), 1), strict=True)):
+        if axis + 1 < len(lengths) and (skipped := strides[axis] - lengths[axis + 1] * strides[axis + 1]):
+            found += indices // unit * skipped
+        first = runs[0].elements.start
         for start, size, elements in runs:
-            step = stride * elements.step if len(elements) == size else 0
-            offsets = at * step
-            offsets += elements.start * stride - start * step
-            if len(runs) > 1:
-                offsets *= (start <= at) & (at < start + size)
-            found += offsets
-    np.copyto(found, -1, where=missing)
+            if elements != range(first + start, first + start + size):  # padding, or a dilated window's later tap
+                at, step = indices // unit % lengths[axis] - start, elements.step * (len(elements) == size)
+                found += (
+                    (at * (step - 1) + (elements.start - first - start)) * strides[axis] * ((at >= 0) & (at < size))
+                )
+    np.copyto(found, -1, where=indices < 0)
     return found
