@@ -94,6 +94,7 @@ def fresh_seconds(setup, statement, **variables):
 FIRST_CALLS = {
     "gemm": "ck.gemm(a, a)",
     "grouped_conv": "ck.grouped_conv(x, w, padding=1)",
+    "depthwise": "ck.grouped_conv(x, w[..., :1], padding=1, groups=64)",
     "convolve": "ck.convolve(image, taps, 'same')",
     "pool": "ck.pool(x, 2, layout='channels_last')",
 }
