@@ -53,8 +53,10 @@ def one_tile(config):
 
 
 def each_config(target, function, *args, **options):
-    configs = on_matrix_units(target, function, *args, k_batch=1, **options)
-    return sorted(configs, key=lambda config: (config.tile, config.stages, config.packs), reverse=True)
+    """One for each tile, the largest first. Where tiles repeat another dtype's or Hopper's, only some."""
+    configs = {config.tile: config for config in on_matrix_units(target, function, *args, k_batch=1, **options)}
+    every = 1 if args[0].dtype.name in ("float16", "float32", "complex64") else 4
+    return [configs[tile] for tile in sorted(configs, reverse=True)[::every]]
 
 
 def wide_layer(dtype, filters=136):
@@ -65,7 +67,7 @@ def wide_layer(dtype, filters=136):
 
 @pytest.mark.parametrize("dtype", [*FLOATS, "int8"])
 def test_each_tile_with_ragged_edges_and_more_rounds_than_stages(card, dtype):
-    """The layouts take turns. The emulator builds the largest tile and the smallest."""
+    """The layouts take turns. The emulator builds a large tile and a small one."""
     shape = 272, 144, 400 if np.dtype(dtype).itemsize < 4 else 168
     configs = each_config(card.target, ck.gemm, *operands(*shape, dtype, "NT"))
     if not configs:

@@ -30,10 +30,13 @@ class _Pace(NamedTuple):
     tile_cycles: float  # that a block idles before its first round and in its epilogue
     unrolled_tile_cycles: float  # more, for each unrolled operand
     unrolling: float  # the share of the costs above that does not hide between the products
+    fill_cycles: float  # that a byte's way into shared memory takes from the products
+    barrier_cycles: float  # that each warp's barrier takes from them
+    split_sectors: float  # the slowness of fetching runs that start within a sector
 
 
-_WIDE = _Pace(46, 400, 1200, 0, 30, 3300, 1300, 1)
-_NARROW = _Pace(70, 430, 1100, 600, 30, 5000, 500, 0.2)  # of mma.sync, in all but float64
+_WIDE = _Pace(46, 400, 1200, 0, 30, 3300, 1300, 1, 0, 0, 1)
+_NARROW = _Pace(65, 380, 1000, 530, 16, 5600, 280, 0.12, 0.00092, 10, 2.6)  # of mma.sync, in all but float64
 
 
 def cycles(tiling: Tiling) -> float:
@@ -50,9 +53,10 @@ def cycles(tiling: Tiling) -> float:
     for (operand, lines), whole in zip(tiling.operands, (seen.rows, seen.columns), strict=True):
         unrolled, width, held = tiling.loading(operand, lines)
         ahead = 1 if held else ahead
+        issuing += lines * itemsize * pace.fill_cycles
         if width * itemsize < 4:
             issuing += lines * _ELEMENT_CYCLES
-        elif itemsize == 1 and not operand.terms_adjacent:
+        elif tiling.gathers_bytes(operand):
             issuing += area / (tile.warp_columns if operand is seen.x else tile.warp_rows) * _ELEMENT_CYCLES / 2
         if unrolled:
             copies, folding = lines / (32 * width), _FOLD_CYCLES * operand.folds * len(operand.padded)
@@ -65,8 +69,9 @@ def cycles(tiling: Tiling) -> float:
             starting += lines * holders * _SITE_CYCLES
             idle += pace.unrolled_tile_cycles
         else:
-            fetching += min(lines, whole) * itemsize / pace.l2_bytes
-    each_round = tiling.terms * overlapped(issuing, fetching)
+            slowness = pace.split_sectors if operand.splits_sectors else 1
+            fetching += slowness * min(lines, whole) * itemsize / pace.l2_bytes
+    each_round = tiling.terms * overlapped(issuing, fetching) + tile.threads / 32 * pace.barrier_cycles
     instructions = 12 + (2 * cost(problem.epilogue) + 4 * len(problem.ds)) * (tiling.parts == 1)
     busy = starting + rounds * each_round + area * problem.accumulator.itemsize * instructions / pace.epilogue_bytes
     if seen.interleaved and not tiling.rows_adjacent and seen.columns * itemsize < 32:

@@ -19,8 +19,8 @@ _SINGLES = (dtypes.FLOAT32, dtypes.COMPLEX64)
 _DOUBLES = (dtypes.FLOAT64, dtypes.COMPLEX128)
 # In terms. A longer sum is taken in blocks, which costs shared memory and keeps its error down.
 _SINGLE_CHAIN, _TF32_CHAIN, _DOUBLE_CHAIN, _ANY_CHAIN = 128, 1 << 13, 1 << 16, 1 << 31
-_MMA_BYTE_CYCLES = 0.0008  # to read a byte of factors by ldmatrix, beyond what the products hide
-_TF32_BYTE_CYCLES = 0.0061  # to read it and split it
+_MMA_BYTE_CYCLES = 0.00071  # to read a byte of factors by ldmatrix, beyond what the products hide
+_TF32_BYTE_CYCLES = 0.0098  # to read it and split it
 _SPLIT_REGISTERS = 56  # for the TF32 parts of the factors in use, and for their products
 
 

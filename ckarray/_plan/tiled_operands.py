@@ -6,13 +6,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+import numpy as np
+
 from .._problem.problems import Product, Window
 from .._problem.views import VECTOR_BYTES, Shape, View, distinct_bytes, memory_order, merge_axes
 from .arguments import Axes, boundary_names, config_struct, divisor, index_type
 from .family import round_up
 from .steps import Address, Argument
 
-_LINE_BYTES = 128  # of the caches
+_LINE_BYTES, _SECTOR_BYTES = 128, 32  # of the caches
 _MARK_BITS = 31  # that `ZeroEdges` has for its fields
 
 Walk = list[tuple[int, Shape]]  # nested axes: a length, with a step in bytes and then one on each padded axis
@@ -86,10 +88,20 @@ class Operand:
         low, high = self._unrolled.span
         return max(high - low, self.view.span[1] - self.view.span[0]) // self.view.dtype.itemsize
 
+    @functools.cached_property
+    def index(self) -> np.dtype:
+        """Of an `UnrolledLoader`."""
+        return index_type((), [axis.window for axis in self.padded], self._extent)
+
+    @functools.cached_property
+    def splits_sectors(self) -> bool:
+        """Whether its runs start within sectors, which asynchronous copies then fetch twice."""
+        walk = self.lines if self.terms_adjacent else self.terms
+        return walk[-1][1][0] % _SECTOR_BYTES > 0
+
     @property
     def site_bytes(self) -> int:
-        index = index_type((), [axis.window for axis in self.padded], self._extent)
-        return index.itemsize * (2 + len(self.padded) * self.folds)
+        return self.index.itemsize * (2 + len(self.padded) * self.folds)
 
     def loader(self, struct: str, unrolled: bool, width: int, held: bool) -> tuple[str, list[Argument]]:
         """The layout and the words of an `UnrolledLoader` or a `StridedLoader`."""

@@ -103,7 +103,7 @@ MMA_HALF_TILES: Tiles = (
     Tile(128, 32, 32, 32, 16, 3, (2,)),
     Tile(32, 64, 16, 32, 16, 4, (4,)),
     Tile(128, 16, 32, 16, 16, 4, (2,)),
-    Tile(16, 64, 16, 16, 16, 4, (4,)),
+    Tile(16, 64, 16, 16, 16, 4, (4, 5)),
 )
 # For elements under a word that are copied one by one, each through a register.
 MMA_ELEMENT_TILES: Tiles = (Tile(64, 64, 32, 16, 16, 2, (2,), 64), Tile(64, 16, 16, 16, 16, 3, (2,), 64))

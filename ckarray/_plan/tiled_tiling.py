@@ -14,6 +14,7 @@ from .tiled_tiles import Tile
 
 # What a thread needs beyond its engine's and its lines' sites: in any case, to copy single elements, and to fold.
 _BASE_REGISTERS, _COPY_REGISTERS, _FOLD_REGISTERS = 24, 12, 16
+_BYTE_REGISTERS = 44  # to put words together from single bytes
 
 
 class Loading(NamedTuple):
@@ -78,6 +79,10 @@ class Tiling:
         held = not self.target.has_mma or width * operand.view.dtype.itemsize < 4
         return Loading(not operand.is_matrix or self.tile.threads < least_threads, width, held)
 
+    def gathers_bytes(self, operand: Operand) -> bool:
+        """ldmatrix transposes only 16-bit elements."""
+        return self.engine.itemsize == 1 and not operand.terms_adjacent
+
     @property
     def spreads(self) -> bool:
         """The last piece of a round's copies needs a further round to land."""
@@ -104,11 +109,14 @@ class Tiling:
                 sites += ceil_div(lines * self.terms, width * tile.threads) * ceil_div(
                     width * operand.view.dtype.itemsize, 4
                 )
+            if self.gathers_bytes(operand):
+                sites += _BYTE_REGISTERS
             if unrolled:
                 run = 8 if self.engine.transposes else min(self.terms // width, 32)
                 at_once = tile.threads // run if operand.terms_adjacent else 32 * width
                 sites += ceil_div(lines, at_once) * operand.site_bytes // 4
                 sites += _COPY_REGISTERS * (width == 1) + _FOLD_REGISTERS * operand.folds
+                sites += _COPY_REGISTERS * (self.engine.spreads and operand.index.itemsize > 4)
             elif width == 1 and self.engine.repairs:  # the other engines' tiles have room for this
                 sites += _COPY_REGISTERS
         if not sites:
