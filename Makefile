@@ -15,7 +15,7 @@ USER_INSTALL := .venv/installed+$(GPU)
 DEV_INSTALL := .venv/installed+dev$(addprefix +,$(COMPILER))
 comma := ,
 
-.PHONY: demo install lint test sanitize bench
+.PHONY: demo install lint docs dist test sanitize bench
 
 demo: $(USER_INSTALL)
 	$(BIN)/ckarray
@@ -29,8 +29,15 @@ lint: install
 	$(BIN)/clang-format --dry-run -Werror $(CXX_FILES)
 	$(ASV) check --python=same
 
+# From a fresh environment, since Sphinx warns only of the pages that it reads again.
+docs: install
+	$(BIN)/sphinx-build --fail-on-warning --fresh-env --quiet docs docs/_build
+
+dist: install
+	$(BIN)/python -m build --no-isolation
+
 # Each worker has a core, so BLAS threads would only fight over them.
-test: lint
+test: lint docs
 	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n auto
 
 # Needs a GPU and the CUDA toolkit. API errors are off because cuda-bindings probes for functions that the driver may lack.

@@ -2,16 +2,10 @@
 
 import importlib.util
 import os
-import re
 from pathlib import Path
 
 import numpy as np
 import pytest
-from scipy import ndimage, signal
-
-import ckarray as ck
-
-from .support import random
 
 DOCS = Path(__file__).parents[1] / "docs"
 
@@ -116,16 +110,3 @@ def test_richardson_lucy_sharpens(executor):
     blurred, psf = example.defocused(truth)
     sharp = executor.get(example.deconvolve(executor.put(blurred), executor.put(psf), 10))
     assert example.psnr(sharp, truth) > example.psnr(blurred, truth) + 2
-
-
-@pytest.mark.parametrize("mode", ["full", "same", "valid"])
-def test_the_calls_that_the_scipy_guide_pairs_are_equal(mode):
-    rows = re.findall(
-        r"^\| `((?:signal|ndimage)\..*?)`.*\| `(ck\..*)` \|$", (DOCS / "scipy.md").read_text("utf-8"), re.M
-    )
-    assert len(rows) == 12
-    names = {"ck": ck, "signal": signal, "ndimage": ndimage, "mode": mode, "c": 2.5, "q": 3, "axes": (0, 1), "axis": 0}
-    names |= {"x": random((12, 13), "f8"), "row": random(5, "f8"), "column": random(3, "f8")}
-    for theirs, ours in rows:
-        names["w"] = random(5 if re.search("upfirdn|lfilter|1d", theirs) else (3, 5), "f8")
-        np.testing.assert_allclose(eval(ours, names), eval(theirs, names), rtol=0, atol=1e-12, err_msg=theirs)

@@ -29,6 +29,13 @@ class Plan:
         The kernels' names. Unstable, as is the text of `str(p)`.
     candidates : tuple
         What ``plan(..., config=)`` accepts, the cost model's favourite first. Unstable.
+
+    Examples
+    --------
+    >>> import numpy as np, ckarray as ck
+    >>> halve = ck.plan(ck.pool, np.empty(4), 2, op="mean")
+    >>> halve(np.arange(4.0))
+    array([0.5, 2.5])
     """
 
     def __init__(self, request: Request, config: "Config | None") -> None:

@@ -269,6 +269,12 @@ class PoolParam:
 class GemmParam:
     """The sizes of `batch` products of an M × K matrix and a K × N one.
 
+    Parameters
+    ----------
+    M, N, K : int
+    batch : int
+        The number of products, over all the batch axes.
+
     Examples
     --------
     >>> GemmParam(4096, 4096, 1024).flops
