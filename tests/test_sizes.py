@@ -212,9 +212,11 @@ def target_of(array):
 
 
 def config_of(case, candidates):
-    """None leaves the cases that need Hopper's kernel to whatever another card would choose."""
+    """None leaves the cases that need NVIDIA's tensor cores to whatever another card would choose."""
     configs = matching(candidates, case.family, {})
-    assert configs or case.family in (Hopper, AsGemm), f"no {case.family.__name__} among {candidates}"
+    assert configs or case.family in (Hopper, AsGemm, Bundled, NarrowGradient), (
+        f"no {case.family.__name__} among {candidates}"
+    )
     return configs[0] if configs else None
 
 
