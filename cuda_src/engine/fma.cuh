@@ -58,6 +58,8 @@ struct FmaEngine {
         multiply_add(sums.runs[i][j / width][j % width ^ flip], factors.x[i / width][i % width],
                      Shape::conjugate_w ? conjugate(w) : w);
       }
+#pragma unroll
+    for (int i = 0; i < rows * columns / width; ++i) settle(sums.runs[i % rows][i / rows].values);
   }
 
   template <class Visit>

@@ -66,7 +66,7 @@ struct Box {
     walk<0>({{}, Offset(image)}, corner, [&](const Copy& copy) {
       const char* source = base + Index(copy.source) + copy.beyond;
       if constexpr (!is_asynchronous)
-        passing[copy.number] = copy.is_wanted & copy.exists ? load<Word<copy_bytes>>(source) : 0;
+        passing[copy.number] = (copy.is_wanted & copy.exists) ? load<Word<copy_bytes>>(source) : 0;
       else if (copy.is_wanted)
         copy_async_or_zero<copy_bytes>(box + offset(copy.at), source, copy.exists);
     });
