@@ -23,6 +23,7 @@ def code(page, language):
 
 
 def run(text, page):
+    assert text
     for module in {"torch", "dask"} & set(re.findall(r"^import (\w+)", text, re.M)):
         pytest.importorskip(module)
     exec(compile(text, page, "exec"), {})
@@ -42,6 +43,12 @@ def test_the_code_runs(page):
 @pytest.mark.parametrize("page", [page for page in PAGES if "# or cupy" in PAGES[page]])
 def test_the_code_that_offers_cupy_runs_on_it(cp, page):
     run(code(page, "python").replace("import numpy as xp", "import cupy as xp"), page)
+
+
+def test_the_pipelines_code_runs(cp):
+    if not pytest.importorskip("torch").cuda.is_available():
+        pytest.skip("this PyTorch has no GPU")
+    run(code("pipelines.md", "py"), "pipelines.md")
 
 
 def test_the_commands_are_accepted():
