@@ -1,6 +1,7 @@
 """The disk cache: its key, its cap, and what faults and other users can do to it. No compiler is needed."""
 
 import errno
+import gc
 import os
 import resource
 import signal
@@ -140,6 +141,17 @@ def test_a_killed_process_leaves_no_entry_and_its_draft_is_swept(builds, folder)
     os.utime(draft, (time.time() - 3600,) * 2)
     fetch(numbered(1))
     assert not draft.exists()
+
+
+def test_a_write_leaves_nothing_in_memory(folder):
+    def objects_after(writes):
+        for _ in range(writes):
+            cache.keep(folder / "entry", b"")
+        gc.collect()
+        return sys.getallocatedblocks()
+
+    before = objects_after(10)
+    assert objects_after(300) - before < 100
 
 
 def assert_costs_one_warning(reason):

@@ -21,7 +21,7 @@ from .random_calls import NAMES, call
 from .test_host_cost import IdleArray, IdleDevice
 
 SOAK = bool(os.environ.get("CKARRAY_TEST_SOAK"))
-CALLS, SHAPES = (1_000_000, 100_000) if SOAK else (20_000, 1000)
+CALLS, SHAPES = (1_000_000, 100_000) if SOAK else (20_000, 1500)
 FILLING = calls._MAX_JOBS + 100  # shapes, after which every cache that pooling uses is full
 
 
@@ -50,7 +50,8 @@ def assert_flat(cp, step, warming, count):
     before = usage(range(warming))
     growth = usage(range(warming, warming + count)) - before
     print("objects, resident bytes, bytes in use and held on the card, kernels:", before, "grew by", growth)
-    assert (growth <= [500, 8 << 20, 0, 1 << 20, 8]).all()
+    # Python 3.12 keeps the name of each schedule's file, and a third of the 1024 are still to come.
+    assert (growth <= [700, 8 << 20, 0, 1 << 20, 8]).all()
 
 
 def test_many_calls(cp):

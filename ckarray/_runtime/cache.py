@@ -100,7 +100,8 @@ def _write(path: Path, code: bytes) -> None:
             file.write(code + _digest(path, code))
         os.replace(draft, path)
     finally:
-        Path(draft).unlink(missing_ok=True)
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(draft)  # not through a Path, whose random name Python 3.12 would keep for ever
 
 
 def _make_room(folder: Path, size: int) -> None:
