@@ -47,7 +47,7 @@ def test_sample(emulate, arch, name):
 
 
 @pytest.mark.filterwarnings("ignore:an FFT would")  # than a config that was drawn
-@pytest.mark.parametrize(("seed", "arch"), list(enumerate(["gfx90a", "sm_75", "sm_80", "sm_86"] * 5, 1000)))
+@pytest.mark.parametrize(("seed", "arch"), list(enumerate(["gfx90a", "sm_75", "sm_80", "sm_86", "sm_61"] * 4, 1000)))
 def test_a_random_layer(emulate, monkeypatch, seed, arch):
     check_a_layer(emulate(arch), monkeypatch, seed)
 

@@ -7,9 +7,12 @@
 #define CK_ARGUMENTS const
 #define CK_HAS_PAIRS 0
 
-// HIP's own memcpy is a loop over bytes, and its rsqrt is only for double.
+// HIP's own memcpy is a loop over bytes, and its rsqrt is only for double. A template gives way if a release adds one.
 #define memcpy __builtin_memcpy
-CK_DEVICE float rsqrt(float x) { return rsqrtf(x); }
+template <class = void>
+CK_DEVICE float rsqrt(float x) {
+  return rsqrtf(x);
+}
 
 CK_DEVICE float half_to_float(u16 bits) { return __builtin_bit_cast(_Float16, bits); }
 CK_DEVICE u16 float_to_half(float value) { return __builtin_bit_cast(u16, static_cast<_Float16>(value)); }
