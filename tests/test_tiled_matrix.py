@@ -167,6 +167,8 @@ def test_repair_follows_the_order_of_a_split_channels_first_sum(card, dtype, pre
 
 
 def test_a_long_tf32_sum_is_taken_in_blocks(card):
+    if card.target.is_amd:
+        pytest.skip("MFMA takes float32 whole")
     count = for_executor(card, emulator=9000, otherwise=1 << 20)
     a, b = (laid_out(np.full(*each, "float32"), "contiguous") for each in (((16, count), 0.1), ((count, 16), 1)))
     a[3, 5] = np.inf
