@@ -40,6 +40,7 @@ LAYERS = {
     "planar depthwise": convolution(32, 1, 1, 3, "float32", FIRST),
     "depthwise gradient": convolution(64, 1, 1, 3, "float16", LAST, function=ck.grouped_conv_bwd_weight),
     "grouped gradient": convolution(32, 4, 4, 3, "float16", LAST, function=ck.grouped_conv_bwd_weight),
+    "strided gradient": convolution(1, 32, 32, 3, "float64", LAST, stride=2, function=ck.grouped_conv_bwd_data),
     "filter": smoothing,
     "sliding pool": sliding_maximum,
 }

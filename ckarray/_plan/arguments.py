@@ -29,8 +29,9 @@ def config_struct(includes: Sequence[str], struct: str = "Config", /, **fields: 
     return "\n".join(["#pragma once", *lines, "};", ""])
 
 
-def boundary_names(windows: Iterable[Window]) -> tuple[str, ...]:
-    return tuple(f"Boundary::{window.boundary if window.reads_padding else 'none'}" for window in windows)
+def boundary_names(windows: Iterable[Window], always: bool = False) -> tuple[str, ...]:
+    """An axis whose padding is not read goes unchecked, unless the kernel must check `always`."""
+    return tuple(f"Boundary::{window.boundary if always or window.reads_padding else 'none'}" for window in windows)
 
 
 def index_type(views: Iterable[View], windows: Iterable[Window] = (), *counts: int) -> np.dtype:

@@ -13,7 +13,7 @@ from .arguments import INDEX_LIMIT, Axes, boundary_names, config_struct, divisor
 from .bundled_tiling import Shape, Tiling, as_convolution, images_of
 from .family import MAX_BLOCKS, Config, Varied, ceil_div
 from .general import gather
-from .output import Output
+from .output import Output, row_rank
 from .steps import Address, Argument, Kernel, Launch, Step
 from .target import Target
 from .workspace import Workspace
@@ -46,7 +46,10 @@ class Bundled(Shape, Varied):
     def steps(self, problem: Product, target: Target, workspace: Workspace) -> list[Step]:
         tiling = _tiling(self, problem, target)
         problem, tile, windows, rank = tiling.problem, tiling.tile, tiling.windows, len(tiling.grid)
-        w, output = problem.w, Output(tiling.results, 0, problem.accumulator, problem.epilogue)
+        w, output = (
+            problem.w,
+            Output(tiling.results, 0, problem.accumulator, problem.epilogue, least_row_rank=row_rank(problem)),
+        )
         overhang = 2 * math.prod(map(math.prod, zip(tiling.grid, tile.outputs, strict=True)))
         index = index_type((problem.x, problem.w, *tiling.results), windows, overhang)
         box_axes = Axes(
@@ -56,7 +59,7 @@ class Bundled(Shape, Varied):
         config = tile.declaration("TileShape") + config_struct(
             [],
             Index=index,
-            Boundaries=boundary_names(problem.windows),
+            Boundaries=boundary_names(problem.windows, always=True),
             channels=problem.channels,
             filters=problem.columns,
             tap_rows=tiling.tap_rows,

@@ -7,7 +7,7 @@ from functools import cached_property, lru_cache
 
 from .._problem.problems import Window
 from .._problem.views import VECTOR_BYTES, Shape, View
-from .arguments import config_struct, divisor
+from .arguments import boundary_names, config_struct, divisor
 from .family import ceil_div
 from .steps import Address, Argument
 
@@ -169,7 +169,7 @@ class CellTile:
             ["operand/window.cuh", "tile/numbers.cuh"],
             struct,
             Element=self.x.dtype,
-            Boundaries=tuple(f"Boundary::{window.boundary}" for window in self.windows),  # a box may hang over any end
+            Boundaries=boundary_names(self.windows, always=True),  # a box may hang over any end
             stride=self.windows[-1].stride,
             ragged=self.x.shape[-1] % (self.bundles * self.channels) > 0,
             cell_bytes=VECTOR_BYTES // (1 + self.paired),

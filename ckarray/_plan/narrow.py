@@ -222,6 +222,8 @@ def _search(seen: Arrangement, banded: bool, target: Target) -> list[Narrow]:
 def candidates(problem: Problem, target: Target) -> Iterator[Varied]:
     if not (isinstance(problem, (Product, Adjoint)) and problem.batch_rank == 1 and problem.x.size) or problem.fill:
         return
+    if isinstance(problem, Product) and problem.is_residue:  # it takes them all at once
+        return
     widths = {problem.x.shape[-1], problem.out.shape[-1]}
     if not widths <= (_WIDTHS if problem.windows else {1, 2}) or math.prod(problem.w.shape[2:]) > _MOST_TERMS:
         return

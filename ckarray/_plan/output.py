@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from .._problem.dtypes import DEVICE_NAMES
-from .._problem.problems import Fused
+from .._problem.problems import Fused, Product
 from .._problem.program import Program
 from .._problem.views import View
 from ..epilogue._emit import emit
@@ -24,10 +24,12 @@ class Output:
     accumulator: np.dtype
     program: Program
     least_layer_rank: int = 1  # as in `Axes`
+    least_row_rank: int = 1
 
     @classmethod
     def of(cls, problem: Fused) -> Self:
-        return cls((problem.out, *problem.ds), problem.batch_rank, problem.accumulator, problem.epilogue)
+        arrays, rows = (problem.out, *problem.ds), row_rank(problem)
+        return cls(arrays, problem.batch_rank, problem.accumulator, problem.epilogue, least_row_rank=rows)
 
     @property
     def out(self) -> View:
@@ -37,7 +39,9 @@ class Output:
         def walk(axes: slice, least_rank: int) -> Axes:
             return Axes(self.out.shape[axes], [array.strides[axes] for array in self.arrays], least_rank=least_rank)
 
-        return walk(slice(self.layer_rank), self.least_layer_rank), walk(slice(self.layer_rank, -1), 1)
+        return walk(slice(self.layer_rank), self.least_layer_rank), walk(
+            slice(self.layer_rank, -1), self.least_row_rank
+        )
 
     def by_row(self, array: View) -> bool:
         return math.prod(array.without_broadcast().shape[self.layer_rank : -1]) > 1
@@ -65,6 +69,11 @@ class Output:
             *rows.words,
             *(numbers or [0]),
         ]
+
+
+def row_rank(problem: Fused) -> int:
+    """The least. A residue's rows merge at even lengths only."""
+    return 1 + len(problem.windows) * (isinstance(problem, Product) and problem.is_residue)
 
 
 def _columns(array: View, width: int) -> str:

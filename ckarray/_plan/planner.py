@@ -109,7 +109,7 @@ def _preferred(problem: Problem, target: Target) -> tuple[Problem, tuple[Config,
     usual = min(
         (each for winner in winners if winner for each in winner.refitted(problem, target)), key=cycles, default=best
     )
-    choice = usual if cycles(usual) <= _MOST_SLOWNESS * least + _SPARE_CYCLES else best
+    choice = usual if _is_near(usual, best, problem, target) else best
     return problem, (choice, *(config for config in candidates if config != choice))
 
 
@@ -138,10 +138,29 @@ class InPasses(Config):
 
     def steps(self, problem: Compound, target: Target, workspace: Workspace) -> list[Step]:
         steps: list[Step] = []
-        for each, candidates in [_preferred(each, target) for each in problem.passes(workspace.array)]:
+        for each, config in _sharing([_preferred(each, target) for each in problem.passes(workspace.array)], target):
             with workspace.scratch():
-                steps += candidates[0].steps(each, target, workspace)
+                steps += config.steps(each, target, workspace)
         return steps
+
+
+def _sharing(passes: list[tuple[Problem, tuple[Config, ...]]], target: Target) -> list[tuple[Problem, Config]]:
+    """Each pass with its config. A residue takes that of a longer one, where it is good enough."""
+    chosen = [(each, candidates[0]) for each, candidates in passes]
+    residues = [
+        (each.depth, place) for place, (each, _) in enumerate(passes) if isinstance(each, Product) and each.is_residue
+    ]
+    taken: list[Config] = []
+    for _, place in sorted(residues, reverse=True):
+        each, candidates = passes[place]
+        shared = (config for config in taken if config in candidates and _is_near(config, candidates[0], each, target))
+        taken.append(next(shared, candidates[0]))
+        chosen[place] = each, taken[-1]
+    return chosen
+
+
+def _is_near(config: Config, best: Config, problem: Problem, target: Target) -> bool:
+    return config.cycles(problem, target) <= _MOST_SLOWNESS * best.cycles(problem, target) + _SPARE_CYCLES
 
 
 def _staged(problem: Problem, workspace: Workspace) -> tuple[Problem, list[Step], list[Step]]:

@@ -101,7 +101,7 @@ def _surveyed(problem: Product) -> tuple[Product, int]:
 def candidates(problem: Problem, target: Target) -> Iterator[Config]:
     if not (isinstance(problem, Product) and problem.windows and problem.depth) or problem.conjugate_w:
         return
-    if any(window.reads_padding for window in problem.windows):
+    if problem.is_residue or any(window.reads_padding for window in problem.windows):
         return
     # The GEMM families do not count the unused parts of the sectors that a stride reads.
     if any(window.outputs > 1 and (problem.taps > 1 or window.stride > 1) for window in problem.windows):

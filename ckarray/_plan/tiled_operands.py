@@ -112,7 +112,7 @@ class Operand:
             struct,
             Element=view.dtype,
             Index=index_type((), windows, self._extent * unrolled),
-            Boundaries=boundary_names(windows),
+            Boundaries=boundary_names(windows, always=True),
             unrolled=unrolled,
             folds=self.folds,
             terms_adjacent=self.terms_adjacent,
@@ -197,8 +197,9 @@ def _scatter(walk: Walk) -> float:
     return len({(offset - least) // _LINE_BYTES for offset in offsets}) / len(offsets)
 
 
-def _walk(axes: Sequence[tuple[int, Shape]]) -> Walk:
-    return merge_axes([length for length, _ in axes], list(zip(*(steps for _, steps in axes), strict=True)))
+def _walk(axes: Sequence[tuple[int, Shape]], least_rank: int = 1) -> Walk:
+    merged = merge_axes([length for length, _ in axes], list(zip(*(steps for _, steps in axes), strict=True)))
+    return [(1, (0,) * len(axes[0][1]))] * (least_rank - len(merged)) + merged
 
 
 @functools.lru_cache(maxsize=64)
@@ -209,7 +210,9 @@ def matrices(problem: Product, packed: tuple[View, ...] = ()) -> Matrices:
     x, w, windows, first = problem.x, problem.w, problem.windows, problem.batch_rank
     last = x.ndim - 1
     x = x.broadcast_to(x.shape)  # an axis of one element may have any stride, yet its pads are stepped over
-    padded = {axis: window for axis, window in enumerate(windows, first + 1) if window.reads_padding}
+    padded = {
+        axis: window for axis, window in enumerate(windows, first + 1) if window.reads_padding or problem.is_residue
+    }
 
     def along(axis: int, length: int, distance: int) -> tuple[int, Shape]:
         return length, (distance * x.strides[axis], *(distance * (axis == other) for other in padded))
@@ -226,9 +229,12 @@ def matrices(problem: Product, packed: tuple[View, ...] = ()) -> Matrices:
     pads = tuple(Padded(window, x.strides[axis]) for axis, window in padded.items())
     out, *ds = (view.arranged((*range(first), *line_order, last)) for view in (problem.out, *problem.ds))
     steps = [abs(stride) for stride in x.strides]
+    rank = len(terms) if problem.is_residue else 1
     return Matrices(
-        Operand(x, first, _walk([lines[axis] for axis in line_order]), _walk(x_terms), pads, problem.x in packed),
-        Operand(w, first, _walk([(problem.columns, (w.strides[first],))]), _walk(w_terms), packed=w in packed),
+        Operand(
+            x, first, _walk([lines[axis] for axis in line_order], rank), _walk(x_terms, rank), pads, problem.x in packed
+        ),
+        Operand(w, first, _walk([(problem.columns, (w.strides[first],))]), _walk(w_terms, rank), packed=w in packed),
         replace(problem, out=out, ds=tuple(ds)),
         interleaved=any(0 < step < max(steps[first:]) for step in steps[:first]),
     )

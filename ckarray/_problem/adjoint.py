@@ -68,7 +68,7 @@ class Adjoint(Fused, Compound):
             sums = self.sums(region, allocate)
             allocate = functools.partial(View.contiguous, sums.out.slot, offset=sums.out.offset)
             out, *ds = (view.cut(axis, region[axis]) for view in (self.out, *self.ds))
-            passes += sums.products()
+            passes.append(sums)
             passes.append(
                 Fold(
                     x=sums.out,
@@ -107,7 +107,7 @@ class Adjoint(Fused, Compound):
             passes = sum(run.positions.residues for run in reached[axis]) * math.prod(map(len, chosen))
             if passes <= _MOST_PASSES * len(reached[axis]):
                 chosen[axis] = [single for run in reached[axis] for single in run.singles()]
-        products = [self._product(runs) for runs in itertools.product(*chosen)]
+        products = [self._product(runs, max(map(len, chosen)) > 1) for runs in itertools.product(*chosen)]
         if not self.ds and self._is_finely_combed(reached):
             return [self._empty_sum([_Comb(0, 1, 1, window.length, 1) for window in self.windows]), *products]
         # An element that no tap reaches belongs to the first axis on which that is so.
@@ -134,7 +134,7 @@ class Adjoint(Fused, Compound):
         batch = [axis for axis in (*range(first), *starts) if view.shape[axis] > 1]
         return view.arranged((*(batch or [None]), first, *(axis + 1 for axis in starts), -1))
 
-    def _product(self, runs: Sequence["_Run"]) -> Product:
+    def _product(self, runs: Sequence["_Run"], is_residue: bool) -> Product:
         out, *ds = (self._combed(view, [run.positions for run in runs]) for view in (self.out, *self.ds))
         return Product(
             x=self._combed(self.x, [run.sources for run in runs]),
@@ -148,6 +148,7 @@ class Adjoint(Fused, Compound):
             k_batch=self.k_batch,
             precision=self.precision,
             method=self.method,
+            is_residue=is_residue,
         )
 
     def _empty_sum(self, combs: Sequence["_Comb"]) -> Product:

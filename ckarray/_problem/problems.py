@@ -120,6 +120,8 @@ class Product(Fused):
     w: View
     k_batch: int | None = None
     method: str | None = "direct"  # or "fft", "auto", or None: direct, with a warning if that is far slower
+    # One of a stride's several. They share a kernel, which must do without what their lengths happen to allow.
+    is_residue: bool = False
 
     def with_inputs(self, change: Callable[[View], View]) -> Self:
         return replace(super().with_inputs(change), w=change(self.w))
@@ -158,7 +160,7 @@ class Product(Fused):
         first, product = self.batch_rank, self
         if (
             self.windows
-            and not self.conjugate_w
+            and not (self.conjugate_w or self.is_residue)
             and all(w.span == w.stride == 1 and w.outputs == w.length and not w.left for w in self.windows)
         ):
             product = self._merged_rows(first, self.out.ndim - 1, (*range(first + 1), -1)) or self
