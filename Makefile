@@ -1,6 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 ASV := $(BIN)/asv --config asv_benchmarks/asv.conf.json
+MACHINE := local
+BASELINE := asv_benchmarks/baseline
+BASELINE_RUN := $(wildcard $(BASELINE)/*-existing.json)
 CXX_FILES = $(shell find cuda_src tests -name '*.cu' -o -name '*.cuh' -o -name '*.cpp' -o -name '*.hpp' -o -name '*.h')
 
 # The extra for this machine's GPU; `make GPU=cuda12` overrides it. CUDA 13 needs driver 580 and compute capability 7.5.
@@ -15,7 +18,7 @@ USER_INSTALL := .venv/installed+$(GPU)
 DEV_INSTALL := .venv/installed+dev$(addprefix +,$(COMPILER))
 comma := ,
 
-.PHONY: demo install lint docs dist test sanitize bench
+.PHONY: demo install lint docs dist test sanitize bench compare baseline
 
 demo: $(USER_INSTALL)
 	$(BIN)/ckarray
@@ -46,10 +49,27 @@ sanitize: install
 		compute-sanitizer --tool $$tool --report-api-errors no --error-exitcode 1 \
 			$(BIN)/pytest tests/test_every_kernel.py tests/test_random_calls.py -k gpu || exit; done
 
-# In an existing environment asv keeps results only if it is told the commit.
+# The baseline joins the results, so that the site shows it. In an existing environment asv keeps results only if it is
+# told the commit. BENCH takes further options, such as `--bench cpu`.
 bench: install
-	$(ASV) machine --yes
-	$(ASV) run --python=same --set-commit-hash $$(git rev-parse HEAD)
+	$(ASV) machine --yes >/dev/null
+	$(ASV) machine --yes --machine $(MACHINE) >/dev/null
+	$(if $(BASELINE_RUN),mkdir -p .asv/results/h100 && cp $(BASELINE)/*.json .asv/results/h100)
+	OPENBLAS_NUM_THREADS=1 $(ASV) run --python=same --machine $(MACHINE) --set-commit-hash HEAD $(BENCH)
+	$(ASV) publish
+
+# On an H100: what has changed since the baseline.
+compare: MACHINE = h100
+compare: bench
+	$(ASV) compare --machine h100 --split $(BASELINE_RUN:$(BASELINE)/%-existing.json=%) HEAD
+
+# Keeps this commit's run on an H100 as the baseline, and writes its figures into the pages.
+baseline: RUN = .asv/results/h100/$(shell git rev-parse HEAD | cut -c1-8)-existing.json
+baseline: install
+	ls $(RUN) .asv/gpu.jsonl
+	rm -rf $(BASELINE) && mkdir $(BASELINE)
+	cp $(RUN) .asv/results/h100/machine.json .asv/gpu.jsonl $(BASELINE)
+	$(BIN)/python asv_benchmarks/page.py
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

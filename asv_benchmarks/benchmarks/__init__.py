@@ -1,1 +1,1 @@
-"""Run by `make bench`. Benchmarks start in new processes, since CUDA does not survive a fork."""
+"""Run by `make bench`. asv imports these modules and then forks, so importing one must never start CUDA."""

@@ -18,6 +18,7 @@ CALLS = {
 class Graph:
     params = (list(CALLS), [512, 4096])
     param_names = ("call", "chunks")
+    rounds, repeat, warmup_time = 1, (2, 10, 0.3), 0
 
     def setup(self, call, chunks):
         self.x = da.ones((chunks, 1024, 1024), dtype="f4", chunks=(64, 128, 128))
@@ -32,7 +33,7 @@ class Throughput:
     unit = "GB/s"
 
     def track_input_rate(self, call, way):
-        x = np.random.default_rng(0).standard_normal((256, 256, 256), np.float32)
-        lazy = CALLS[call](ckarray.dask, da.from_array(x, chunks=128))
+        x = np.random.default_rng(0).standard_normal((128, 128, 256), np.float32)
+        lazy = CALLS[call](ckarray.dask, da.from_array(x, chunks=(64, 128, 128)))
         run = (lambda: CALLS[call](ck, x)) if way == "eager" else (lambda: lazy.persist(scheduler="synchronous"))
-        return x.nbytes / min(timeit.repeat(run, number=1, repeat=3)) / 1e9
+        return x.nbytes / min(timeit.repeat(run, number=1, repeat=2)) / 1e9

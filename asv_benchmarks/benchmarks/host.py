@@ -10,13 +10,12 @@ import time
 import ckarray as ck
 from ckarray import epilogue as ep
 
-from .gpu import random, unit
-from .timing import require_cupy
+from .timing import has_gpu, load_cupy, look_up, random, unit
 
 
 def host_seconds(contenders, bursts=30, calls=100):
     """The least time for a call of each of a dict of functions. A burst is too short to fill the launch queue."""
-    stream, least = require_cupy().cuda.get_current_stream(), {}
+    stream, least = load_cupy().cuda.get_current_stream(), {}
     for _ in range(bursts):
         for name, contender in contenders.items():
             stream.synchronize()
@@ -36,9 +35,9 @@ def buffers(*shape):
 def warm_calls():
     """Problems so small that the GPU never holds the host up. Each takes one launch."""
     a, x, w, bias = buffers(128, 128), buffers(1, 16, 16, 64), buffers(64, 3, 3, 64), buffers(64)
-    planned = ck.plan(ck.gemm, a(), a())
+    planned, matmul = ck.plan(ck.gemm, a(), a()), load_cupy().matmul
     return {
-        "cupy.matmul": lambda: a() @ a(),
+        "cupy.matmul": lambda: matmul(a(), a()),
         "gemm": lambda: ck.gemm(a(), a()),
         "planned gemm": lambda: planned(a(), a()),
         "planned gemm into out": lambda: planned(a(), a(), out=a()),
@@ -49,39 +48,50 @@ def warm_calls():
     }
 
 
+def further_launches():
+    """Pairs of calls, of which the second takes one launch more."""
+    a, b = buffers(128, 4096), buffers(4096, 128)
+    whole, split = (ck.plan(ck.gemm, a(), b(), k_batch=parts) for parts in (1, 8))
+    out, zeros = random((128, 128)), load_cupy().zeros((128, 128), "float16")
+    return {
+        "split sum": (lambda: whole(a(), b()), lambda: split(a(), b())),
+        "copy into an input": (lambda: ck.gemm(zeros, zeros, out=out), lambda: ck.gemm(zeros, out, out=out)),
+    }
+
+
 class WarmCall:
     param_names = ("call",)
     params = (["gemm", "planned gemm", "planned gemm into out", "pool", "grouped_conv with a lambda"],)
 
-    def setup(self, name):
-        calls = warm_calls()
-        self.seconds = host_seconds({each: calls[each] for each in (name, "cupy.matmul")})
+    def setup_cache(self):
+        return host_seconds(warm_calls()) if has_gpu() else {}
 
-    @unit("microseconds")
-    def track_host(self, name):
-        return self.seconds[name] * 1e6
+    def setup(self, seconds, name):
+        self.seconds = look_up(seconds, name)
+
+    @unit("seconds")
+    def track_host(self, *_):
+        return self.seconds
 
     @unit("times cupy.matmul's time")
-    def track_against_matmul(self, name):
-        return self.seconds[name] / self.seconds["cupy.matmul"]
+    def track_against_matmul(self, seconds, _):
+        return self.seconds / seconds["cupy.matmul"]
 
 
 class FurtherLaunch:
-    def setup(self):
-        self.a, self.b = buffers(128, 4096), buffers(4096, 128)
+    param_names = ("launch",)
+    params = (["split sum", "copy into an input"],)
 
-    @unit("microseconds")
-    def track_split_sum(self):
-        """The reducer's launch, with the workspace that it needs."""
-        plans = [ck.plan(ck.gemm, self.a(), self.b(), k_batch=parts) for parts in (1, 8)]
-        seconds = host_seconds({len(p.kernels): lambda p=p: p(self.a(), self.b()) for p in plans})
-        return (seconds[2] - seconds[1]) * 1e6
+    def setup_cache(self):
+        pairs = further_launches() if has_gpu() else {}
+        return {name: host_seconds(dict(enumerate(pair))) for name, pair in pairs.items()}
 
-    @unit("microseconds")
-    def track_copy_into_an_input(self):
-        a, zeros = random((128, 128)), require_cupy().zeros((128, 128), "float16")
-        seconds = host_seconds({1: lambda: ck.gemm(zeros, zeros, out=a), 2: lambda: ck.gemm(zeros, a, out=a)})
-        return (seconds[2] - seconds[1]) * 1e6
+    def setup(self, seconds, name):
+        self.seconds = look_up(seconds, name)
+
+    @unit("seconds")
+    def track_host(self, *_):
+        return self.seconds[1] - self.seconds[0]
 
 
 def fresh_seconds(setup, statement, **variables):
@@ -106,30 +116,33 @@ cupy.cuda.Device().synchronize()
 """
 
 
+def first_seconds(call):
+    """With an empty disk cache, and with the one that this leaves. NVRTC's own cache is off."""
+    with tempfile.TemporaryDirectory() as cache:
+        return [fresh_seconds(FIRST_ARRAYS, call, CKARRAY_CACHE_DIR=cache, CUDA_CACHE_DISABLE="1") for _ in range(2)]
+
+
 class FirstCall:
     """In a process that has a CUDA context, and has imported ckarray."""
 
     param_names = ("call",)
     params = (list(FIRST_CALLS),)
 
-    def setup(self, _):
-        require_cupy()
-        self.cache = tempfile.TemporaryDirectory()
+    def setup_cache(self):
+        return {name: first_seconds(call) for name, call in FIRST_CALLS.items()} if has_gpu() else {}
 
-    def teardown(self, _):
-        self.cache.cleanup()
+    setup_cache.timeout = 600
 
-    def seconds(self, name):
-        return fresh_seconds(FIRST_ARRAYS, FIRST_CALLS[name], CKARRAY_CACHE_DIR=self.cache.name)
+    def setup(self, seconds, name):
+        self.compiling, self.cached = look_up(seconds, name)
 
     @unit("seconds")
-    def track_compiling(self, name):
-        return self.seconds(name)
+    def track_compiling(self, *_):
+        return self.compiling
 
     @unit("seconds")
-    def track_from_the_disk_cache(self, name):
-        self.seconds(name)
-        return min(self.seconds(name) for _ in range(3))
+    def track_from_the_disk_cache(self, *_):
+        return self.cached
 
 
 @unit("seconds")

@@ -1,25 +1,66 @@
-"""Timing on a GPU."""
+"""What the benchmarks share: data, timers, and asv's conventions."""
 
 import functools
+import math
 import statistics
+import timeit
 
 _FLUSH_BYTES = 512 << 20  # ten times an H100's L2, and long enough to read that the host gets ahead of the GPU
 
 
-def require_cupy():
-    """CuPy, if it has a GPU. asv skips a benchmark whose setup raises NotImplementedError."""
+def has_gpu():
     try:
         import cupy
 
         cupy.cuda.runtime.getDevice()
-    except (ImportError, RuntimeError) as error:
-        raise NotImplementedError(f"no GPU: {error}") from None
+    except (ImportError, RuntimeError):
+        return False
+    return True
+
+
+def load_cupy():
+    """Imported late, since the CPU's benchmarks run without it."""
+    import cupy
+
     return cupy
+
+
+def look_up(measured, name):
+    """For a benchmark's setup, which asv skips if it raises NotImplementedError."""
+    if name not in measured:
+        raise NotImplementedError("not measured")
+    return measured[name]
+
+
+def unit(name):
+    def labelled(benchmark):
+        benchmark.unit = name
+        return benchmark
+
+    return labelled
+
+
+@functools.cache
+def _generator():
+    return load_cupy().random.default_rng(0)
+
+
+def random(shape, dtype="float16"):
+    """Random data, since a card draws less power on zeros and so runs faster."""
+    name = str(dtype)
+    if name.startswith("complex"):
+        return random((*shape[:-1], 2 * shape[-1]), "float32" if name == "complex64" else "float64").view(dtype)
+    if name.startswith("float8"):  # CuPy holds it only as a view of bytes; without this bit, each is a small number
+        return (random(shape, "int8").view("uint8") & 0xBF).view(dtype)
+    values = _generator().standard_normal(math.prod(shape), dtype="float32").reshape(tuple(shape))
+    if "int" in name:
+        values = (40 * values).clip(-127, 127) + 127 * name.startswith("u")
+    return values.astype(dtype, copy=False)
 
 
 @functools.cache
 def _flush_buffer():
-    return require_cupy().ones(_FLUSH_BYTES // 4, "float32")
+    return load_cupy().ones(_FLUSH_BYTES // 4, "float32")
 
 
 def median_seconds(contenders, rounds=20):
@@ -27,7 +68,7 @@ def median_seconds(contenders, rounds=20):
 
     They take turns, in alternating order, because a busy card throttles and whoever ran last would lose.
     """
-    cuda, flush = require_cupy().cuda, _flush_buffer()
+    cuda, flush = load_cupy().cuda, _flush_buffer()
     for contender in contenders.values():
         contender()  # compiles
     events = {name: [] for name in contenders}
@@ -43,3 +84,10 @@ def median_seconds(contenders, rounds=20):
     return {
         name: statistics.median(cuda.get_elapsed_time(*pair) for pair in pairs) / 1e3 for name, pairs in events.items()
     }
+
+
+def best_seconds(call):
+    """The least time of a call on the CPU."""
+    once = timeit.timeit(call, number=1)
+    number = math.ceil(0.003 / once)
+    return min(timeit.repeat(call, number=number, repeat=5 if once < 0.02 else 2)) / number
