@@ -31,6 +31,7 @@ def pytest_configure(config: pytest.Config) -> None:
     folder = tempfile.TemporaryDirectory(prefix="ckarray-cache-")
     config.add_cleanup(folder.cleanup)
     os.environ["CKARRAY_CACHE_DIR"] = folder.name
+    os.environ["CUDA_CACHE_DISABLE"] = "1"  # from its own cache, NVRTC gives no count of spills
 
 
 @pytest.fixture(autouse=True)

@@ -13,6 +13,7 @@ from ckarray._plan.hopper import Hopper
 from ckarray._plan.steps import Launch
 from ckarray._plan.target import ARCHITECTURES, H100, Target
 from ckarray._runtime import compiler, sources
+from ckarray._runtime.driver import UnsupportedCardError
 
 from .families import schedule
 from .test_every_kernel import large_launches, launches_for, like
@@ -102,7 +103,7 @@ def test_a_card_that_the_compiler_does_not_know_gets_ptx(monkeypatch, arch, know
 
 def test_a_card_too_old_for_the_compiler_is_told_so():
     (kernel,) = kernels(ck.pool, like(8), 2)
-    with pytest.raises(compiler.UnsupportedCardError, match=r"sm_35, and NVRTC .* only for sm_\d+ and later.*cuda12"):
+    with pytest.raises(UnsupportedCardError, match=r"sm_35, and NVRTC .* only for sm_\d+ and later.*cuda12"):
         compiler.build(kernel, "sm_35")
 
 

@@ -17,7 +17,7 @@ from ckarray._cpu import fft as cpu_fft
 from ckarray._front import calls
 from ckarray._plan import fft, planner
 from ckarray._plan.fft import Fft
-from ckarray._plan.fft_blocks import fast_length
+from ckarray._plan.overlap_save import fast_length
 from ckarray._plan.steps import Launch, Transform
 from ckarray._problem import dtypes
 

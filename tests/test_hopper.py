@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 import ckarray as ck
 import ckarray.epilogue as ep
 from ckarray._plan import hopper
+from ckarray._plan.arithmetic import Arithmetic
 from ckarray._plan.hopper import Hopper
-from ckarray._plan.wgmma import Arithmetic
 
 from .families import forced, schedule, taking
 from .support import Form, assert_equal, check, laid_out, random

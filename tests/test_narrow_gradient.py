@@ -7,7 +7,7 @@ import ckarray as ck
 import ckarray.epilogue as ep
 from ckarray._plan import arguments, cells, narrow_gradient
 from ckarray._plan.narrow_gradient import NarrowGradient
-from ckarray._plan.narrow_gradient_tiling import Layout
+from ckarray._plan.narrow_gradient.tiling import Layout
 
 from .families import forced, matching, schedule
 from .support import assert_equal, check, laid_out, random

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 import ckarray as ck
 from ckarray import reference
 from ckarray._cpu import blocks
-from ckarray._plan.pool_gradient import AsPooling, Gather
+from ckarray._plan.pooling.gradient import AsPooling, Gather
 
 from . import strategies
 from .families import forced, schedule

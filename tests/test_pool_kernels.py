@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 import ckarray as ck
-from ckarray._plan import arguments, pool_stage
-from ckarray._plan.pool_direct import GroupPerWindow, ThreadPerRun, ThreadPerWindow
-from ckarray._plan.pool_sliding import Sliding
-from ckarray._plan.pooling import ByAxes, LongWindow
+from ckarray._plan import arguments
+from ckarray._plan.pooling import ByAxes, LongWindow, stage
+from ckarray._plan.pooling.direct import GroupPerWindow, ThreadPerRun, ThreadPerWindow
+from ckarray._plan.pooling.sliding import Sliding
 
 from .families import forced, schedule, taking
 from .support import BOUNDARIES, assert_equal, check, for_executor, laid_out, random
@@ -62,7 +62,7 @@ def test_one_large_window_fills_the_card(device):
 
 def test_64_bit_indices(device, monkeypatch):
     monkeypatch.setattr(arguments, "INDEX_LIMIT", 0)
-    monkeypatch.setattr(pool_stage, "INDEX_LIMIT", 0)
+    monkeypatch.setattr(stage, "INDEX_LIMIT", 0)
     x = laid_out(random((2, 9, 8, 6), "float32"), "reversed")
     for family in (ThreadPerWindow, GroupPerWindow, Sliding):
         check(device, forced(ck.pool, family), x, 6, axes=(1, 2), stride=1, padding=2, return_indices=True)

@@ -31,18 +31,18 @@ from ckarray._plan.narrow import Narrow
 from ckarray._plan.narrow_gradient import NarrowGradient
 from ckarray._plan.planner import InPasses
 from ckarray._plan.pointwise import AsGemm
-from ckarray._plan.pool_direct import GroupPerWindow, ThreadPerRun, ThreadPerWindow
-from ckarray._plan.pool_family import StageConfig
-from ckarray._plan.pool_gradient import AsPooling, Gather
-from ckarray._plan.pool_sliding import Sliding
 from ckarray._plan.pooling import ByAxes, LongWindow
-from ckarray._plan.skinny import Skinny
+from ckarray._plan.pooling.config import StageConfig
+from ckarray._plan.pooling.direct import GroupPerWindow, ThreadPerRun, ThreadPerWindow
+from ckarray._plan.pooling.gradient import AsPooling, Gather
+from ckarray._plan.pooling.sliding import Sliding
 from ckarray._plan.split import EmptySum
 from ckarray._plan.stencil import Stencil
 from ckarray._plan.steps import Launch
 from ckarray._plan.target import H100
+from ckarray._plan.thin.skinny import Skinny
+from ckarray._plan.thin.tiny import Tiny
 from ckarray._plan.tiled import Tiled
-from ckarray._plan.tiny import Tiny
 from ckarray._problem.views import View
 from ckarray._runtime.sources import SOURCE_DIR
 from ckarray.reference._arrays import host

@@ -7,11 +7,12 @@ import pytest
 
 import ckarray as ck
 import ckarray.epilogue as ep
-from ckarray._plan import arguments, skinny, tiny
-from ckarray._plan.skinny import Skinny
+from ckarray._plan import arguments
 from ckarray._plan.steps import Launch
 from ckarray._plan.target import H100
-from ckarray._plan.tiny import Tiny
+from ckarray._plan.thin import skinny, tiny
+from ckarray._plan.thin.skinny import Skinny
+from ckarray._plan.thin.tiny import Tiny
 
 from .families import forced, schedule
 from .support import Form, assert_equal, check, for_executor, laid_out, random

@@ -10,7 +10,7 @@ import ckarray.epilogue as ep
 from ckarray._plan import arguments
 from ckarray._plan.target import H100, Target
 from ckarray._plan.tiled import Tiled
-from ckarray._plan.tiled_engines import engines
+from ckarray._plan.tiled.engines import engines
 from ckarray._runtime import compiler
 
 from .families import forced, schedule, taking

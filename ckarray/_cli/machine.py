@@ -9,6 +9,7 @@ from .. import __version__
 from .._plan.target import H100
 from .._runtime import cache, compiler
 from .._runtime.device import Device
+from .._runtime.driver import UnsupportedCardError
 
 _INSTALL = (
     'in a checkout of ckarray, run `pip install ".[cuda13]"`, or ".[cuda12]" if nvidia-smi shows CUDA 12, '
@@ -70,7 +71,7 @@ def probe() -> Machine:
     try:
         gpu = Gpu(device_id)
         compiler.options(gpu.arch)
-    except (ValueError, compiler.UnsupportedCardError) as error:  # the first is about CKARRAY_PLAN_AS
+    except (ValueError, UnsupportedCardError) as error:  # the first is about CKARRAY_PLAN_AS
         return Machine(missing=str(error), arch=arch)
     return Machine(name, gpu, arch=gpu.arch)
 

@@ -6,9 +6,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from .._plan import fft_blocks
+from .._plan import overlap_save
 from .._plan.family import ceil_div
-from .._plan.fft_blocks import Cut
+from .._plan.overlap_save import Cut
 from .._problem import dtypes
 from .._problem.problems import Problem, Product
 from .._problem.views import Shape
@@ -195,13 +195,13 @@ def _best(problem: Product) -> Spectral:
         parts = [
             replace(w, taps=t, boundary="nearest") if t < w.taps else w for w, t in zip(windows, taps, strict=True)
         ]
-        return fft_blocks.block_points(parts, _SPANS[0], _ODD_PRIMES)
+        return overlap_save.block_points(parts, _SPANS[0], _ODD_PRIMES)
 
     whole = tuple(window.taps for window in windows)
     taps = blocks.shrink(whole, most, lambda taps: math.prod(least_points(taps)))
     choices = {least_points(taps)}
     if taps == whole:
-        choices |= {fft_blocks.block_points(windows, spans, _ODD_PRIMES) for spans in _SPANS}
+        choices |= {overlap_save.block_points(windows, spans, _ODD_PRIMES) for spans in _SPANS}
     routes = (Spectral(problem, points, taps) for points in sorted(choices) if math.prod(points) <= most)
     return min(routes, key=lambda route: route.nanoseconds)
 
@@ -233,12 +233,12 @@ def route(problem: Problem) -> Spectral | None:
         return None
     if problem.method == "auto" and dtypes.kind(problem.accumulator) < dtypes.REAL:
         double = replace(problem, accumulator=dtypes.FLOAT64)
-        return _choice(double) if fft_blocks.is_allowed(replace(double, method="fft")) else None
-    return _choice(problem) if fft_blocks.is_allowed(problem) else None
+        return _choice(double) if overlap_save.is_allowed(replace(double, method="fft")) else None
+    return _choice(problem) if overlap_save.is_allowed(problem) else None
 
 
 def is_missed(problem: Problem) -> bool:
     def nanoseconds(product: Product) -> float:
         return spectral.nanoseconds if (spectral := route(product)) else _direct_nanoseconds(product)
 
-    return fft_blocks.is_missed(problem, nanoseconds, _LONG_JOB)
+    return overlap_save.is_missed(problem, nanoseconds, _LONG_JOB)

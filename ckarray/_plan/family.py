@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from typing import Any, ClassVar
 
-from .._problem.views import View
+from .._problem.views import VECTOR_BYTES, View
 from .steps import Step
 from .target import Target
 from .workspace import Workspace
@@ -46,6 +46,12 @@ def spread(view: View) -> float:
     """The bytes of sectors that a view touches, for each of its own."""
     steps = [abs(stride) for length, stride in zip(view.shape, view.strides, strict=True) if length > 1 and stride]
     return max(min(*steps, _SECTOR_BYTES) / view.dtype.itemsize, 1) if steps else 1
+
+
+def vector_width(view: View, axis: int, most: int = VECTOR_BYTES) -> int:
+    """The most elements along `axis`, up to `most`, that one access can move."""
+    fitting = (width for width in (16, 8, 4, 2) if width <= min(most, VECTOR_BYTES // view.dtype.itemsize))
+    return next((width for width in fitting if view.holds_vectors(axis, width)), 1)
 
 
 def overlapped(*cycles: float, sharpness: float = 4) -> float:

@@ -1,7 +1,7 @@
 """The general product kernel (cuda_src/kernels/product_general.cu): any dtype, view and boundary, on any card."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from .._problem import dtypes
@@ -10,7 +10,8 @@ from .._problem.views import View
 from . import split
 from .arguments import Axes, boundary_names, config_struct, constant, index_type, only
 from .family import LAUNCH_CYCLES, MAX_BLOCKS, Config, ceil_div, overlapped
-from .steps import Address, Argument, Kernel, Launch, Step
+from .gather import gather
+from .steps import Kernel, Launch, Step
 from .target import Target
 from .workspace import Workspace
 
@@ -113,27 +114,6 @@ class General(Config):
 def _terms_adjacent(operand: View, line_axis: int, run: int) -> bool:
     """Whether a warp reads more of each cache line by going along the sum than across the lines."""
     return run > 1 and (operand.shape[line_axis] == 1 or abs(operand.strides[-1]) <= abs(operand.strides[line_axis]))
-
-
-def gather(problem: Product, exchanged: bool = False, merge: bool = True) -> tuple[dict[str, int], list[Argument]]:
-    """The ranks and the words of a `Gather`. `exchanged` counts the rows by (o, r) and the terms by (c, t)."""
-
-    def turned(lengths: Sequence[int], steps: Sequence[Sequence[int]], by: int) -> Axes:
-        lengths, *steps = ([*each[by * exchanged :], *each[: by * exchanged]] for each in (lengths, *steps))
-        return Axes(lengths, steps, merge)
-
-    x, w, windows, first = problem.x, problem.w, problem.windows, problem.batch_rank
-    axes = 1 + len(windows)
-    batches = Axes(problem.batch_shape, [x.strides[:first], w.strides[:first]])
-    starts = [only(1 + axis, window.stride, axes) for axis, window in enumerate(windows)]
-    rows = turned(problem.out.shape[first:-1], [only(0, x.strides[first], axes), *starts], 1)
-    distances = [only(axis, window.dilation, axes) for axis, window in enumerate(windows)]
-    terms = turned(w.shape[first + 1 :], [only(axes - 1, x.strides[-1], axes), w.strides[first + 1 :], *distances], -1)
-    spatial = zip(windows, x.strides[first + 1 : -1], strict=True)
-    geometry = [word for window, step in spatial for word in (window.length, window.left, step)] or [0, 0, 0]
-    words: list[Argument] = [Address.of(x), Address.of(w), w.strides[first]]
-    words += [*batches.words, *rows.words, *terms.words, *geometry]
-    return {"batch_rank": batches.rank, "row_rank": rows.rank, "term_rank": terms.rank}, words
 
 
 def candidates(problem: Problem, target: Target) -> Iterator[Config]:

@@ -12,7 +12,7 @@ from .._problem.program import Program
 from .._problem.views import VECTOR_BYTES, Shape, View, merge_axes
 from .arguments import Axes, boundary_names, config_struct, index_type
 from .family import MAX_BLOCKS, ceil_div, round_up
-from .general import gather
+from .gather import gather
 from .steps import Address, Argument, Kernel, Launch
 from .workspace import Workspace
 

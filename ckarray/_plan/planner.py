@@ -10,26 +10,25 @@ from . import (
     bundled,
     depthwise_gradient,
     fft,
-    fft_blocks,
     fold,
     general,
     hopper,
     narrow,
     narrow_gradient,
+    overlap_save,
     pointwise,
-    pool_gradient,
     pooling,
-    skinny,
     split,
     stencil,
     tiled,
-    tiny,
 )
 from .copy_view import copy
 from .family import Config, Varied, spread
+from .pooling import gradient as pool_gradient
 from .stand_ins import stand_ins
 from .steps import Schedule, Step
 from .target import Target
+from .thin import skinny, tiny
 from .workspace import Workspace
 
 _LONG_JOB_CYCLES = 2_000_000  # about a millisecond
@@ -74,7 +73,7 @@ def misses_fft(problem: Problem, target: Target) -> bool:
         seen, candidates = _ranked(product, target)
         return candidates[0].cycles(seen, target)
 
-    return fft_blocks.is_missed(problem, cycles, _LONG_JOB_CYCLES)
+    return overlap_save.is_missed(problem, cycles, _LONG_JOB_CYCLES)
 
 
 def _ranked(problem: Problem, target: Target) -> tuple[Problem, tuple[Config, ...]]:

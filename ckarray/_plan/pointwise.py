@@ -8,10 +8,11 @@ from dataclasses import dataclass, replace
 from .._problem.problems import Problem, Product
 from .._problem.program import Program
 from .._problem.views import Shape, View, merge_axes
-from . import hopper, skinny, split, tiled, tiny
+from . import hopper, split, tiled
 from .family import Config
 from .steps import Step
 from .target import Target
+from .thin import skinny, tiny
 from .workspace import Workspace
 
 _GEMM_FAMILIES = (hopper, skinny, tiny, tiled)

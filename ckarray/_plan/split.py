@@ -1,6 +1,5 @@
 """Split sums: the parts go to a workspace in the accumulator's type, and one reducer adds them and ends the call."""
 
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -47,8 +46,7 @@ def _sharers(vectors: int, parts: int) -> int:
 
 def _is_short_filter(problem: Product) -> bool:
     """A weight gradient over one image has one channel too, but few outputs, and more taps than that."""
-    outputs = math.prod(window.outputs for window in problem.windows)
-    is_gradient = outputs <= _MOST_GRADIENT_OUTPUTS and problem.taps > outputs
+    is_gradient = problem.pixels <= _MOST_GRADIENT_OUTPUTS and problem.taps > problem.pixels
     return bool(problem.windows) and problem.channels == 1 and problem.taps <= _MOST_UNSPLIT_TAPS and not is_gradient
 
 

@@ -145,6 +145,11 @@ class Product(Fused):
         return math.prod(window.taps for window in self.windows)
 
     @property
+    def pixels(self) -> int:
+        """Of an image of the result. A weight gradient has fewer than taps."""
+        return math.prod(window.outputs for window in self.windows)
+
+    @property
     def depth(self) -> int:
         """K of the equivalent GEMM: the length of each sum."""
         return self.taps * self.channels

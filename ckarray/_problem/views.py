@@ -53,6 +53,11 @@ class View:
         low, high = sum(min(reach, 0) for reach in reaches), sum(max(reach, 0) for reach in reaches)
         return self.offset + low, self.offset + high + self.dtype.itemsize
 
+    @property
+    def stored_bytes(self) -> int:
+        """About what it takes up in memory: less than its elements, where they overlap."""
+        return min(self.size * self.dtype.itemsize, self.span[1] - self.span[0])
+
     def alignment(self, along: int | None = None) -> int:
         """The power of two that divides the address of every element, or of every line's start `along` an axis."""
         skipped = None if along is None else along % self.ndim

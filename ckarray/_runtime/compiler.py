@@ -17,10 +17,6 @@ class Binary(NamedTuple):
     log: str  # NVRTC's has the count of registers and spills
 
 
-class UnsupportedCardError(RuntimeError):
-    """The compiler cannot build anything that this card runs."""
-
-
 def _backend(arch: str) -> ModuleType:
     """Only the card's own is imported: a machine with AMD's cards has no cuda-bindings."""
     if arch.startswith("gfx"):

@@ -5,8 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from cuda.bindings import nvrtc
 
-from .compiler import UnsupportedCardError
-from .driver import checked
+from .driver import UnsupportedCardError, checked
 
 _ARCHITECTURE = "--gpu-architecture="
 

@@ -1,5 +1,5 @@
 // A box of planes, rows, columns and channels, brought to shared memory with the boundary applied. It keeps the order
-// that the array has in global memory. ckarray/_plan/box.py chooses its Shape and fills its words.
+// that the array has in global memory. ckarray/_plan/depthwise_gradient/box.py chooses its Shape and fills its words.
 //
 // The copying threads form a grid over the box and step over it together, so a copy costs an address and a predicate.
 #pragma once

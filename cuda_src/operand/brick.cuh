@@ -1,7 +1,7 @@
 // The brick: planes × rows × columns of the input with their border, in shared memory as they lie in global memory.
 // A pixel is a slab of interleaved channels, or one element; then each channel of a group is a sheet of its own.
 // Only a pixel's size is compiled in, so a brick can have any extents. Along an axis with a gap it holds one residue,
-// every gap-th position, on which a dilated filter is a dense one. ckarray/_plan/brick.py fills its words.
+// every gap-th position, on which a dilated filter is a dense one. ckarray/_plan/narrow/brick.py fills its words.
 //
 // Where a line is one run of memory, it is copied `in_cells`: by the aligned 16-byte cells that it touches, whatever
 // its own alignment. The pitches equal x's steps modulo 16, so every line keeps that alignment in the brick.

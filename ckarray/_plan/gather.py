@@ -1,0 +1,28 @@
+"""The `Gather` (cuda_src/operand/gather.cuh), by which a kernel finds any term of any product."""
+
+from collections.abc import Sequence
+
+from .._problem.problems import Product
+from .arguments import Axes, only
+from .steps import Address, Argument
+
+
+def gather(problem: Product, exchanged: bool = False, merge: bool = True) -> tuple[dict[str, int], list[Argument]]:
+    """The ranks and the words of a `Gather`. `exchanged` counts the rows by (o, r) and the terms by (c, t)."""
+
+    def turned(lengths: Sequence[int], steps: Sequence[Sequence[int]], by: int) -> Axes:
+        lengths, *steps = ([*each[by * exchanged :], *each[: by * exchanged]] for each in (lengths, *steps))
+        return Axes(lengths, steps, merge)
+
+    x, w, windows, first = problem.x, problem.w, problem.windows, problem.batch_rank
+    axes = 1 + len(windows)
+    batches = Axes(problem.batch_shape, [x.strides[:first], w.strides[:first]])
+    starts = [only(1 + axis, window.stride, axes) for axis, window in enumerate(windows)]
+    rows = turned(problem.out.shape[first:-1], [only(0, x.strides[first], axes), *starts], 1)
+    distances = [only(axis, window.dilation, axes) for axis, window in enumerate(windows)]
+    terms = turned(w.shape[first + 1 :], [only(axes - 1, x.strides[-1], axes), w.strides[first + 1 :], *distances], -1)
+    spatial = zip(windows, x.strides[first + 1 : -1], strict=True)
+    geometry = [word for window, step in spatial for word in (window.length, window.left, step)] or [0, 0, 0]
+    words: list[Argument] = [Address.of(x), Address.of(w), w.strides[first]]
+    words += [*batches.words, *rows.words, *terms.words, *geometry]
+    return {"batch_rank": batches.rank, "row_rank": rows.rank, "term_rank": terms.rank}, words

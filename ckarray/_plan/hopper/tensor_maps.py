@@ -1,0 +1,157 @@
+"""Which views TMA can move, and the maps and loader arguments for them."""
+
+import math
+from dataclasses import replace
+from typing import NamedTuple
+
+from ..._problem.problems import Window
+from ..._problem.views import VECTOR_BYTES, Shape, View, merge_axes
+from ..arguments import INDEX_LIMIT, Axes, divisor
+from ..steps import Address, Im2col, TensorMap
+
+_MAX_STRIDE = 1 << 40
+_MAX_TRAVERSAL = 8
+_IM2COL_BITS = {1: 16, 2: 8, 3: 5}  # of a corner (signed) and of a tap's distance, by rank
+
+
+def is_mappable(view: View, inner: int, batch_rank: int) -> bool:
+    """Whether a map can have `inner` as its contiguous axis. Only batch axes may be broadcast."""
+    for axis, (length, stride) in enumerate(zip(view.shape, view.strides, strict=True)):
+        if length >= INDEX_LIMIT or (length > 1 and not (axis >= batch_rank) <= stride < _MAX_STRIDE):
+            return False
+    return view.is_dense(inner) and view.alignment(inner) == VECTOR_BYTES
+
+
+class Matrices(NamedTuple):
+    """A view as the four axes of a tiled map: the contiguous one, the other of a matrix, then taps and batches."""
+
+    view: View
+    axes: tuple[tuple[int, int], ...]  # length and stride
+    batches: Axes  # from a flat batch to the last two coordinates
+    transposed: bool  # the lines are contiguous, not the terms
+    tap_lengths: Shape
+    tap_steps: Shape  # along the map's third axis
+
+    def map(self, box: tuple[int, int]) -> TensorMap:
+        lengths, strides = zip(*self.axes, strict=True)
+        itemsize = self.view.dtype.itemsize
+        address = Address(self.view.slot, self.view.offset - self.first_tap * strides[2])
+        return TensorMap(address, itemsize, lengths, strides[1:], (*box, 1, 1), box[0] * itemsize)
+
+    @property
+    def first_tap(self) -> int:
+        return sum((1 - length) * min(step, 0) for length, step in zip(self.tap_lengths, self.tap_steps, strict=True))
+
+    def taps(self, merge: bool) -> Axes:
+        return Axes(self.tap_lengths or (1,), [self.tap_steps or (0,)], merge)
+
+    def words(self, merge: bool) -> list[int]:
+        """A `DenseLoader`."""
+        return [*self.batches.words, self.first_tap, *self.taps(merge).words]
+
+
+def _axis(length: int, stride: int) -> tuple[int, int]:
+    return length, stride if length > 1 else VECTOR_BYTES
+
+
+def matrices(view: View, batch_rank: int, may_transpose: bool = True) -> Matrices | None:
+    """`view` has batch axes, one of lines, any of taps, and one of terms. `None` if it must be packed first."""
+    # The taps lie on one axis of the map, which takes their greatest common step.
+    tap_lengths = view.shape[batch_rank + 1 : -1]
+    tap_strides = [
+        stride * (view.shape[axis] > 1) for axis, stride in enumerate(view.strides[:-1]) if axis > batch_rank
+    ]
+    unit = math.gcd(*tap_strides)
+    tap_steps = tuple(stride // (unit or 1) for stride in tap_strides)
+    extent = 1 + sum((length - 1) * abs(step) for length, step in zip(tap_lengths, tap_steps, strict=True))
+    flat = replace(
+        view,
+        shape=(*view.shape[: batch_rank + 1], extent, view.shape[-1]),
+        strides=(*view.strides[: batch_rank + 1], unit, view.strides[-1]),
+    )
+    lines, taps, terms = (_axis(flat.shape[axis], flat.strides[axis]) for axis in (-3, -2, -1))
+    transposed = not is_mappable(flat, -1, batch_rank)
+    if transposed and not (may_transpose and is_mappable(flat, -3, batch_rank)):
+        return None
+    batches = merge_axes(view.shape[:batch_rank], [view.strides[:batch_rank]])
+    moving = [place for place, (_, (stride,)) in enumerate(batches) if stride]
+    if len(moving) + (taps[0] > 1) > 2:
+        return None
+    # Batches fill the last two axes from the end; the taps, or nothing, take what is left.
+    places: list[int | None] = [None] * (2 - len(moving)) + [*moving]
+    spare = taps, _axis(1, 0)
+    outer = [
+        spare[at] if place is None else (batches[place][0], batches[place][1][0]) for at, place in enumerate(places)
+    ]
+    steps = [[int(axis == place) for axis in range(len(batches))] for place in places]
+    axes = (*((lines, terms) if transposed else (terms, lines)), *outer)
+    return Matrices(view, axes, Axes([length for length, _ in batches], steps), transposed, tap_lengths, tap_steps)
+
+
+def _corners(window: Window) -> tuple[int, int]:
+    """The first and the last place where a window starts, against the first and the last element."""
+    return -window.left, window.right - (window.span - 1)
+
+
+def im2col_steps(windows: tuple[Window, ...]) -> bool:
+    """Whether TMA's im2col mode can take these strides and reach these taps."""
+    bits = _IM2COL_BITS.get(len(windows), 0)
+    return bits > 0 and all(w.length and w.stride <= _MAX_TRAVERSAL and w.span <= 1 << bits for w in windows)
+
+
+def im2col_pads(window: Window, rank: int) -> bool:
+    """Whether it can supply this padding."""
+    limit = 1 << _IM2COL_BITS[rank] - 1
+    return window.boundary == "constant" and all(-limit <= corner < limit for corner in _corners(window))
+
+
+def im2col_walks(windows: tuple[Window, ...]) -> bool:
+    return im2col_steps(windows) and all(im2col_pads(window, len(windows)) for window in windows)
+
+
+class Images(NamedTuple):
+    """A channels-last view (images, *space, channels), in which each group starts some channels or pixels further."""
+
+    view: View
+    windows: tuple[Window, ...]
+    group_channels: int = 0
+    group_pixels: int = 0
+
+    def map(self, box: tuple[int, int]) -> TensorMap:
+        view, windows = self.view, self.windows[::-1]
+        lengths, strides = zip(*map(_axis, view.shape[-2::-1], view.strides[-2::-1]), strict=True)
+        lower, upper = zip(*map(_corners, windows), strict=True)
+        walk = Im2col(lower, upper, tuple(window.stride for window in windows))
+        itemsize = view.dtype.itemsize
+        return TensorMap(Address.of(view), itemsize, (view.shape[-1], *lengths), strides, box, box[0] * itemsize, walk)
+
+    def words(self) -> list[int]:
+        """An `ImageWalk`."""
+        words = [self.group_channels, self.group_pixels]
+        for w in reversed(self.windows):
+            words += [*divisor(w.outputs), *divisor(w.taps), w.stride, w.dilation, w.left]
+        return words
+
+
+def groups_in_channels(view: View, windows: tuple[Window, ...]) -> Images | None:
+    """`view` is (groups, images, *space, channels). A box that hangs over a group's channels meets the next group."""
+    step = view.strides[0] // view.dtype.itemsize if view.shape[0] > 1 else 0
+    channels = (view.shape[0] - 1) * step + view.shape[-1]
+    if not (is_mappable(view, -1, 1) and im2col_walks(windows) and channels < INDEX_LIMIT):
+        return None
+    return Images(replace(view, shape=(*view.shape[1:-1], channels), strides=view.strides[1:]), windows, step)
+
+
+def groups_in_pixels(view: View, windows: tuple[Window, ...]) -> Images | None:
+    """The same, but it is a box that hangs over a group's last pixel that meets the next group."""
+    groups, images = view.shape[:2]
+    if groups == 1 or not view.strides[0]:
+        return groups_in_channels(view, windows)
+    pixels = images * math.prod(window.outputs for window in windows)
+    if not (is_mappable(view, -1, 1) and groups * pixels < INDEX_LIMIT):
+        return None
+    if merged := view.merged(0, 2):
+        view = merged
+    else:  # the groups are the map's images, and the images a further axis of space
+        windows = (Window(images, 1, images), *windows)
+    return Images(view, windows, group_pixels=pixels) if im2col_walks(windows) else None

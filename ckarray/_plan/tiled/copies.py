@@ -1,0 +1,78 @@
+"""Copies of the 8- and 16-bit operands that the tiled kernel could otherwise read only an element at a time."""
+
+import functools
+from dataclasses import replace
+from typing import NamedTuple
+
+from ..._problem.problems import Product
+from ..._problem.views import VECTOR_BYTES, View, distinct_bytes, memory_order
+from .. import packing
+from ..family import round_up
+from ..steps import Launch
+from ..workspace import Workspace
+from .operands import Matrices, Operand, matrices
+
+_SPARE_BYTES = 32 << 20
+
+
+class Packed(NamedTuple):
+    matrices: Matrices
+    launches: tuple[Launch, ...]
+    moved_bytes: float
+
+
+def _wants_packing(operand: Operand) -> bool:
+    """ldmatrix transposes only 16-bit elements."""
+    return operand.width == 1 or (operand.view.dtype.itemsize == 1 and not operand.terms_adjacent)
+
+
+def _with_channels(view: View, channels: int) -> View:
+    """A copy's runs end in zeros, up to a whole vector."""
+    return replace(view, shape=(*view.shape[:-1], channels), strides=(*view.strides[:-1], view.dtype.itemsize))
+
+
+def packed(problem: Product, workspace: Workspace) -> Packed | None:
+    """`None` if nothing needs a copy, or if the copies would be much larger than the call's arrays."""
+    seen, itemsize, first = matrices(problem), problem.x.dtype.itemsize, problem.batch_rank
+    problem = problem if problem.windows else seen.problem
+    x, w, last, width = problem.x, problem.w, problem.x.ndim - 1, VECTOR_BYTES // itemsize
+    copies: list[tuple[View, View, Launch]] = []
+
+    def copy(view: View, order: list[int]) -> View:
+        copies.append((view, *packing.aligned(view, [*range(first), *order], workspace, "packs an operand")))
+        return copies[-1][1]
+
+    if not problem.windows:
+        x, w = (
+            copy(view, [first, last] if operand.terms_adjacent or itemsize == 1 else [last, first])
+            if _wants_packing(operand)
+            else view
+            for view, operand in ((x, seen.x), (w, seen.w))
+        )
+    else:
+        # A weight gradient's channels are its rows.
+        by_rows, space = problem.pixels < problem.taps and x.shape[first] % width == 0, range(first + 1, last)
+        if seen.x.width == 1 and not by_rows and problem.channels % width:
+            if any(view.without_broadcast().shape[-1] < problem.channels for view in (x, w)):
+                return None
+            channels = round_up(problem.channels, width)
+            x, w = (_with_channels(copy(view, [first, *space, last]), channels) for view in (x, w))
+        else:
+            if seen.x.width == 1:
+                x = copy(x, [last, *space, first] if by_rows else [first, *space, last])
+            seen, terms = matrices(replace(problem, x=x)), [axis for axis in memory_order(x) if axis > first]
+            along_terms = w.shape[terms[-1]] % width == 0
+            if seen.w.width == 1 or (along_terms and _wants_packing(seen.w)):
+                w = copy(w, [first, *terms] if along_terms else [*terms, first])
+    copied = sum(made.span[1] - made.span[0] for _, made, _ in copies)
+    given = sum(view.stored_bytes for view in (problem.x, problem.w, problem.out))
+    if not copies or copied > 2 * given + _SPARE_BYTES:
+        return None
+    seen = matrices(replace(problem, x=x, w=w), tuple(made for _, made, _ in copies))
+    return Packed(seen, tuple(launch for *_, launch in copies), copied + distinct_bytes(*(view for view, *_ in copies)))
+
+
+@functools.lru_cache(maxsize=8)
+def surveyed(problem: Product) -> Packed | None:
+    """The same for every tile."""
+    return packed(problem, Workspace())
