@@ -1,7 +1,6 @@
 """The weight gradient of narrow groups and narrow layers on mma.sync (cuda_src/kernels/narrow_gradient.cu)."""
 
 import itertools
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
