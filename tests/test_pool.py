@@ -255,3 +255,7 @@ def test_out_may_overlap_x(executor, op):
 @pytest.mark.parametrize("shape", [(70000, 2, 1), (1, 2, 70000), (1, 140000, 1)], ids=str)
 def test_more_than_a_grid_axis_holds(executor, shape):
     pooled(executor, random(shape, "f4"), (2,), layout="channels_last")
+
+
+def test_an_empty_axis_that_is_left_as_it_is(executor):
+    assert check(executor, ck.pool, np.ones((0, 6)), (1, 2)).shape == (0, 3)

@@ -175,7 +175,8 @@ class Job:
 
     @functools.cached_property
     def _aliased_runner(self) -> Runner:
-        return self.home.prepare(replace(self.problem, aliased=True), self.config)
+        with self.home.current():
+            return self.home.prepare(replace(self.problem, aliased=True), self.config)
 
     def _check_numbers(self, numbers: Sequence[Any]) -> None:
         for _, dtype, (source,) in self._numbers:
@@ -191,8 +192,7 @@ class Job:
         for slot, low, high, harmless in self._hazards:
             distance = addresses[slot] - addresses[-1]
             if low < distance < high and distance != harmless:
-                with self.home.current():
-                    return self._aliased_runner
+                return self._aliased_runner
         return self.runner
 
     def run(self, binding: Binding, captured: Callable[["Job", Any], None]) -> Any:

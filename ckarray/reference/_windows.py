@@ -77,5 +77,6 @@ def windows(array: np.ndarray, moves: Sequence[Slide]) -> np.ndarray:
     for move in moves:
         index: list[Any] = [slice(None)] * (array.ndim + 1)
         index[move.axis], index[-1] = slice(None, None, move.stride), slice(None, None, move.dilation)
-        array = sliding_window_view(array, move.span, move.axis)[*index]
+        # NumPy refuses any window on an empty axis.
+        array = (sliding_window_view(array, move.span, move.axis) if move.span > 1 else array[..., None])[*index]
     return array
