@@ -176,12 +176,17 @@ def measure(problem):
 @freeing_memory
 def machine():
     """The card, the bytes that it reads and writes in a second as it copies, and the versions."""
-    source = random((1 << 27,), "float32")
-    runtime, cuda = cp.cuda.runtime, cp.cuda.runtime.runtimeGetVersion()
-    versions = {"ckarray": ck.__version__, "Python": platform.python_version()}
-    versions |= {"HIP": cuda} if runtime.is_hip else {"CUDA": f"{cuda // 1000}.{cuda % 1000 // 10}"}
+    runtime, size = cp.cuda.runtime, 512 << 20
+    source, target = (random((size // 4,), "float32").data for _ in range(2))
+    seconds = median_seconds({"copy": lambda: target.copy_from_device_async(source, size)})["copy"]
+    versions = {
+        "ckarray": ck.__version__,
+        "Python": platform.python_version(),
+        "HIP" if runtime.is_hip else "CUDA": ".".join(map(str, cp.cuda.nvrtc.getVersion())),
+        "CuPy": cp.__version__,
+    }
     return {
         "card": runtime.getDeviceProperties(runtime.getDevice())["name"].decode(),
-        "copy rate": round(2 * source.nbytes / median_seconds({"copy": source.copy})["copy"]),
-        "versions": versions | {"CuPy": cp.__version__} | (torch_peers().VERSIONS if torch_peers() else {}),
+        "copy rate": round(2 * size / seconds),
+        "versions": versions | (torch_peers().versions() if torch_peers() else {}),
     }

@@ -21,8 +21,6 @@ torch._dynamo.config.recompile_limit = 64  # problems share functions
 torch._inductor.config.compile_threads = 1  # processes compile side by side already
 torch._inductor.config.autotune_local_cache = False  # what was tuned on a busy card must not be remembered
 
-VERSIONS = {"PyTorch": str(torch.__version__), "cuDNN": torch.backends.cudnn.version()}
-
 # Each takes the product, as a function of its bias, and then the ds of `calls.EPILOGUES`.
 EPILOGUES = {
     "bias, SiLU": lambda product, bias: F.silu(product(bias)),
@@ -31,6 +29,11 @@ EPILOGUES = {
     "bias, SiLU, gate, residual": lambda product, bias, gate, residual: F.silu(product(bias)) * gate + residual,
     "RBF": lambda product, p, q: torch.exp(-0.01 * (p + q - 2 * product(None))),
 }
+
+
+def versions():
+    cudnn = torch.backends.cudnn.version()
+    return {"PyTorch": str(torch.__version__), "cuDNN": cudnn and f"{cudnn // 10000}.{cudnn // 100 % 100}"}
 
 
 def autotune(on):

@@ -176,7 +176,7 @@ CLASSES = {
         conv(F16, 128, [56, 56], 1, 1, 3, g=144, epilogue="bias, SiLU"),
     ],
     "Gradients of layers": [layer | {"direction": each} for each in DIRECTIONS[1:] for layer in TRAINED_LAYERS],
-    "Random layers": drawn(random_conv, 70),
+    "Random layers": drawn(random_conv, 40),
     "Filters": [
         bank(F32, [8192, 8192], 3),
         bank(F32, [4096, 4096], 15),
