@@ -1,6 +1,11 @@
 """Arrays on a device that is not the current one. One card or none is enough, since the second is a stand-in."""
 
 import contextlib
+import functools
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -94,6 +99,36 @@ def test_arrays_on_two_devices_are_told_what_to_do(cards, name):
 def test_a_plan_stays_on_its_device(cards):
     with pytest.raises(TypeError, match=r"runs on GPU 0, but its arrays are on GPU 1.*make a plan there"):
         ck.plan(ck.pool, OnCard0(4, "float32"), 2)(OnCard1(4, "float32"))
+
+
+def test_threads_that_meet_a_card_together_get_one_home(monkeypatch):
+    together = threading.Barrier(4, timeout=10)
+    monkeypatch.setattr(homes, "_GPU_HOMES", {})
+    monkeypatch.setitem(sys.modules, "ckarray._runtime.gpu", SimpleNamespace(Gpu=lambda n: Card(n, [together.wait()])))
+    first_call = functools.cache(homes._gpu_home.__wrapped__)
+    with ThreadPoolExecutor(4) as threads:
+        assert len(set(threads.map(first_call, [0] * 4))) == 1
+
+
+def test_a_list_beside_a_subclass_of_cupys_array_in_the_first_call(monkeypatch):
+    pytest.importorskip("cupy")
+    from ckarray._runtime import foreign
+
+    class Plain(OnCard1):
+        data = SimpleNamespace(device_id=1)
+
+    class Subclass(Plain):
+        pass
+
+    home = homes.DeviceHome(Card(1, [1]))
+    home.upload = lambda array: array.view(Plain)
+    monkeypatch.setattr(foreign, "cupy", SimpleNamespace(ndarray=Plain))
+    monkeypatch.setattr(homes, "_gpu_home", lambda device_id: home)
+    try:
+        assert ck.convolve(homes.as_cupy(Subclass(8, "float32")), [1, 2]).shape == (9,)
+    finally:
+        for kind in (Plain, Subclass):
+            homes.HOMES.pop(kind, None)
 
 
 def test_a_real_card_is_made_current_and_the_other_one_restored(cp, monkeypatch):

@@ -48,7 +48,10 @@ def test_another_process_needs_no_planner_until_its_source_changes(folder, tmp_p
 
     loaded, schedule = run()
     assert (loaded, run()) == ("True", ["False", schedule])
-    os.utime(package / "_plan" / "narrow.py")
+    source = package / "_plan" / "pooling" / "__init__.py"
+    status = source.stat()
+    source.write_text(source.read_text().replace(" ", "_", 1))  # in its docstring
+    os.utime(source, ns=(status.st_atime_ns, status.st_mtime_ns))  # as where installers fix the time
     assert run() == ["True", schedule]
 
 

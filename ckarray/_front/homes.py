@@ -89,13 +89,15 @@ HOST = HostHome()
 
 # By an array's exact type, so that a warm call finds its home in one look-up. CuPy's joins when it is first met.
 HOMES: dict[type, Callable[[Any], Home]] = {np.ndarray: lambda array: HOST}
+_GPU_HOMES: dict[int, DeviceHome] = {}
 
 
 @functools.cache
 def _gpu_home(device_id: int) -> DeviceHome:
     from .._runtime.gpu import Gpu
 
-    return DeviceHome(Gpu(device_id), f"GPU {device_id}")
+    # Homes are told apart by identity, and threads that miss the cache together each come here.
+    return _GPU_HOMES.setdefault(device_id, DeviceHome(Gpu(device_id), f"GPU {device_id}"))
 
 
 def as_cupy(array: Any) -> Any:
@@ -103,7 +105,8 @@ def as_cupy(array: Any) -> Any:
     from .._runtime import foreign
 
     adopted = foreign.adopt(array)
-    HOMES[type(adopted)] = lambda array: _gpu_home(array.data.device_id)
+    for kind in (foreign.cupy.ndarray, type(adopted)):  # beside a subclass, a list still becomes a plain array
+        HOMES[kind] = lambda array: _gpu_home(array.data.device_id)
     return adopted
 
 

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 from typing import Any
 
 try:
-    import cupy
+    import cupy as cupy
 except ImportError as missing:
     raise ImportError("ckarray needs CuPy to run on GPU arrays; `ckarray info` says how to get it") from missing
 

@@ -43,8 +43,7 @@ def recalled(problem: Problem, target: Target) -> Answer:
 
 @functools.cache
 def _planner_version() -> str:
-    """As for Python's own compiled files, a source's size and time stand for its text."""
+    """By the sources' text, since some installers and container images do not keep a file's time."""
     package = Path(__file__).parents[1]
     paths = sorted(path for folder in _PLANNER_FOLDERS for path in (package / folder).rglob("*.py"))
-    stamps = [(path.name, (status := path.stat()).st_size, status.st_mtime_ns) for path in paths]
-    return hashlib.sha256(repr(stamps).encode()).hexdigest()
+    return hashlib.sha256(b"\0".join(map(Path.read_bytes, paths))).hexdigest()
