@@ -68,8 +68,14 @@ def test_many_calls(cp):
 
 
 def test_many_shapes(cp):
-    x = cp.ones(2 * (FILLING + SHAPES) + 1001, "float32")
-    assert_flat(cp, lambda number: ck.pool(x[: x.size - 2 * number], 2), FILLING, SHAPES)
+    # Shuffled, so that the kernels for all these lengths are compiled early: the compiler keeps memory of its own.
+    lengths = (1000 + np.random.default_rng(0).permutation(FILLING + SHAPES)).tolist()
+    x, out = cp.ones(2 * max(lengths), "float32"), cp.empty(max(lengths), "float32")
+
+    def step(number):
+        ck.pool(x[: 2 * lengths[number]], 2, out=out[: lengths[number]])
+
+    assert_flat(cp, step, FILLING, SHAPES)
 
 
 def test_cufft_plans_leave_with_their_jobs(cp, monkeypatch):
