@@ -100,7 +100,14 @@ class ConvParam:
         groups: int = 1,
         layout: Layout = layouts.DEFAULT,
     ) -> Self:
-        """The descriptor of `grouped_conv` on arrays of these shapes, with these keywords."""
+        """The descriptor of `grouped_conv` on arrays of these shapes, with these keywords.
+
+        Examples
+        --------
+        >>> param = ConvParam.from_shapes((8, 56, 56, 64), (128, 3, 3, 16), stride=2, padding=1, groups=4)
+        >>> param.K, param.C, param.output_lengths
+        (32, 16, (28, 28))
+        """
         x_shape, w_shape = _shape("x_shape", x_shape), _shape("w_shape", w_shape)
         orders = ConvLayout.of_shapes(layout, x_shape, w_shape)
         groups = _groups(orders, x_shape, w_shape, geometry.integer("groups", groups, 1))
@@ -123,6 +130,11 @@ class ConvParam:
         """Read Composable Kernel's order, apart by spaces or commas.
 
         That is the rank; G, N, K and C; then for each axis the filter, input, strides, dilations, left and right pads.
+
+        Examples
+        --------
+        >>> ConvParam.parse("1  2 8 4 3  5  100  1  1  2  2").output_shape()
+        (8, 100, 8)
         """
         if not isinstance(text, str):
             raise TypeError(f"text must be a string of integers, not {text!r}")
