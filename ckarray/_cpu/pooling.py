@@ -14,7 +14,7 @@ from .._problem.views import Shape
 from . import blocks, patches
 from .blocks import Block
 from .patches import Reach
-from .rounding import native, rounded
+from .rounding import rounded
 
 Partial = tuple[np.ndarray, ...]  # what is known of some taps: a value, and maybe where it came from
 Combine = Callable[[Partial, Partial], Partial]  # the earlier taps come first
@@ -106,7 +106,7 @@ class _Extremes(_Pooler):
         self.indices = indices
         self.better = np.minimum if problem.op == "min" else np.maximum
         self.floating = dtypes.kind(x.dtype) >= dtypes.REAL
-        self.dtype = self.read_dtype if dtypes.kind(x.dtype) == dtypes.COMPLEX else native(x.dtype)
+        self.dtype = self.read_dtype if dtypes.kind(x.dtype) == dtypes.COMPLEX else dtypes.native(x.dtype)
         if self.floating and x.itemsize < 4:
             self.dtype = dtypes.FLOAT32  # exact, and much faster to compare
         self.worst = _worst(problem.op, self.dtype)

@@ -5,14 +5,10 @@ import numpy as np
 from .._problem import dtypes
 
 
-def native(dtype: np.dtype) -> np.dtype:
-    return dtype if dtype.isnative else dtype.newbyteorder()
-
-
 def rounded(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
     """`values`, of at least one dimension, as `dtype` in native byte order."""
-    dtype = native(dtype)
-    if native(values.dtype) == dtype:
+    dtype = dtypes.native(dtype)
+    if dtypes.native(values.dtype) == dtype:
         return values.astype(dtype, copy=False)
     source = dtypes.kind(values.dtype)
     if source == dtypes.REAL and values.itemsize < 4:

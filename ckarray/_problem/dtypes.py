@@ -56,6 +56,11 @@ if not TYPE_CHECKING:  # mypy would take any name for an attribute
         return globals()[name]
 
 
+def native(dtype: np.dtype) -> np.dtype:
+    """In this machine's byte order."""
+    return dtype if dtype.isnative else dtype.newbyteorder()
+
+
 def is_supported(dtype: np.dtype) -> bool:
     return dtype in _NUMPY_KINDS or (dtype.type.__name__ in _ML_NAMES and dtype.isnative)
 
@@ -72,16 +77,15 @@ def supported(name: str, given: Any) -> np.dtype:
         dtype = np.dtype(given)
     except (TypeError, ValueError, SyntaxError):  # NumPy reads a name with commas as Python
         raise TypeError(f"{name} must be a dtype or the name of one, not {given!r}") from None
-    native = dtype if dtype.isnative else dtype.newbyteorder()
-    if not is_supported(native):
+    if not is_supported(native(dtype)):
         names = ", ".join([*map(str, _NUMPY_KINDS), *_ML_NAMES])
         raise TypeError(f"{name} has dtype {dtype}; the supported ones are {names}")
-    return np.dtype(native.name)  # drops aliases such as longlong
+    return np.dtype(native(dtype).name)  # drops aliases such as longlong
 
 
 def kind(dtype: np.dtype) -> int:
     """Of a supported dtype, in either byte order."""
-    return _NUMPY_KINDS.get(dtype if dtype.isnative else dtype.newbyteorder(), REAL)
+    return _NUMPY_KINDS.get(native(dtype), REAL)
 
 
 def is_wide(dtype: np.dtype) -> bool:
