@@ -1,6 +1,7 @@
 """`ckarray.dask`: the whole array's values for any chunking, from a graph that is lazy, small and named by its call."""
 
 import inspect
+import pickle
 import subprocess
 import sys
 import tracemalloc
@@ -232,6 +233,15 @@ def test_building_computes_nothing_and_takes_no_memory():
         assert ckd.correlate(x, w, "valid", stride=2).shape == (2**15 - 1,) * 3
         assert ckd.grouped_conv(x[..., :3], w, out_dtype="f2").dtype == "f2"
         assert ckd.pool(x, 4, return_indices=True)[1].dtype == "i8"
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_plain_arrays_that_are_broadcast_are_not_expanded(dtype):
+    x = da.ones((2**24, 2**24), chunks=((2**24 - 2, 2),) * 2, dtype="f4")
+    w, d = np.broadcast_to(np.array([1, 2], dtype), (3, 2)), np.broadcast_to(np.array(5, dtype), x.shape)
+    lazy = ckd.convolve(x, w, "same", boundary="wrap", ds=[d], epilogue=np.add)
+    assert len(pickle.dumps(lazy)) < 1 << 20
+    assert_equal(lazy.blocks[-1, -1].compute(), np.full((2, 2), 14))
 
 
 def test_later_changes_to_the_arguments_do_not_count():

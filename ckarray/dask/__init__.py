@@ -72,9 +72,10 @@ def _chunked(name: str, value: Any, on_host: np.ndarray) -> da.Array:
     array = intake.as_array(name, value)
     if array is not None and type(array) is not np.ndarray:
         return _graph.one_chunk(array, f"array-{uuid.uuid4().hex}")  # a name by its values would fetch them
+    distinct = on_host[*(slice(None if stride else 1) for stride in on_host.strides), ...]
     # dask's token is of the bytes in memory order, and does not tell ml_dtypes' types apart.
-    array = np.array(on_host, order="C")
-    return _graph.one_chunk(array, f"array-{tokenize(array, array.dtype.name)}")
+    array = np.array(distinct, order="C")
+    return da.broadcast_to(_graph.one_chunk(array, f"array-{tokenize(array, array.dtype.name)}"), on_host.shape)
 
 
 def _apply(request: Request, label: str) -> Any:
