@@ -9,15 +9,17 @@ import pytest
 import ckarray as ck
 import ckarray.epilogue as ep
 from ckarray._front import calls
+from ckarray._plan.steps import Launch
 from ckarray._runtime import compiler
 
 from .busy import stalled
+from .families import schedule
 from .support import assert_equal
 
 # Each: a function, its operands' shapes and its options. Every element of the result is the same.
 CALLS = {
     "split sum": (ck.gemm, [(64, 4096), (4096, 64)], {"k_batch": 4}),
-    "packed": (ck.gemm, [(512, 511), (511, 512)], {"k_batch": 2}),
+    "packed": (ck.gemm, [(768, 767), (767, 768)], {"k_batch": 2}),
     "fft": (ck.convolve, [(400_000,), (399_000,)], {"mode": "valid", "method": "fft"}),  # long enough for a work area
     "pooling": (ck.pool, [(300_000,)], {"window": 4096, "stride": 1, "op": "sum"}),
 }
@@ -33,6 +35,13 @@ def prepared(cp, name):
 
 def assert_all(result, value):
     np.testing.assert_allclose(result.get(), value, rtol=1e-5)
+
+
+@pytest.mark.parametrize(("name", "kernel"), [("split sum", "reduce_parts"), ("packed", "pack"), ("fft", "fft_pad")])
+def test_the_calls_are_what_their_names_say_on_an_h100(name, kernel):
+    function, shapes, options = CALLS[name]
+    steps = schedule(function, *(np.empty(shape, "float32") for shape in shapes), **options).steps
+    assert kernel in {step.kernel.name for step in steps if isinstance(step, Launch)}
 
 
 @each_call
