@@ -224,6 +224,16 @@ def test_layers_keep_off_the_general_kernel_and_within_their_workspace(target, p
         assert found.workspace_bytes <= copies * (x.nbytes + w.nbytes + dy.nbytes) + (64 << 20)
 
 
+@pytest.mark.parametrize("target", [A100, MI300], ids=lambda target: target.arch)
+@pytest.mark.parametrize("dtype", ["int8", "float16"])
+@pytest.mark.parametrize(("batch", "m", "k", "n"), [(1, 1 << 24, 3, 64), (200000, 64, 3, 65)])
+def test_a_gemms_workspace_follows_its_operands_however_large_its_result(target, dtype, batch, m, k, n):
+    a, b = np.empty((batch, m, k), dtype), np.empty((batch, k, n), dtype)
+    for config in schedule(ck.gemm, a, b, target=target).candidates:
+        found = schedule(ck.gemm, a, b, target=target, config=config)
+        assert found.workspace_bytes <= 2 * (a.nbytes + b.nbytes) + (64 << 20)
+
+
 @pytest.mark.parametrize(
     ("arch", "dtype"), [("sm_80", "float32"), ("sm_80", "complex128"), ("sm_100", "float16"), ("sm_120", "int8")]
 )

@@ -65,7 +65,9 @@ def packed(problem: Product, workspace: Workspace) -> Packed | None:
             if seen.w.width == 1 or (along_terms and _wants_packing(seen.w)):
                 w = copy(w, [first, *terms] if along_terms else [*terms, first])
     copied = sum(made.span[1] - made.span[0] for _, made, _ in copies)
-    given = sum(view.stored_bytes for view in (problem.x, problem.w, problem.out))
+    given = problem.x.stored_bytes + problem.w.stored_bytes
+    if problem.windows:  # a stem's three channels grow to eight, which is still small beside its result
+        given += problem.out.stored_bytes
     if not copies or copied > 2 * given + _SPARE_BYTES:
         return None
     seen = matrices(replace(problem, x=x, w=w), tuple(made for _, made, _ in copies))
