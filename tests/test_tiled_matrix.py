@@ -135,6 +135,13 @@ def test_odd_layers_are_packed_or_read_by_elements(card, function, layout, chann
     check_matrix(card, function, x, other, param, layout=layout, where=lambda config: config.packs == packs, k_batch=1)
 
 
+@pytest.mark.parametrize(("function", "length"), [(ck.grouped_conv, 0), (ck.grouped_conv_bwd_weight, 1)])
+def test_windows_that_read_only_padding_need_no_copy(card, function, length):
+    param = ck.ConvParam(1, 1, 2, 1, (5, 1), (54, length), (1, 3), 1, (0, 4), (0, 0))
+    x, w, dy = arrays(param, FIRST, "float16")
+    assert_equal(check_matrix(card, function, x, w if function is ck.grouped_conv else dy, param, layout=FIRST), 0)
+
+
 def test_broadcast_channels_are_not_taken_for_zeros(card):
     x, w = np.broadcast_to(random((2, 40, 1), "float16"), (2, 40, 5)), random((16, 3, 5), "float16")
     for config in on_matrix_units(card.target, ck.grouped_conv, x, w):

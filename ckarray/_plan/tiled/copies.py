@@ -33,6 +33,8 @@ def _with_channels(view: View, channels: int) -> View:
 
 def packed(problem: Product, workspace: Workspace) -> Packed | None:
     """`None` if nothing needs a copy, or if the copies would be much larger than the call's arrays."""
+    if not problem.x.size:  # the windows read only padding
+        return None
     seen, itemsize, first = matrices(problem), problem.x.dtype.itemsize, problem.batch_rank
     problem = problem if problem.windows else seen.problem
     x, w, last, width = problem.x, problem.w, problem.x.ndim - 1, VECTOR_BYTES // itemsize
