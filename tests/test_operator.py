@@ -94,7 +94,7 @@ def test_vectors_columns_and_matrices(executor):
     for ours, dense in (operator, matrix), (operator.H, matrix.T), (operator.T, matrix.T):
         for columns in (), (1,), (3,):
             vectors = whole((dense.shape[1], *columns), "c8", 1)
-            got = times(executor, ours.matmat if columns == (3,) else ours.matvec, vectors)
+            got = times(executor, ours.matmat if columns else ours.matvec, vectors)
             np.testing.assert_array_equal(got, dense @ vectors, strict=True)
     assert_equal(times(executor, operator.rmatmat, np.eye(2, dtype="c8")), matrix.T)
 

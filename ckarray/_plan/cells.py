@@ -10,8 +10,8 @@ from .._problem.views import VECTOR_BYTES, Shape, View
 from .arguments import boundary_names, config_struct, divisor
 from .family import ceil_div
 from .steps import Address, Argument
+from .target import BANK_BYTES
 
-_BANK_BYTES = 128
 _LEAST_COPY_BYTES = 4  # of cp.async
 _STRIP_INSTRUCTIONS, _ROW_INSTRUCTIONS = 36, 12
 _EXTENTS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128)
@@ -155,8 +155,8 @@ class CellTile:
         for axis in reversed(range(len(self.windows) - 1)):
             wanted, stride = math.prod(self.stacks[axis + 1 :]) * self.pitch, self.windows[axis].stride
             stride *= self.outputs[axis] // self.stacks[axis]
-            padded = range(size, size + _BANK_BYTES, VECTOR_BYTES) if self.stacks[axis] > 1 else ()
-            steps.append(next((step for step in padded if (step * stride - wanted) % _BANK_BYTES == 0), size))
+            padded = range(size, size + BANK_BYTES, VECTOR_BYTES) if self.stacks[axis] > 1 else ()
+            steps.append(next((step for step in padded if (step * stride - wanted) % BANK_BYTES == 0), size))
             size = steps[-1] * self.extents[axis]
         return size, *reversed(steps)
 

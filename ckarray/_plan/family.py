@@ -6,11 +6,10 @@ from typing import Any, ClassVar
 
 from .._problem.views import VECTOR_BYTES, View
 from .steps import Step
-from .target import Target
+from .target import SECTOR_BYTES, Target
 from .workspace import Workspace
 
 LAUNCH_CYCLES = 4000  # what one more launch adds to a call, on the card
-_SECTOR_BYTES = 32
 MAX_BLOCKS = (1 << 24) - 1  # of 256 threads, which HIP counts in 32 bits; a kernel loops over what is left
 
 
@@ -45,7 +44,7 @@ class Varied(Config):
 def spread(view: View) -> float:
     """The bytes of sectors that a view touches, for each of its own."""
     steps = [abs(stride) for length, stride in zip(view.shape, view.strides, strict=True) if length > 1 and stride]
-    return max(min(*steps, _SECTOR_BYTES) / view.dtype.itemsize, 1) if steps else 1
+    return max(min(*steps, SECTOR_BYTES) / view.dtype.itemsize, 1) if steps else 1
 
 
 def vector_width(view: View, axis: int, most: int = VECTOR_BYTES) -> int:

@@ -14,10 +14,11 @@ from .arguments import Axes, boundary_names, config_struct, index_type
 from .family import MAX_BLOCKS, ceil_div, round_up
 from .gather import gather
 from .steps import Address, Argument, Kernel, Launch
+from .target import LINE_BYTES
 from .workspace import Workspace
 
 _THREADS = 256
-_SMALL_BYTES, _CACHE_LINE = 1 << 20, 128
+_SMALL_BYTES = 1 << 20
 _TILE_ELEMENTS = {1: 8192, 2: 4096, 4: 2048, 8: 1024, 16: 512}  # by item size: 8 KB in flight for each block
 
 
@@ -25,7 +26,7 @@ def _array(workspace: Workspace, dtype: np.dtype, shape: Shape, order: Sequence[
     """A small one is read again and again, so its lines are padded until no box lies across two cache lines."""
     padded, line_bytes = [*shape], shape[order[-1]] * dtype.itemsize
     if math.prod(shape) * dtype.itemsize <= _SMALL_BYTES:
-        padded[order[-1]] = round_up(line_bytes, min(1 << (line_bytes - 1).bit_length(), _CACHE_LINE)) // dtype.itemsize
+        padded[order[-1]] = round_up(line_bytes, min(1 << (line_bytes - 1).bit_length(), LINE_BYTES)) // dtype.itemsize
     return replace(workspace.array(dtype, tuple(padded), order, pad_lines=True), shape=shape)
 
 

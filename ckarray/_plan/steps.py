@@ -41,8 +41,11 @@ class Im2col(NamedTuple):
     strides: Shape
 
 
+MAP_WORDS, MAP_ALIGNMENT_WORDS = 16, 8  # of a TensorMap
+
+
 class TensorMap(NamedTuple):
-    """A TMA descriptor, sixteen words long. As in the driver, axes are listed from the contiguous one outward.
+    """A TMA descriptor. As in the driver, axes are listed from the contiguous one outward.
 
     Reads out of bounds give zero. With `im2col` the box is (channels, pixels).
     """

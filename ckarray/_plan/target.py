@@ -9,6 +9,9 @@ from .._problem import dtypes
 from .._problem.views import View, distinct_bytes
 
 REGISTERS = 65536  # of a processor
+SECTOR_BYTES = 32  # the least that is read from memory, or written to it
+LINE_BYTES = 128  # of the caches
+BANK_BYTES = 128  # of all of shared memory's banks side by side
 _RESERVED_BYTES = 1024  # of shared memory, for each block on NVIDIA's cards
 
 

@@ -7,9 +7,10 @@ import numpy as np
 
 from .._problem.views import VECTOR_BYTES, Shape, View
 from .steps import WORKSPACE
+from .target import LINE_BYTES
 
+SPARE_BYTES = 32 << 20  # that copies of the operands may take beyond twice their size
 _ALIGNMENT = 256
-_CACHE_LINE = 128  # TMA is quicker on rows that start on one, which is worth an eighth more memory
 
 
 class Workspace:
@@ -32,7 +33,8 @@ class Workspace:
         for axis in reversed(range(len(shape)) if order is None else order):
             strides[axis], size = size, size * shape[axis]
             if pad_lines and strides[axis] == dtype.itemsize:
-                size += -size % (_CACHE_LINE if size >= 8 * _CACHE_LINE else VECTOR_BYTES)
+                # TMA is quicker on rows that start on a cache line, which is worth an eighth more memory.
+                size += -size % (LINE_BYTES if size >= 8 * LINE_BYTES else VECTOR_BYTES)
         view = View(WORKSPACE, dtype, shape, tuple(strides), self._held)
         self._held += size + -size % _ALIGNMENT
         self.nbytes = max(self.nbytes, self._held)

@@ -6,31 +6,39 @@ from typing import Any
 
 import numpy as np
 
-from .._plan.steps import WORKSPACE, Address, Argument, Launch, Number, Schedule, Step, TensorMap, Transform
-from .._problem.dtypes import UINT8
+from .._plan.steps import (
+    MAP_ALIGNMENT_WORDS,
+    MAP_WORDS,
+    WORKSPACE,
+    Address,
+    Argument,
+    Launch,
+    Number,
+    Schedule,
+    Step,
+    TensorMap,
+    Transform,
+)
 from .device import Device
-
-_MAP_WORDS = 16
-_MAP_ALIGNMENT = 64
 
 
 def _word_count(argument: Argument) -> int:
     if isinstance(argument, Number):
         return -(-argument.dtype.itemsize // 8)
-    return _MAP_WORDS if isinstance(argument, TensorMap) else 1
+    return MAP_WORDS if isinstance(argument, TensorMap) else 1
 
 
 def _aligned_words(count: int) -> np.ndarray:
-    buffer = np.zeros(8 * count + _MAP_ALIGNMENT, UINT8)
-    start = -buffer.ctypes.data % _MAP_ALIGNMENT
-    return buffer[start : start + 8 * count].view(np.int64)
+    words = np.zeros(count + MAP_ALIGNMENT_WORDS, np.int64)
+    start = -words.ctypes.data // 8 % MAP_ALIGNMENT_WORDS
+    return words[start : start + count]
 
 
 class _PreparedLaunch:
     def __init__(self, launch: Launch, device: Device) -> None:
         count = sum(map(_word_count, launch.arguments))
         if isinstance(launch.arguments[0], TensorMap):  # its alignment pads the struct
-            count += -count % (_MAP_ALIGNMENT // 8)
+            count += -count % MAP_ALIGNMENT_WORDS
         words = _aligned_words(count)
         self._start, self._words = device.launcher(launch, words), words.data
         self._addresses: list[tuple[int, int, int]] = []

@@ -9,10 +9,9 @@ from ..._problem.views import VECTOR_BYTES, Shape, View
 from ..arguments import config_struct
 from ..family import ceil_div, round_up
 from ..steps import Address, Argument
+from ..target import BANK_BYTES
 
-SECTOR_BYTES = 32
 _COLUMNS = 2
-_LINE_BYTES = 128  # of the cache, and of shared memory's banks
 
 
 class Side(NamedTuple):
@@ -58,12 +57,12 @@ class Box:
             line = round_up(columns, self.read_width) * size
             line = _odd_cells(line) if in_cells else line
             self.pitches, self.swizzle = (rows * line, line, size, _odd_cells(planes * rows * line)), 1
-            self.nbytes = round_up(channels * self.pitches[3], _LINE_BYTES)
+            self.nbytes = round_up(channels * self.pitches[3], BANK_BYTES)
         else:
             pixel = channels * size
             self.pitches = rows * columns * pixel, columns * pixel, pixel, size
-            self.swizzle = ceil_div(math.gcd(pixel, _LINE_BYTES), VECTOR_BYTES) if in_cells else 1
-            self.nbytes = round_up(planes * self.pitches[0], _LINE_BYTES)
+            self.swizzle = ceil_div(math.gcd(pixel, BANK_BYTES), VECTOR_BYTES) if in_cells else 1
+            self.nbytes = round_up(planes * self.pitches[0], BANK_BYTES)
         self.extents = planes, rows, columns, channels
         self.copy_bytes = self.copy_width * size
         self.copies = math.prod(self.extents) // self.copy_width
@@ -91,7 +90,7 @@ class Box:
         p, r, c, k = self.pitches
         cell = max(self.read_width * self.source.itemsize, 4)
         cells = {(plane * p + row * r + column * c + channel * k) // cell for plane, row, column, channel in places}
-        return max(*Counter(at % (_LINE_BYTES // cell) for at in cells).values(), cell // 8)
+        return max(*Counter(at % (BANK_BYTES // cell) for at in cells).values(), cell // 8)
 
     @property
     def _dense_from(self) -> int:
@@ -109,7 +108,7 @@ class Box:
         units, dense_from = (*outer, inner // self.copy_width), self._dense_from
 
         def grids(level: int, most: int) -> Iterator[Shape]:
-            least = min(units[3], _LINE_BYTES // self.copy_bytes, 32, most) if level == 3 else 1
+            least = min(units[3], BANK_BYTES // self.copy_bytes, 32, most) if level == 3 else 1
             counts = {even_share(units[level], count) for count in range(least if level else most, most + 1)}
             for count in sorted(counts, reverse=True):
                 yield from ((*rest, count) for rest in (grids(level - 1, most // count) if level else [()]))

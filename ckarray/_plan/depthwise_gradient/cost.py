@@ -3,8 +3,8 @@
 import math
 
 from ..family import LAUNCH_CYCLES, ceil_div, overlapped
-from ..target import Target
-from .box import SECTOR_BYTES, Box
+from ..target import SECTOR_BYTES, Target
+from .box import Box
 from .tiling import Tiling
 
 _TILE_INSTRUCTIONS = 38  # of a thread, around its patch

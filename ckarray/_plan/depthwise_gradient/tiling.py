@@ -12,8 +12,8 @@ from ..._problem import dtypes
 from ..._problem.problems import Product, Window
 from ..._problem.views import VECTOR_BYTES, Shape, View
 from ..family import ceil_div, round_up
-from ..target import Target
-from .box import SECTOR_BYTES, Box, Side, Source, even_share
+from ..target import SECTOR_BYTES, Target
+from .box import Box, Side, Source, even_share
 
 _MOST_COPIES = 64  # of a thread, for one box
 _SCHEDULER_REGISTERS = 512  # for each lane, shared by its warps

@@ -7,7 +7,7 @@ from ..._problem.dtypes import INT32
 from ..arguments import Axes, boundary_names, config_struct, divisor, index_type, tile_order
 from ..gather import gather
 from ..output import Output
-from ..steps import Argument, Kernel, Launch, Number, TensorMap
+from ..steps import MAP_ALIGNMENT_WORDS, MAP_WORDS, Argument, Kernel, Launch, Number, TensorMap
 from .tensor_maps import Images, Matrices
 from .tiling import StoreBy, Tiling, stored
 from .wgmma import macros
@@ -15,7 +15,6 @@ from .wgmma import macros
 _BAND_ROWS = 2048  # a wave of tiles then covers a near square, which needs the fewest operand bytes
 _PRODUCERS = 4
 _MOST_WORDS = 4095  # of a kernel's arguments
-_MAP_WORDS, _MAP_ALIGNMENT_WORDS = 16, 8
 
 
 def _map(operand: Matrices | Images, lines: int, terms: int, box_lines: int) -> TensorMap:
@@ -90,7 +89,7 @@ def _described(tiling: Tiling, output: Output, first_turn: int = 0, turns: int =
     arguments: list[Argument] = [
         _map(x, tiling.x_lines, tile.tile_terms, tiling.x_box_lines),
         _map(w, tile.tile_columns // tile.cluster, tile.tile_terms, tiling.w_box_lines),
-        *([out.map((chunk_columns, 16))] if out else [0] * _MAP_WORDS),
+        *([out.map((chunk_columns, 16))] if out else [0] * MAP_WORDS),
         *tile_order(tiling.down, tiling.across, band, problem.batches, tile.parts, tiling.rounds),
         first_turn,
         turns,
@@ -105,12 +104,12 @@ def _described(tiling: Tiling, output: Output, first_turn: int = 0, turns: int =
         *repair_words,
         *output.arguments(),
     ]
-    return config, arguments + [0] * (-_words(arguments) % _MAP_ALIGNMENT_WORDS), shared_bytes
+    return config, arguments + [0] * (-_words(arguments) % MAP_ALIGNMENT_WORDS), shared_bytes
 
 
 def _words(arguments: Sequence[Argument]) -> int:
     wide = sum(isinstance(argument, Number) and argument.dtype.itemsize > 8 for argument in arguments)
-    return len(arguments) + wide + (_MAP_WORDS - 1) * sum(isinstance(argument, TensorMap) for argument in arguments)
+    return len(arguments) + wide + (MAP_WORDS - 1) * sum(isinstance(argument, TensorMap) for argument in arguments)
 
 
 def share_a_kernel(tilings: Sequence[Tiling]) -> bool:

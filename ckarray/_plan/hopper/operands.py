@@ -10,11 +10,10 @@ from ..._problem.views import View, distinct_bytes
 from .. import packing
 from ..arithmetic import Arithmetic, arithmetic_of
 from ..steps import Step
-from ..workspace import Workspace
+from ..workspace import SPARE_BYTES, Workspace
 from . import tensor_maps, wgmma
 from .tensor_maps import Images, Matrices
 
-_SPARE_BYTES = 32 << 20
 _MOST_PRODUCTS = 16  # in a launch
 
 
@@ -107,7 +106,7 @@ class _Packer:
     def operands(self, products: list[Loads], empty_sums: tuple[Product, ...] = ()) -> Operands | None:
         given = self.problem.x.stored_bytes + self.problem.w.stored_bytes
         copied = sum(view.span[1] - view.span[0] for view in self.views[1::2])
-        if copied > 2 * self.arithmetic.reals * given + _SPARE_BYTES:
+        if copied > 2 * self.arithmetic.reals * given + SPARE_BYTES:
             return None
         out, empty = (
             sum(distinct_bytes(each.out, *each.ds) for each in found)

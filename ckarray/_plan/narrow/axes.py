@@ -7,10 +7,10 @@ from typing import NamedTuple
 from ..._problem.adjoint import Adjoint
 from ..._problem.problems import Product, Window
 from ..._problem.views import Shape, View, distinct_bytes
+from ..target import SECTOR_BYTES
 from .brick import Sweep
 
 _LONG_LINE_BYTES = 4096  # shorter signals share a tile, as its rows
-_SECTOR_BYTES = 32
 _SKIPPED_BYTES = 64  # the least that memory reads
 
 
@@ -53,7 +53,7 @@ class Arrangement:
     @functools.cached_property
     def moved_bytes(self) -> float:
         out = self.results[0]
-        gaps = min(abs(out.strides[-1]), _SECTOR_BYTES) / out.dtype.itemsize  # a sector is written whole
+        gaps = min(abs(out.strides[-1]), SECTOR_BYTES) / out.dtype.itemsize  # a sector is written whole
         return distinct_bytes(self.x, *self.results[1:]) + max(gaps, 1) * distinct_bytes(out)
 
     @functools.cached_property
@@ -115,7 +115,7 @@ def arrangement(problem: Product | Adjoint) -> Arrangement | None:
     axes = _simplified(list(map(_Axis, [_plain(x.shape[1]), *sweeps], [0, *w_steps], steps)), pixel_bytes)
     absent = _Axis(_plain(1), 0, (0,) * len(arrays))
     if len(axes) == 2 and axes[0].sweep == _plain(axes[0].sweep.length):
-        axes[1:1] = [absent, absent] * (axes[1].sweep.length * min(pixel_bytes, _SECTOR_BYTES) >= _LONG_LINE_BYTES)
+        axes[1:1] = [absent, absent] * (axes[1].sweep.length * min(pixel_bytes, SECTOR_BYTES) >= _LONG_LINE_BYTES)
     axes = [*[absent] * 4, *axes][-4:]
     space = axes[1:]
 

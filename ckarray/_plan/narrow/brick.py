@@ -9,8 +9,8 @@ from ..._problem.views import VECTOR_BYTES, Shape, View
 from ..arguments import INDEX_LIMIT, boundary_names, config_struct, divisor
 from ..family import ceil_div, round_up
 from ..steps import Address, Argument
+from ..target import BANK_BYTES
 
-_BANK_BYTES = 128  # of all of shared memory's banks side by side
 _PIECE_INSTRUCTIONS, _PLANE_INSTRUCTIONS, _COPY_INSTRUCTIONS = 22, 14, 13
 
 
@@ -93,7 +93,7 @@ class Brick:
         for count, step, gap in zip((rows, planes, sheets), source.x.strides[-3:-6:-1], gaps, strict=True):
             size += (step * gap - size) % VECTOR_BYTES * source.in_cells
             if wrap and len(self.pitches) == 1:
-                size += _spare_bytes(size % _BANK_BYTES, wrap[0], wrap[1] % _BANK_BYTES)
+                size += _spare_bytes(size % BANK_BYTES, wrap[0], wrap[1] % BANK_BYTES)
             self.pitches.insert(0, size)
             size *= count
         self.nbytes = size + VECTOR_BYTES * source.in_cells
@@ -119,7 +119,7 @@ class Brick:
 @functools.lru_cache(maxsize=4096)
 def _spare_bytes(pitch: int, lines: int, covered: int) -> int:
     """What to add to a pitch, so that a warp's reads go on in the banks where they left off in the line before."""
-    return min(range(0, _BANK_BYTES, VECTOR_BYTES), key=lambda spare: (lines * (pitch + spare) - covered) % _BANK_BYTES)
+    return min(range(0, BANK_BYTES, VECTOR_BYTES), key=lambda spare: (lines * (pitch + spare) - covered) % BANK_BYTES)
 
 
 @functools.lru_cache(maxsize=4096)

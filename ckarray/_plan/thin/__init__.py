@@ -5,12 +5,11 @@ from ..._problem.problems import Product
 from ..._problem.views import View
 from ...epilogue._emit import cost
 from ..family import ceil_div, overlapped
-from ..target import Target
+from ..target import LINE_BYTES, Target
 
 LATENCY_CYCLES = 1100  # of a load from memory, on a busy card
 LANES = 110  # instructions of single threads that a processor gets through in a cycle
 _PROCESSOR_BYTES = 40  # that one processor can move in a cycle
-_LINE_BYTES = 128
 _EXPOSED = 0.05  # the share of other work that shows even where memory sets the pace
 
 
@@ -39,8 +38,8 @@ def store_instructions(problem: Product, width: int) -> float:
 def _line_share(view: View) -> float:
     """Of each cache line that a block touches, where a batch's matrices are interleaved element by element."""
     steps = [abs(stride) * (length > 1) for length, stride in zip(view.shape, view.strides, strict=True)]
-    run = min(filter(None, steps[:-2]), default=_LINE_BYTES)
-    return min(run / _LINE_BYTES, 1) if run < max(steps[-2:]) else 1
+    run = min(filter(None, steps[:-2]), default=LINE_BYTES)
+    return min(run / LINE_BYTES, 1) if run < max(steps[-2:]) else 1
 
 
 def streaming_cycles(problem: Product, target: Target, blocks: int, busy: float, waiting: float) -> float:

@@ -12,7 +12,7 @@ from ..arguments import Axes, config_struct, index_type, only
 from ..family import LAUNCH_CYCLES, MAX_BLOCKS, Config, ceil_div, vector_width
 from ..packing import aligned
 from ..steps import Address, Argument, Kernel, Launch, Step
-from ..target import Target
+from ..target import LINE_BYTES, Target
 from ..workspace import Workspace
 from . import (
     LANES,
@@ -29,7 +29,6 @@ _THREADS = 128  # of a block, unless one team has more: small blocks end togethe
 _TOTALS_BYTES = 32 << 10  # of shared memory for a block; more would take L1 from w
 _MOST_SUMS = 32  # of a thread; more would leave too few threads to keep memory busy
 _PART_TERMS = 128  # a part is a multiple of this, so that it starts on a cache line
-_LINE_BYTES = 128
 
 
 @dataclass(frozen=True)
@@ -89,7 +88,7 @@ class Skinny(Config):
                 (abs(step), lanes) for lanes, step in (*axes, (32 // first // second, batch_step))
             ):
                 span += (lanes - 1) * step
-                count = min(count * lanes, 1 + span / _LINE_BYTES) if step else count
+                count = min(count * lanes, 1 + span / LINE_BYTES) if step else count
             return count
 
         x_axes = (row_lanes, x.strides[-2] * self.width // term_width), (term_lanes, x.strides[-1] * term_width)

@@ -13,7 +13,7 @@ from ..arguments import Axes, config_struct, index_type, only
 from ..family import LAUNCH_CYCLES, MAX_BLOCKS, Config, ceil_div, round_up, vector_width
 from ..output import Output
 from ..steps import Address, Argument, Kernel, Launch, Step
-from ..target import Target
+from ..target import BANK_BYTES, Target
 from ..workspace import Workspace
 from . import (
     LANES,
@@ -30,7 +30,6 @@ _THREADS = 128
 _STACK_BYTES = (12 << 10, 24 << 10)  # of a block: small ones overlap each other better, large ones decode less
 _MOST_SHARED_BYTES = 48 << 10
 _PATCHES = ((1, 4), (2, 2), (2, 4), (4, 4))  # a thread's rows and columns: fewer loads against more threads
-_BANK_BYTES = 128
 
 
 @dataclass(frozen=True)
@@ -67,9 +66,9 @@ def _layout(view: View, count: int, lines: int, thread_lines: int) -> _Layout:
     if not flat and not adjacent and run_bytes % (2 * VECTOR_BYTES) == 0:
         run_bytes += VECTOR_BYTES  # spreads the lines over the banks
     matrix_bytes = runs * run_bytes
-    if not flat and matrix_bytes % (_BANK_BYTES // 2) == 0:  # each matrix starts on the banks after the last one's
+    if not flat and matrix_bytes % (BANK_BYTES // 2) == 0:  # each matrix starts on the banks after the last one's
         used = ceil_div(lines, thread_lines) * (width * size if adjacent else run_bytes)
-        matrix_bytes += round_up((used - matrix_bytes) % _BANK_BYTES, VECTOR_BYTES)
+        matrix_bytes += round_up((used - matrix_bytes) % BANK_BYTES, VECTOR_BYTES)
     copy_width = vector if flat else vector_width(view, -2 if adjacent else -1, run & -run)
     widths = (width, 1) if adjacent else (1, width)
     total = round_up(count * matrix_bytes, VECTOR_BYTES)
@@ -97,7 +96,7 @@ class Tiny(Config):
     def _sum_pitch(self, problem: Product) -> int:
         """Elements from one matrix's sums to the next one's, padded to spread them over the banks."""
         size, itemsize = self.tile_rows * problem.columns, problem.accumulator.itemsize
-        return size + (VECTOR_BYTES // itemsize if size * itemsize % (_BANK_BYTES // 2) == 0 else 0)
+        return size + (VECTOR_BYTES // itemsize if size * itemsize % (BANK_BYTES // 2) == 0 else 0)
 
     def _shared_bytes(self, problem: Product) -> int:
         sums = self.count * self._sum_pitch(problem) * problem.accumulator.itemsize
@@ -116,7 +115,7 @@ class Tiny(Config):
         # Lanes that read the same words share a cycle of shared memory, but no load takes less than one.
         words = sum(each.thread_lines * each.Element.itemsize / 4 for each in layouts)
         shared = self._shared_bytes(problem)
-        banks = ceil_div(patches, 32) * depth * max(loads, words / 2) + 3 * shared / _BANK_BYTES
+        banks = ceil_div(patches, 32) * depth * max(loads, words / 2) + 3 * shared / BANK_BYTES
         sum_words = self.thread_rows * self.thread_columns * problem.accumulator.itemsize // 4
         registers = 36 + sum_words + min(depth, 4) * words
         at_once = min((1 << 16) // (_THREADS * registers), target.shared_bytes // (shared + 1024))

@@ -9,10 +9,8 @@ from ..._problem.views import VECTOR_BYTES, View, distinct_bytes, memory_order
 from .. import packing
 from ..family import round_up
 from ..steps import Launch
-from ..workspace import Workspace
+from ..workspace import SPARE_BYTES, Workspace
 from .operands import Matrices, Operand, matrices
-
-_SPARE_BYTES = 32 << 20
 
 
 class Packed(NamedTuple):
@@ -70,7 +68,7 @@ def packed(problem: Product, workspace: Workspace) -> Packed | None:
     given = problem.x.stored_bytes + problem.w.stored_bytes
     if problem.windows:  # a stem's three channels grow to eight, which is still small beside its result
         given += problem.out.stored_bytes
-    if not copies or copied > 2 * given + _SPARE_BYTES:
+    if not copies or copied > 2 * given + SPARE_BYTES:
         return None
     seen = matrices(replace(problem, x=x, w=w), tuple(made for _, made, _ in copies))
     return Packed(seen, tuple(launch for *_, launch in copies), copied + distinct_bytes(*(view for view, *_ in copies)))

@@ -13,8 +13,8 @@ from ..._problem.views import VECTOR_BYTES, Shape, View, distinct_bytes, memory_
 from ..arguments import Axes, boundary_names, config_struct, divisor, index_type
 from ..family import round_up
 from ..steps import Address, Argument
+from ..target import LINE_BYTES, SECTOR_BYTES
 
-_LINE_BYTES, _SECTOR_BYTES = 128, 32  # of the caches
 _MARK_BITS = 31  # that `ZeroEdges` has for its fields
 
 Walk = list[tuple[int, Shape]]  # nested axes: a length, with a step in bytes and then one on each padded axis
@@ -97,7 +97,7 @@ class Operand:
     def splits_sectors(self) -> bool:
         """Whether its runs start within sectors, which asynchronous copies then fetch twice."""
         walk = self.lines if self.terms_adjacent else self.terms
-        return walk[-1][1][0] % _SECTOR_BYTES > 0
+        return walk[-1][1][0] % SECTOR_BYTES > 0
 
     @property
     def site_bytes(self) -> int:
@@ -179,7 +179,7 @@ class Matrices:
         """A stride that steps over whole cache lines leaves them unread."""
         x, read = self.x.view, 1.0
         for window, step in zip(self.problem.windows, x.strides[self.x.batch_rank + 1 :], strict=False):
-            read *= min(1, max(window.taps, _LINE_BYTES / max(abs(step), 1)) * window.outputs / max(window.length, 1))
+            read *= min(1, max(window.taps, LINE_BYTES / max(abs(step), 1)) * window.outputs / max(window.length, 1))
         return read * distinct_bytes(x) + distinct_bytes(self.w.view, self.problem.out, *self.problem.ds)
 
 
@@ -194,7 +194,7 @@ def _scatter(walk: Walk) -> float:
     for length, steps in reversed(walk):
         offsets = [offset + i * steps[0] for i in range(min(length, 16)) for offset in offsets][:16]
     least = min(offsets)
-    return len({(offset - least) // _LINE_BYTES for offset in offsets}) / len(offsets)
+    return len({(offset - least) // LINE_BYTES for offset in offsets}) / len(offsets)
 
 
 def _walk(axes: Sequence[tuple[int, Shape]], least_rank: int = 1) -> Walk:
