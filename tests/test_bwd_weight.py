@@ -1,7 +1,8 @@
 """`grouped_conv_bwd_weight`: its values on every executor, its plans, and what it refuses."""
 
+import cProfile
 import itertools
-import time
+import pstats
 
 import numpy as np
 import pytest
@@ -147,9 +148,9 @@ def test_tma_walks_no_further_than_the_filter(hopper_card, left, right):
 )
 def test_large_layers_plan_quickly_and_split_their_sums(param, layout, dtype):
     x, dy = np.empty(param.input_shape(layout), dtype), np.empty(param.output_shape(layout), dtype)
-    start = time.process_time()
-    planned = schedule(bwd_weight, x, dy, param, layout=layout)
-    assert time.process_time() - start < 0.5
+    with cProfile.Profile() as profile:
+        planned = schedule(bwd_weight, x, dy, param, layout=layout)
+    assert pstats.Stats(profile).total_calls < 600_000  # under half a second, and the same on a busy machine
     assert planned.workspace_bytes <= 3 * param.total_bytes(dtype) + (64 << 20)
     assert planned.steps[-1].kernel.name == "reduce_parts"
 

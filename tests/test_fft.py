@@ -115,7 +115,7 @@ def test_constant_pads_that_share_their_room(executor):
 )
 def test_every_kind_of_block(device, x, w, options):
     x, w = random(x, "float32"), random(w, "float32")
-    configs = schedule(ck.correlate, x, w, method="fft", **options).candidates
+    configs = schedule(ck.correlate, x, w, target=device.target, method="fft", **options).candidates
     kinds = {(config.paired, 1 in config.points): config for config in configs}
     assert len(kinds) == (4 if x.ndim > 1 else 2)
     for config in kinds.values():

@@ -10,7 +10,7 @@ import ckarray.epilogue as ep
 from ckarray._plan import arguments
 from ckarray._plan.stencil import Stencil
 
-from .families import forced, schedule, taking
+from .families import forced, matching, schedule, taking
 from .support import BOUNDARIES, FORMS, check, laid_out, random
 
 CORRELATE, SEPARABLE = forced(ck.correlate, Stencil), forced(ck.correlate_separable, Stencil)
@@ -175,7 +175,7 @@ def test_any_geometry_in_any_config(device, draws):
     w = data((2, *each(2, (40, 7, 4)[rank - 1])))
     options = {"stride": each(1, 3), "dilation": each(1, 2), "axes": tuple(range(1, 1 + rank))}
     options["boundary"] = draws.draw(st.tuples(*[st.sampled_from(BOUNDARIES)] * rank))
-    configs = [c for c in schedule(ck.correlate, x, w, **options).candidates if isinstance(c, Stencil)]
+    configs = matching(schedule(ck.correlate, x, w, target=device.target, **options).candidates, Stencil, {})
     check(device, forced(ck.correlate, Stencil, **vars(draws.draw(st.sampled_from(configs)))), x, w, **options)
 
 

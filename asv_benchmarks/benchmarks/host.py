@@ -106,6 +106,7 @@ FIRST_CALLS = {
     "grouped_conv": "ck.grouped_conv(x, w, padding=1)",
     "depthwise": "ck.grouped_conv(x, w[..., :1], padding=1, groups=64)",
     "convolve": "ck.convolve(image, taps, 'same')",
+    "convolve by FFT": "ck.convolve(image, image[:63, :63], 'same', method='fft')",
     "pool": "ck.pool(x, 2, layout='channels_last')",
 }
 FIRST_ARRAYS = """
