@@ -159,3 +159,14 @@ def test_a_large_filter_with_several_outputs_does_not_spill(groups, channels, st
     call = ck.grouped_conv, np.empty(param.input_shape(), "f4"), np.empty(param.weight_shape(), "f4"), param
     config = matching(schedule(*call).candidates, Narrow, fields)[0]
     assert " 0 bytes spill stores" in compiler.build(schedule(*call, config=config).steps[0].kernel, "sm_90a").log
+
+
+@pytest.mark.parametrize(("dtype", "taps", "dilation"), [("f4", 11, 1), ("f8", 7, 4)])
+def test_a_tall_patch_is_unrolled_whole(dtype, taps, dilation):
+    pytest.importorskip("cuda.bindings.nvrtc")
+    param = ck.ConvParam(32, 8, 1, 1, taps, (200, 200), 1, dilation, taps // 2 * dilation, taps // 2 * dilation)
+    x, w = (np.empty(shape("channels_first"), dtype) for shape in (param.input_shape, param.weight_shape))
+    config = matching(schedule(ck.grouped_conv, x, w, param, **FIRST).candidates, Narrow, {"rows": 16})[0]
+    (launch,) = schedule(ck.grouped_conv, x, w, param, config=config, **FIRST).steps
+    ptx = compiler.build(launch.kernel, "sm_99").code  # a card that NVRTC does not know
+    assert ptx.count(b"fma.rn") == 16 * taps**2

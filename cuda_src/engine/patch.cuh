@@ -52,34 +52,41 @@ struct PlainPatch {
   // Adds the rows of the filter that are unrolled together. Each line is read once, and feeds every sum that it
   // reaches.
   static CK_DEVICE void add_rows(const char* window, int pitch, const char* taps, Sums& sums) {
+    add_lines(window, pitch, taps, sums, CountTo<lines>());
+  }
+
+  // Not a loop: for a tall patch the compiler would keep it, whatever the pragma, and look for the taps as it runs.
+  template <int... Line>
+  static CK_DEVICE void add_lines(const char* window, int pitch, const char* taps, Sums& sums, Sequence<Line...>) {
+    (add_line<Line>(window + Line * pitch, taps, sums), ...);
+  }
+
+  template <int Line>
+  static CK_DEVICE void add_line(const char* line, const char* taps, Sums& sums) {
     using Factor = FactorOf<typename Config::X, Sum>;
     constexpr int span = Across::input(columns - 1, Across::taps - 1) + 1;
+    keep_accesses_apart();
+    Vector<Factor, Config::groups * channels> pixels[span];
 #pragma unroll
-    for (int line = 0; line < lines; ++line) {
-      keep_accesses_apart();
-      Vector<Factor, Config::groups * channels> pixels[span];
+    for (int i = 0; i < span; ++i) pixels[i] = convert_each<Factor>(load<Pixel>(line + i * Input::pixel));
 #pragma unroll
-      for (int i = 0; i < span; ++i)
-        pixels[i] = convert_each<Factor>(load<Pixel>(window + line * pitch + i * Input::pixel));
+    for (int y = 0; y < rows; ++y) {
+      const int tap_row = Down::tap(y, Line, Config::unrolled_rows);
+      if (tap_row < 0) continue;
 #pragma unroll
-      for (int y = 0; y < rows; ++y) {
-        const int tap_row = Down::tap(y, line, Config::unrolled_rows);
-        if (tap_row < 0) continue;
+      for (int term = 0; term < row_terms; ++term) {
+        const auto weights = load<Vector<Tap, outputs>>(taps + (tap_row * row_terms + term) * Config::term_bytes);
 #pragma unroll
-        for (int term = 0; term < row_terms; ++term) {
-          const auto weights = load<Vector<Tap, outputs>>(taps + (tap_row * row_terms + term) * Config::term_bytes);
+        for (int x = 0; x < columns; ++x) {
+          if (!Across::meets(x, term / channels)) continue;
 #pragma unroll
-          for (int x = 0; x < columns; ++x) {
-            if (!Across::meets(x, term / channels)) continue;
-#pragma unroll
-            for (int k = 0; k < outputs; ++k)
-              multiply_add(sums[y][x][k],
-                           pixels[Across::input(x, term / channels)][k / filters * channels + term % channels],
-                           weights[k]);
-          }
+          for (int k = 0; k < outputs; ++k)
+            multiply_add(sums[y][x][k],
+                         pixels[Across::input(x, term / channels)][k / filters * channels + term % channels],
+                         weights[k]);
         }
-        settle(sums[y]);
       }
+      settle(sums[y]);
     }
   }
 

@@ -13,6 +13,7 @@ from .axes import Arrangement
 from .brick import Source, Sweep
 
 _MOST_SPAN = 64  # of a patch's window, on either axis, since the kernel unrolls over it
+_MOST_LINES = 24  # from one patch to the next below it: more save few reads, and take seconds to compile
 _REGISTER_LIMITS = (64, 80, 96, 128, 168, 248)
 _CELL = 8  # elements of a banded patch
 _FEWEST_BANDED_TAPS = 20  # smaller filters are bound by memory anyway
@@ -118,6 +119,7 @@ class Patch:
             self.multiply_adds <= self.most_unrolled
             and self.registers > 0
             and self.rows % down.spread == self.columns % across.spread == 0
+            and (self.rows == 1 or self.rows * down.stride <= _MOST_LINES)
             and max(down.inputs(self.rows), across.inputs(self.columns)) <= _MOST_SPAN
         )
 
