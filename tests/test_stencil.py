@@ -104,6 +104,14 @@ def test_filters_of_several_chunks(device, taps):
     check(device, forced(ck.correlate, Stencil, thread_rows=4), data((70, 100)), data(taps), "same")
 
 
+@pytest.mark.parametrize("dtype", ["float32", "complex64"])
+def test_a_sum_over_many_channels_rounds_less_than_a_chain(device, dtype):
+    x, w = random((1, 48, 600), dtype, 1), random((3, 48, 7), dtype, 2)
+    got = device.get(forced(ck.grouped_conv, Stencil)(device.put(x), device.put(w), layout="channels_first"))
+    exact = ck.grouped_conv(x.astype(complex), w.astype(complex), layout="channels_first")
+    assert np.linalg.norm(got - exact) < 2e-7 * np.linalg.norm(exact)  # one chain of 336 terms errs by 3.3e-7
+
+
 def test_a_nan_reaches_only_its_window(device):
     x = data((40, 160))
     x[20, 80] = np.nan

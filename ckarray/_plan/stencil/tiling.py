@@ -19,6 +19,7 @@ _MOST_CHUNK_ROWS = 40  # more save few reads, and take far longer to compile
 _MOST_REGISTERS = 240
 _BANK_BYTES = 20 << 10  # of taps in one block
 _LONG_SUM = 512  # taps, from which the sum is taken in blocks
+_LONG_LAYER_SUM = 129  # likewise over several channels into float32, which a GEMM would round as finely
 
 
 @dataclass(frozen=True)
@@ -50,9 +51,9 @@ class Tiling:
         self.input_bytes, self.tap_bytes = (self.real_bytes * (1 + (t.kind == "c")) for t in (stored, self.w_dtype))
         self.weight = self.input_bytes * self.tap_bytes // self.real_bytes**2  # real multiply-adds in one
         taps = self.channels * self.planes.taps * self.rows.taps * self.columns.taps
-        self.sums_in_blocks = (
-            taps >= _LONG_SUM and not self.separable and dtypes.kind(problem.accumulator) >= dtypes.REAL
-        )
+        is_single_layer = self.channels > 1 and problem.out.dtype in (dtypes.FLOAT32, dtypes.COMPLEX64)
+        is_long = taps >= (_LONG_LAYER_SUM if is_single_layer else _LONG_SUM)
+        self.sums_in_blocks = is_long and not self.separable and dtypes.kind(problem.accumulator) >= dtypes.REAL
 
     def line_bytes(self, taps: int) -> int:
         return round_up(taps * self.tap_bytes, VECTOR_BYTES)
