@@ -118,9 +118,9 @@ cupy.cuda.Device().synchronize()
 
 
 def first_seconds(call):
-    """With an empty disk cache, and with the one that this leaves. NVRTC's own cache is off."""
-    with tempfile.TemporaryDirectory() as cache:
-        return [fresh_seconds(FIRST_ARRAYS, call, CKARRAY_CACHE_DIR=cache, CUDA_CACHE_DISABLE="1") for _ in range(2)]
+    """With empty disk caches, and with those that this leaves. The driver's serves NVRTC and cuFFT."""
+    with tempfile.TemporaryDirectory() as ours, tempfile.TemporaryDirectory() as drivers:
+        return [fresh_seconds(FIRST_ARRAYS, call, CKARRAY_CACHE_DIR=ours, CUDA_CACHE_PATH=drivers) for _ in range(2)]
 
 
 class FirstCall:
