@@ -104,6 +104,13 @@ def test_any_out_and_ds(hopper_card, form):
     check(hopper_card, GEMM, *operands(136, 72, 64), ds=ds, epilogue=lambda acc, r, b, s: acc * s + b + r, form=form)
 
 
+@pytest.mark.parametrize("layout", ["NN", "NT"])
+def test_a_few_hundred_rows_can_be_the_columns_of_the_tiles(hopper_card, layout):
+    gemm = forced(ck.gemm, Hopper, tile_rows=256, tile_columns=160, transposed=True)
+    ds = [random(520, "float16"), random((312, 520), "float16")]
+    check(hopper_card, gemm, *operands(312, 520, 136, layout), ds=ds, epilogue=lambda acc, b, r: acc + b + r, k_batch=1)
+
+
 def test_adding_to_out_needs_no_workspace(hopper_card):
     a, b = operands(200, 136, 72)
     check(hopper_card, GEMM, a, b, out=random((200, 136), "float16"), store="add", k_batch=1)

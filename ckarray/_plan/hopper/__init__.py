@@ -26,6 +26,7 @@ _RUN_BYTES = (128, 64, 32)  # of adjacent elements in a tile, which the swizzles
 _MOST_BOXES = 8  # of a gradient's tile; a producer holds the tap of each in its registers
 _MOST_SLIDES, _MOST_HALO = 9, 64  # taps, and the lines that they add to a tile
 _LEAST_STAGES = 3
+_FEW_ROWS = 1024
 _MOST_REGISTERS = 192  # of a consumer's thread, for sums and operands
 # Rows and columns.
 _SHARED_TILES = ((128, 256), (256, 128), (128, 192), (128, 160), (128, 128), (128, 96), (256, 64), (128, 64), (128, 32))
@@ -43,6 +44,7 @@ _PING_PONG_TILES = (
 )
 # Only for convolutions, where few filters are common.
 _NARROW_TILES = ((256, 48, False), (256, 32, False), (256, 16, False), (256, 32, True))
+_GEMM_TILES = ((256, 160, False),)  # its sums leave no registers to promote them into
 _GRADIENT_TILES = ((192, 128, True),)  # three taps of 64 channels
 
 
@@ -112,12 +114,16 @@ def _slides(operands: Operands, gradient: bool) -> list[int]:
     return [1, last.taps] if slides and im2col_walks(slid(loads.x).windows) else [1]
 
 
-def tiles(arithmetic: Arithmetic) -> Iterator[tuple[int, int, bool]]:
+def tiles(arithmetic: Arithmetic, convolves: bool = False) -> Iterator[tuple[int, int, bool]]:
     """The rows, columns and ping-pong of those that fit a consumer's registers."""
     for ping_pong, shapes in ((False, _SHARED_TILES), (True, _PING_PONG_TILES)):
         for rows, columns in shapes:
             if main_registers(rows, columns, ping_pong, arithmetic) <= _MOST_REGISTERS:
                 yield rows, columns, ping_pong
+    if convolves:
+        yield from _NARROW_TILES
+    elif not arithmetic.promotes:
+        yield from _GEMM_TILES
 
 
 def _fits(tiling: Tiling) -> bool:
@@ -156,7 +162,7 @@ def _candidates(problem: Product | Adjoint, target: Target, transposed: bool, gr
         return
     if operands.packing and tiled.takes_in_half_precision(operands.products[0].given):
         return  # aligned half precision is promised no workspace but a split sum's
-    shapes = [*tiles(operands.arithmetic), *(_NARROW_TILES if problem.windows else ())]
+    shapes = [*tiles(operands.arithmetic, bool(problem.windows))]
     shapes += _GRADIENT_TILES if gradient and not operands.arithmetic.planes else ()
     agree: dict[Store, bool] = {}  # whether several products can share a kernel, by its store
     for (terms, box), slides, (rows, columns, ping_pong), cluster in itertools.product(
@@ -194,7 +200,7 @@ def candidates(problem: Problem, target: Target) -> Iterator[Config]:
             return
     yield from _candidates(problem, target, transposed=False, gradient=False)
     # A wgmma has at least 64 rows but as few as 8 columns, TMA stores only along the columns, and in TF32 it is w that
-    # takes a pass of its own.
-    wide = problem.rows < min(problem.columns, 128 if problem.x.dtype.itemsize < 4 else problem.columns)
+    # takes a pass of its own. Columns also come in finer steps, which matters while the rows fill few tiles.
+    wide = problem.rows < min(problem.columns, _FEW_ROWS if problem.x.dtype.itemsize < 4 else problem.columns)
     if not problem.windows and (wide or not problem.out.is_dense(-1)):
         yield from _candidates(problem, target, transposed=True, gradient=False)

@@ -17,7 +17,7 @@ class Rates(NamedTuple):
 
     # What a processor does in a cycle.
     multiplied_bytes: float = 3780  # multiply-adds, times an element's size
-    loaded_bytes: float = 91.2
+    loaded_bytes: float = 73
 
     idle_columns: float = 27.4  # what each wgmma costs beyond its own columns, which favours wide ones
     request_cycles: float = 1.3

@@ -10,6 +10,7 @@ from .tiling import Tiling
 # For a processor and a cycle; an engine has two more rates, and a `_Pace` has others.
 _MEMORY_SLOWNESS = 1.08  # against a copy
 _ELEMENT_CYCLES = 0.08  # to move one that is too narrow for an asynchronous copy
+_SHORT_COPY_CYCLES = 2.5  # for a warp to copy less than a vector each of a float32 matrix, between its multiply-adds
 _SCATTERED_STORE_CYCLES = 3.1  # for a row that is shorter than a sector
 
 # Of an unrolled operand.
@@ -69,6 +70,8 @@ def cycles(tiling: Tiling) -> float:
             starting += lines * holders * _SITE_CYCLES
             idle += pace.unrolled_tile_cycles
         else:
+            if itemsize == 4 and width < 4 and not engine.spreads:
+                issuing += _SHORT_COPY_CYCLES * lines / (32 * width)
             slowness = pace.split_sectors if operand.splits_sectors else 1
             fetching += slowness * min(lines, whole) * itemsize / pace.l2_bytes
     each_round = tiling.terms * overlapped(issuing, fetching) + tile.threads / 32 * pace.barrier_cycles
