@@ -44,6 +44,11 @@ struct Rounds {
     return WTile::shift((step / XTile::steps * Config::w_planes + plane) * WTile::lines, step % XTile::steps);
   }
 
+  static CK_DEVICE void clear(Slab (&sums)[Slabs]) {
+#pragma unroll
+    for (int i = 0; i < Slabs * WTile::lines / 2; ++i) sums[i % Slabs][i / Slabs] = 0;
+  }
+
   CK_DEVICE u64 x_descriptor(int stage) const {
     return XTile::descriptor(shared + first_row * XTile::line_bytes) + stage * (StageBytes >> 4);
   }
@@ -58,6 +63,11 @@ struct Rounds {
   // The tensor cores keep the sums. One round stays in flight, so a stage is released once the next is issued.
   template <class Issued>
   CK_DEVICE void accumulate(Slab (&sums)[Slabs], Ring& ring, int rounds, Issued issued) const {
+#if __CUDACC_VER_MAJOR__ == 12
+    // The first product ignores the sums, but up to 12.8 ptxas serialises the wgmmas unless they are defined here.
+    clear(sums);
+    pin(sums);
+#endif
     int previous = 0;
 #pragma unroll 1
     for (int round = 0; round < rounds; ++round, ring.advance()) {
@@ -83,8 +93,7 @@ struct Rounds {
   // the ordinary cores add it to the sums, rounding to nearest. Meanwhile the tensor cores serve the other consumer.
   template <class Issued>
   CK_DEVICE void promote(Slab (&sums)[Slabs], Ring& ring, int rounds, Issued issued) const {
-#pragma unroll
-    for (int i = 0; i < Slabs * WTile::lines / 2; ++i) sums[i % Slabs][i / Slabs] = 0;
+    clear(sums);
 #pragma unroll 1
     for (int round = 0; round < rounds; ++round, ring.advance()) {
       ring.wait_until_full();
