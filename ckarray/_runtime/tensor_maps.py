@@ -1,6 +1,9 @@
 """Encodes TMA descriptors through the driver."""
 
 import ctypes
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 from cuda.bindings import driver
@@ -12,11 +15,25 @@ _PLACEHOLDER = 1 << 32  # any aligned address: each call puts in its own
 _SMALL_BYTES = 128 << 10
 
 
+@functools.cache
+def _encoder(kind: str) -> Callable[..., int]:
+    """The driver's own function. It asks for a map aligned to 64 bytes, and those that cuda-bindings makes are not."""
+    name = f"cuTensorMapEncode{kind}"
+    status, address, _ = driver.cuGetProcAddress(name.encode(), 12000, 0)
+    if not checked((status, address)):
+        raise RuntimeError(f"this CUDA driver has no {name}")
+    return ctypes.CFUNCTYPE(ctypes.c_int)(int(address))
+
+
+def _array(element: Any, values: Sequence[int]) -> Any:
+    return (element * len(values))(*values)
+
+
 def encode(spec: TensorMap, words: np.ndarray) -> None:
-    """Encoding takes longer than a launch, so it is done once, and calls replace only the address."""
+    """Into `words`, which are aligned. Encoding takes longer than a launch, so calls replace only the address."""
     unsigned = getattr(driver.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_UINT{8 * spec.itemsize}")
-    lengths, strides = ([*map(driver.cuuint64_t, sizes)] for sizes in (spec.lengths, spec.strides))
-    tensor = unsigned, len(lengths), _PLACEHOLDER, lengths, strides
+    lengths, strides = _array(ctypes.c_uint64, spec.lengths), _array(ctypes.c_uint64, spec.strides)
+    tensor = int(unsigned), len(lengths), ctypes.c_void_p(_PLACEHOLDER), lengths, strides
     manner = (
         driver.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
         getattr(driver.CUtensorMapSwizzle, f"CU_TENSOR_MAP_SWIZZLE_{spec.swizzle_bytes}B"),
@@ -25,12 +42,12 @@ def encode(spec: TensorMap, words: np.ndarray) -> None:
     )
     if spec.im2col:
         lower, upper, steps = spec.im2col
-        traversal = [*map(driver.cuuint32_t, (1, *steps, 1))]
-        encoded = checked(driver.cuTensorMapEncodeIm2col(*tensor, [*lower], [*upper], *spec.box, traversal, *manner))
+        corners = _array(ctypes.c_int, lower), _array(ctypes.c_int, upper)
+        kind, box = "Im2col", [*corners, *map(ctypes.c_uint32, spec.box), _array(ctypes.c_uint32, (1, *steps, 1))]
     else:
-        box, traversal = [*map(driver.cuuint32_t, spec.box)], [driver.cuuint32_t(1)] * len(lengths)
-        encoded = checked(driver.cuTensorMapEncodeTiled(*tensor, box, traversal, *manner))
-    ctypes.memmove(words.ctypes.data, encoded.getPtr(), words.nbytes)
+        kind, box = "Tiled", [_array(ctypes.c_uint32, spec.box), _array(ctypes.c_uint32, [1] * len(lengths))]
+    status = _encoder(kind)(ctypes.c_void_p(words.ctypes.data), *tensor, *box, *map(int, manner))
+    checked((driver.CUresult(status),))
 
     # Drivers up to CUDA 13.1 set a bit that can fault on a small tensor; CUTLASS clears it in the same case.
     reach = sum((length - 1) * step for length, step in zip(spec.lengths, (spec.itemsize, *spec.strides), strict=True))
