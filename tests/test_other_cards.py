@@ -33,7 +33,7 @@ def plant(monkeypatch):
     return edit
 
 
-@pytest.mark.parametrize("arch", [*ARCHITECTURES, "sm_61", "sm_190", "gfx1201"])
+@pytest.mark.parametrize("arch", [*ARCHITECTURES, "sm_61", "sm_95", "sm_121", "sm_190", "gfx950", "gfx1201"])
 def test_a_card_lacks_only_the_families_whose_instructions_it_lacks(arch):
     target = Target.of(arch, processors=80)
     lacking = {name for name in SAMPLES if not config_for(target, name)} - {"tiled half"}
@@ -44,6 +44,14 @@ def test_a_card_lacks_only_the_families_whose_instructions_it_lacks(arch):
 @pytest.mark.parametrize("arch", ["gfx942", "gfx1100"])
 def test_sample(emulate, arch, name):
     check_sample(emulate(arch), name)
+
+
+@pytest.mark.parametrize("arch", ["sm_87", "sm_103", "sm_110", "sm_121", "gfx950"])
+def test_an_unlisted_card_multiplies_on_its_matrix_units(emulate, arch):
+    card, operands = emulate(arch), matrices(72, 40, 136, "float16")
+    (launch,) = schedule(ck.gemm, like((512, 512)), like((512, 512)), k_batch=1, target=card.target).steps
+    assert ("Mfma<" if card.target.is_amd else "MmaHalf<") in launch.kernel.config
+    check_matrix(card, ck.gemm, *operands, k_batch=1)
 
 
 @pytest.mark.filterwarnings("ignore:an FFT would")  # than a config that was drawn

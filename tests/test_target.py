@@ -27,8 +27,15 @@ def test_a_card_refuses_to_plan_as_one_whose_kernels_it_cannot_run(card, arch):
         Target.of(card, 100).planned_as(arch)
 
 
-@pytest.mark.parametrize("arch", ["sm_61", "sm_130", "gfx1201"])
-def test_an_unknown_card_has_no_matrix_instructions(arch):
+@pytest.mark.parametrize("arch", ["sm_61", "sm_72", "sm_75", "gfx906", "gfx908", "gfx90c", "gfx1030", "gfx1201"])
+def test_a_card_without_our_matrix_instructions_gets_none(arch):
     target = Target.of(arch, 10)
     assert not target.has_mma
     assert not any(target.rates[3:])
+
+
+@pytest.mark.parametrize("arch", ["sm_87", "sm_88", "sm_95", "sm_103", "sm_110", "sm_121", "sm_190"])
+def test_an_unlisted_card_from_ampere_on_has_mma_but_no_wgmma(arch):
+    target = Target.of(arch, 10)
+    assert target.has_mma
+    assert not target.is_hopper

@@ -15,7 +15,7 @@ _INSTALL = (
     'in a checkout of ckarray, run `pip install ".[cuda13]"`, or ".[cuda12]" if nvidia-smi shows CUDA 12, '
     'or ".[rocm]" for an AMD card'
 )
-_DRIVER = "install the GPU's driver; NVIDIA's must be release 580 or later for the cuda13 extra, and 525 for cuda12"
+_DRIVER = "install the GPU's driver; NVIDIA's must be release 580 or later for the cuda13 extra, and 530 for cuda12"
 _NO_DEVICE = "check nvidia-smi and CUDA_VISIBLE_DEVICES", "check rocminfo and HIP_VISIBLE_DEVICES"
 _ROCM = "install ROCm 7, and put its lib folder on LD_LIBRARY_PATH"
 _CHECK = (

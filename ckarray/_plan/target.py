@@ -1,5 +1,7 @@
 """What the planner knows of a card: one table of each architecture's limits and rates."""
 
+import functools
+import re
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
@@ -53,6 +55,24 @@ ARCHITECTURES = {
 }
 # With no matrix rate it gets the general kernels, which are right for waves of any width.
 _UNKNOWN = Architecture(32, 48, 1024, Rates(6, 64, 16))
+_CDNA_3_OR_LATER = re.compile("gfx9[4-9a-f].")  # gfx90c, which follows gfx90a, has no MFMA
+
+
+def capability(arch: str) -> int:
+    """Of one of NVIDIA's architectures, such as 90 for sm_90a."""
+    return int(arch.removeprefix("sm_").rstrip("a"))
+
+
+@functools.cache
+def _architecture(arch: str) -> Architecture:
+    """A card that is not listed takes the row of the last one before it, whose matrix instructions it keeps.
+
+    wgmma, which no later card keeps, goes by `Target.is_hopper` and not by the row.
+    """
+    if arch.startswith("sm_"):
+        older = [name for name in ARCHITECTURES if name.startswith("sm_") and capability(name) <= capability(arch)]
+        return ARCHITECTURES[max(older, key=capability)] if older else _UNKNOWN
+    return ARCHITECTURES.get(arch, ARCHITECTURES["gfx942"] if _CDNA_3_OR_LATER.fullmatch(arch) else _UNKNOWN)
 
 
 @dataclass(frozen=True)
@@ -66,7 +86,7 @@ class Target:
     @classmethod
     def of(cls, arch: str, processors: int, shared_bytes: int = 0, lanes: int = 0) -> Self:
         """`shared_bytes` and `lanes` are the table's, unless the card has told its own."""
-        known = ARCHITECTURES.get(arch, _UNKNOWN)
+        known = _architecture(arch)
         shared_bytes = shared_bytes or known.shared_kibibytes << 10
         return cls(arch, processors, shared_bytes, known.rates.memory * processors, lanes or known.lanes)
 
@@ -84,19 +104,15 @@ class Target:
     def _can_run(self, arch: str) -> bool:
         """No later card has Hopper's wgmma."""
         both_nvidia = arch.startswith("sm_") and self.arch.startswith("sm_")
-        return both_nvidia and arch != "sm_90a" and int(arch[3:]) < int(self.arch[3:].rstrip("a"))
-
-    @property
-    def _known(self) -> Architecture:
-        return ARCHITECTURES.get(self.arch, _UNKNOWN)
+        return both_nvidia and arch != "sm_90a" and capability(arch) < capability(self.arch)
 
     @property
     def rates(self) -> Rates:
-        return self._known.rates
+        return _architecture(self.arch).rates
 
     @property
     def threads(self) -> int:
-        return self._known.threads
+        return _architecture(self.arch).threads
 
     @property
     def is_amd(self) -> bool:

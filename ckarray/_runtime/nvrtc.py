@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from cuda.bindings import nvrtc
 
+from .._plan.target import capability
 from .driver import UnsupportedCardError, checked
 
 _ARCHITECTURE = "--gpu-architecture="
@@ -21,20 +22,16 @@ def _capabilities() -> list[int]:
     return checked(nvrtc.nvrtcGetSupportedArchs())
 
 
-def _capability(arch: str) -> int:
-    return int(arch.removeprefix("sm_").rstrip("a"))
-
-
 def options(arch: str, planned_as: str) -> list[str]:
     """A card that this release does not know gets the PTX of an older one, and its driver compiles that."""
-    older = [known for known in _capabilities() if known <= _capability(arch)]
+    older = [known for known in _capabilities() if known <= capability(arch)]
     if not older:
         raise UnsupportedCardError(
             f"this card is {arch}, and {version()} builds only for sm_{min(_capabilities())} and later; "
             "ckarray's cuda12 extra reaches back to sm_50, and NumPy arrays run on the CPU"
         )
-    built = arch if max(older) == _capability(arch) else f"compute_{max(older)}"
-    generation = min(max(older), _capability(planned_as or arch)) // 10 * 100
+    built = arch if max(older) == capability(arch) else f"compute_{max(older)}"
+    generation = min(max(older), capability(planned_as or arch)) // 10 * 100
     return [_ARCHITECTURE + built, f"-DCK_ARCH={generation}", "-default-device", "--ptxas-options=-v"]
 
 

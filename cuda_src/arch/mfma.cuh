@@ -1,4 +1,4 @@
-// AMD's wave-wide matrix instructions, on gfx90a and gfx942: d += a · b, for 16 × 16 sums. All 64 lanes of a wave make
+// AMD's wave-wide matrix instructions, on CDNA 2 and later: d += a · b, for 16 × 16 sums. All 64 lanes of a wave make
 // each call together. arch/amd_matrix.cuh says where their values lie.
 #pragma once
 #include "arch/base.cuh"
