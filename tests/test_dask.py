@@ -1,6 +1,7 @@
 """`ckarray.dask`: the whole array's values for any chunking, from a graph that is lazy, small and named by its call."""
 
 import inspect
+import os
 import pickle
 import subprocess
 import sys
@@ -265,7 +266,8 @@ calls = [
     *(ckd.convolve(x, w, **{key: value}) for key, value in dict(mode="same", boundary="wrap", cval=1, stride=2,
         dilation=2, method="fft", out_dtype="f4", k_batch=2, precision="tf32").items()),
     ckd.convolve(x + 1, w), ckd.convolve(x.rechunk(2), w), ckd.correlate(x, w), ckd.pool(x, 3), ckd.pool(x, 2),
-    *(ckd.pool(x, 3, **{key: True}) for key in ("ceil_mode", "skip_nan", "count_include_pad")),
+    *(ckd.pool(x, 3, op="mean", stride=2, padding=1, **{key: True})
+      for key in ("ceil_mode", "skip_nan", "count_include_pad")),
     *ckd.pool(x, 3, return_indices=True),
 ]
 names = [call.name for call in calls]
@@ -278,6 +280,23 @@ def test_names_are_the_same_in_every_process_and_differ_with_the_call():
     assert len(set(here["names"])) == len(here["names"])
     there = subprocess.run([sys.executable, "-c", f"{NAMED}print(keys)"], capture_output=True, text=True, check=True)
     assert there.stdout.strip() == str(here["keys"])
+
+
+@pytest.mark.parametrize("printing", [{"threshold": 0, "edgeitems": 1}, {"precision": 1}, {"legacy": "1.13"}], ids=str)
+def test_names_do_not_depend_on_how_numpy_prints(printing):
+    x = da.from_array(random((6, 6, 6), "f8"), chunks=3)
+
+    def calls():
+        return [
+            *(ckd.pool(x, np.array(window)) for window in ([2, 2, 2], [2, 3, 2])),
+            *(ckd.pool(x, 2, stride=np.array(stride)) for stride in ([1, 2, 1], [1, 3, 1])),
+            *(ckd.convolve(x, np.ones(2), axes=0, cval=np.float64(cval)) for cval in (1, 1 + 2**-52)),
+        ]
+
+    with np.printoptions(**printing):
+        names = [call.name for call in calls()]
+    assert len(set(names)) == len(names)
+    assert names == [call.name for call in calls()]
 
 
 @pytest.mark.parametrize("name", CALLS)
@@ -327,7 +346,6 @@ X = da.ones(8, chunks=3)
         (lambda: ckd.pool(X, 2, out=np.empty(4)), TypeError, "out cannot.*to_zarr"),
         (lambda: ckd.convolve(X, [1], store="add", out=np.empty(8)), TypeError, 'store="add".*in ds'),
         (lambda: ckd.pool(np.ones(8), 2), TypeError, "x must be a dask array.*from_array.*ckarray.pool"),
-        (lambda: ckd.pool(da.ma.masked_less(X, 0), 2), TypeError, "x is a masked array.*filled"),
         (
             lambda: ckd.pool(X.map_blocks(np.float32, meta=X._meta), 2).compute(),
             ValueError,
@@ -339,6 +357,29 @@ X = da.ones(8, chunks=3)
 def test_refusals(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+@pytest.mark.parametrize("declared", [True, False])
+@pytest.mark.parametrize("place", range(3), ids=["x", "w", "ds"])
+def test_masked_chunks_are_refused_until_they_are_filled(place, declared):
+    def total(x, w, d):
+        return ckd.convolve(x, w, "same", boundary="wrap", ds=[d], epilogue=np.add).compute()
+
+    arrays = [X, X, X]
+    arrays[place] = da.ma.masked_less(X, 2) if declared else X.map_blocks(np.ma.masked_less, 2, meta=X._meta)
+    with pytest.raises(TypeError, match=r"chunk of (\S+) is a masked array.*dask\.array\.ma\.filled\(\1, value\)"):
+        total(*arrays)
+    arrays[place] = da.ma.filled(arrays[place], 0)
+    assert_equal(total(*arrays), [8 if place == 2 else 1] * 8)
+
+
+def test_query_planning_is_refused_by_name():
+    script = "import dask.array as da; print('imported'); import ckarray.dask as ckd; ckd.pool(da.ones(8), 2)"
+    variables = os.environ | {"DASK_ARRAY__QUERY_PLANNING": "True"}
+    done = subprocess.run([sys.executable, "-c", script], env=variables, capture_output=True, text=True)
+    if not done.stdout:
+        pytest.skip(f"dask {dask.__version__} does not import its own arrays with query planning")
+    assert "RuntimeError: ckarray.dask cannot build dask's array expressions; set array.query-planning" in done.stderr
 
 
 def test_a_mix_of_homes_is_refused(device):

@@ -16,7 +16,7 @@ import numpy as np
 
 try:
     import dask.array as da
-    from dask.tokenize import tokenize
+    from dask.array.core import Array as GraphArray
 except ImportError as missing:
     raise ImportError('ckarray.dask needs dask: pip install "ckarray[dask]"') from missing
 
@@ -25,10 +25,19 @@ import ckarray
 from .._front import intake
 from .._front.calls import REQUESTS, Binding, Job, Request
 from ..epilogue._trace import as_number
-from . import _graph
+from . import _graph, _names, _tasks
 from ._whole import Whole
 
 __all__ = ["convolve", "correlate", "grouped_conv", "pool"]
+
+
+def _refuse_query_planning() -> None:
+    """With it `da.Array` is a class of expressions, and dask has no public way to make one from tasks."""
+    if da.Array is not GraphArray:
+        raise RuntimeError(
+            "ckarray.dask cannot build dask's array expressions; set array.query-planning to False in dask's "
+            "configuration, before dask.array is first imported"
+        )
 
 
 def _refuse_eager_arguments(request: Request, label: str) -> None:
@@ -73,15 +82,18 @@ def _chunked(name: str, value: Any, on_host: np.ndarray) -> da.Array:
     if array is not None and type(array) is not np.ndarray:
         return _graph.one_chunk(array, f"array-{uuid.uuid4().hex}")  # a name by its values would fetch them
     distinct = on_host[*(slice(None if stride else 1) for stride in on_host.strides), ...]
-    # dask's token is of the bytes in memory order, and does not tell ml_dtypes' types apart.
     array = np.array(distinct, order="C")
-    return da.broadcast_to(_graph.one_chunk(array, f"array-{tokenize(array, array.dtype.name)}"), on_host.shape)
+    return da.broadcast_to(_graph.one_chunk(array, f"array-{_names.token(array)}"), on_host.shape)
 
 
 def _apply(request: Request, label: str) -> Any:
+    _refuse_query_planning()
     _refuse_eager_arguments(request, label)
-    on_host = type(intake.as_array("x", request.operands["x"]._meta)) is np.ndarray
     given = request.operands | {f"ds[{place}]": d for place, d in enumerate(request.ds)}
+    for name, value in given.items():
+        if isinstance(value, da.Array):
+            _tasks.refuse_mask(name, value._meta)
+    on_host = type(intake.as_array("x", request.operands["x"]._meta)) is np.ndarray
     stand_ins = [_stand_in(name, value, on_host) for name, value in given.items()]
     operands, ds = dict(zip(request.operands, stand_ins, strict=False)), stand_ins[len(request.operands) :]
 
@@ -93,7 +105,7 @@ def _apply(request: Request, label: str) -> Any:
     whole = Whole.of(request, binding.call(), [number for number in map(as_number, ds) if number is not None])
     names = binding.names()
     inputs = {name: _chunked(name, given[name], array) for name, array in zip(names, binding.arrays, strict=True)}
-    token = tokenize(repr(whole), repr(request.options), [(array.name, array.chunks) for array in inputs.values()])
+    token = _names.token(whole, [(array.name, array.chunks) for array in inputs.values()])
     results = _graph.build(whole, inputs, label, token)
     return results[0] if len(results) == 1 else tuple(results)
 

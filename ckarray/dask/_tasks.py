@@ -22,8 +22,17 @@ def _is_extension(dtype: np.dtype) -> bool:
     return dtype.isbuiltin == 2
 
 
+def refuse_mask(name: str, chunk: Any) -> None:
+    if isinstance(chunk, np.ma.MaskedArray):
+        raise TypeError(
+            f"a chunk of {name} is a masked array, whose mask would be ignored; "
+            f"pass dask.array.ma.filled({name}, value)"
+        )
+
+
 def cut(chunk: Any, name: str, dtype: np.dtype, shape: Shape, spans: Sequence[range], copy: bool) -> Any:
     """A piece of a chunk. As a copy it does not keep the chunk in memory."""
+    refuse_mask(name, chunk)  # which the dask array need not declare
     home, (chunk,) = intake.take([name], [chunk], 0)
     raw = _is_extension(dtype) and chunk.dtype == f"V{dtype.itemsize}"
     if chunk.shape != shape or (chunk.dtype.name != dtype.name and not raw):  # the Problem would misread its memory
