@@ -19,11 +19,11 @@ GUARD = 0xA5  # around an output: no NaN, so that a stray store of one shows
 
 
 def random(shape, dtype, seed=0):
-    """Normal floats, or integers over their whole range. Arrays of different shapes are unrelated."""
+    """Normal floats, integers over their whole range, or bools of any byte. Different shapes get unrelated data."""
     dtype, shape = np.dtype(dtype), tuple(np.atleast_1d(shape).astype(int).tolist())
     rng = np.random.default_rng([seed, *shape])
     if dtypes.kind(dtype) == dtypes.LOGICAL:
-        return np.asarray(rng.random(shape) < 0.5)
+        return np.asarray(rng.integers(1, 256, shape, np.uint8) * (rng.random(shape) < 0.5)).view(bool)
     if dtypes.kind(dtype) == dtypes.INTEGER:
         return rng.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, dtype, endpoint=True)
     real = np.float64 if dtypes.is_wide(dtype) else np.float32

@@ -56,6 +56,7 @@ SAMPLES = {
     "fused": (ck.gemm, Hopper, {"ping_pong": True}, matrices(136, 72, 200, "float16"), FUSED),
     "tf32": (ck.gemm, Hopper, {}, matrices(131, 77, 301, "float32"), {"k_batch": 2}),
     "float8": (ck.gemm, Hopper, {}, matrices(136, 80, 272, "float8_e4m3fn"), {}),
+    "bools": (ck.gemm, Hopper, {}, matrices(136, 80, 272, "bool"), {}),
     "im2col": (ck.grouped_conv, Hopper, {}, (IMAGES, FILTERS), {"padding": 1, "stride": (1, 2)}),
     "sliding": (
         ck.grouped_conv,

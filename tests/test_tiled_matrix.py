@@ -96,7 +96,9 @@ def test_sums_shorter_than_the_ring(card, depth):
     check_matrix(card, ck.gemm, *operands(72, 40, depth, "float16"), where=one_tile, k_batch=1)
 
 
-@pytest.mark.parametrize(("a_dtype", "b_dtype"), [("uint8", "int8"), ("int8", "uint8"), ("uint8", "bool")])
+@pytest.mark.parametrize(
+    ("a_dtype", "b_dtype"), [("uint8", "int8"), ("int8", "uint8"), ("uint8", "bool"), ("bool", "int8")]
+)
 def test_bytes_of_either_sign(card, a_dtype, b_dtype):
     a, b = laid_out(random((72, 144), a_dtype), "contiguous"), laid_out(random((144, 40), b_dtype), "transposed")
     check_matrix(card, ck.gemm, a, b, k_batch=1)

@@ -8,6 +8,8 @@ from .._problem import dtypes
 def rounded(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
     """`values`, of at least one dimension, as `dtype` in native byte order."""
     dtype = dtypes.native(dtype)
+    if values.dtype == dtype == dtypes.BOOL:
+        return values.view(np.uint8) != 0  # a copy would keep a byte of 255
     if dtypes.native(values.dtype) == dtype:
         return values.astype(dtype, copy=False)
     source = dtypes.kind(values.dtype)

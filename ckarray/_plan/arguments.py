@@ -5,16 +5,21 @@ from typing import Any
 
 import numpy as np
 
-from .._problem.dtypes import DEVICE_NAMES, INT32, INT64
+from .._problem.dtypes import BOOL, DEVICE_NAMES, INT32, INT64
 from .._problem.problems import Window
 from .._problem.views import View, merge_axes
 
 INDEX_LIMIT = (1 << 31) - (1 << 20)  # leaves room for a tile that hangs over the end
 
 
+def element_name(dtype: np.dtype) -> str:
+    """The C++ type of an array's elements."""
+    return "Bool" if dtype == BOOL else DEVICE_NAMES[dtype]
+
+
 def _literal(value: Any) -> str:
     if isinstance(value, np.dtype):
-        return DEVICE_NAMES[value]
+        return element_name(value)
     if isinstance(value, tuple):
         return f"Sequence<{', '.join(map(_literal, value))}>"
     return str(value).lower() if isinstance(value, bool) else str(value)

@@ -37,6 +37,7 @@ def arithmetic_of(problem: Product | Adjoint, depth: float) -> Arithmetic | None
     """`depth` is the mean length of a sum."""
     x, w, accumulator = problem.x.dtype, problem.w.dtype, problem.accumulator
     if accumulator == dtypes.INT32:
+        x, w = (dtypes.UINT8 if dtype == dtypes.BOOL else dtype for dtype in (x, w))
         return Arithmetic(x, w) if x.itemsize == w.itemsize == 1 else None
     if accumulator == dtypes.FLOAT32 and x == w in (dtypes.FLOAT16, dtypes.BFLOAT16):
         return Arithmetic(x, w)

@@ -11,7 +11,7 @@ from .._problem.problems import Fused, Product
 from .._problem.program import Program
 from .._problem.views import View
 from ..epilogue._emit import emit
-from .arguments import Axes
+from .arguments import Axes, element_name
 from .steps import Address, Argument, Number
 
 
@@ -47,7 +47,7 @@ class Output:
         return math.prod(array.without_broadcast().shape[self.layer_rank : -1]) > 1
 
     def _strided(self, array: View, width: int) -> str:
-        return f"Strided<{DEVICE_NAMES[array.dtype]}, Columns::{_columns(array, width)}, {self.by_row(array):d}>"
+        return f"Strided<{element_name(array.dtype)}, Columns::{_columns(array, width)}, {self.by_row(array):d}>"
 
     def declaration(self, index: np.dtype, width: int) -> str:
         """The source of `Epilogue` and `Result`, for a kernel whose threads finish `width` columns at a time."""

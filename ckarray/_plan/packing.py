@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from .._problem.dtypes import FLOAT32
+from .._problem.dtypes import BOOL, FLOAT32
 from .._problem.problems import Product, Window
 from .._problem.program import Program
 from .._problem.views import VECTOR_BYTES, Shape, View, merge_axes
@@ -38,7 +38,9 @@ def aligned(view: View, order: Sequence[int], workspace: Workspace, summary: str
 
 
 def _bits(view: View) -> View:
-    return replace(view, dtype=np.dtype(f"u{view.dtype.itemsize}")) if view.dtype.itemsize <= 8 else view
+    """Types of one size share a kernel, but for bools, whose bytes it changes."""
+    shares = view.dtype.itemsize <= 8 and view.dtype != BOOL
+    return replace(view, dtype=np.dtype(f"u{view.dtype.itemsize}")) if shares else view
 
 
 def padded(x: View, pads: tuple[Window, ...], order: Sequence[int], workspace: Workspace) -> tuple[View, Launch]:

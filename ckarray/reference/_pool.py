@@ -256,7 +256,7 @@ def _extreme(
     elements, ranked, radius = None, None, np.zeros(())
     if dtypes.kind(x.dtype) == dtypes.COMPLEX:
         ranked, radius = table, 8 * roundoff(natural) * finite_part(value) + tiny(natural)
-    elif dtype == natural:
+    elif dtype == natural != dtypes.BOOL:  # one true is as good as another
         elements = value.astype(dtype) if op == "absmax" else np.asarray(_table(x, table[-1])[indices])
     any_nan = (indices < 0) | (op == "absmax")
     balls = [Ball(value, radius)]

@@ -31,10 +31,16 @@ struct MmaHalf : Mma16x8<T, T, float, 2> {
   }
 };
 
+// The compiler converts a word of Bools once for all its uses.
 template <class X, class W>
 struct MmaBytes : Mma16x8<X, W, i32, 2> {
   static CK_DEVICE void multiply(i32 (&d)[4], const u32 (&a)[4], const u32 (&b)[2]) {
-    mma_bytes<is_same<X, i8>, is_same<W, i8>>(d, a, b);
+    u32 x[4], w[2];
+#pragma unroll
+    for (int i = 0; i < 4; ++i) x[i] = is_same<X, Bool> ? zeros_and_ones(a[i]) : a[i];
+#pragma unroll
+    for (int i = 0; i < 2; ++i) w[i] = is_same<W, Bool> ? zeros_and_ones(b[i]) : b[i];
+    mma_bytes<is_same<X, i8>, is_same<W, i8>>(d, x, w);
   }
 };
 

@@ -1,6 +1,8 @@
 // Copies an operand into the form that TMA and wgmma need: its terms contiguous, in lines that start on 16 bytes.
 // A block takes a tile of lines × terms through shared memory, reading along whichever is nearer to contiguous.
 //
+// Bools become bytes of 0 or 1, which wgmma can take as numbers.
+//
 // With Boundaries, the lines are the pixels of padded images, each read from the one that it copies.
 //
 // With `planes`, float32 data becomes TF32: a plane of high parts, and with 2 a plane of low ones. A complex line then
@@ -88,7 +90,10 @@ CK_KERNEL(threads, 4) pack(CK_ARGUMENTS Arguments arguments) {
       const Index line = (first + threadIdx.x) / line_vectors, vector = (first + threadIdx.x) % line_vectors;
       Vector<u32, 4> words;
 #pragma unroll
-      for (int i = 0; i < 4; ++i) words[i] = load<u32>(shared + (line * line_words + 4 * vector + i) * 4);
+      for (int i = 0; i < 4; ++i) {
+        words[i] = load<u32>(shared + (line * line_words + 4 * vector + i) * 4);
+        if constexpr (is_same<Element, Bool>) words[i] = zeros_and_ones(words[i]);
+      }
       if (line < lines && vector * width < terms)
         write(arguments, arguments.target + (at[1] + line * Index(arguments.target_line_step) + 16 * vector), words);
     }

@@ -2,6 +2,11 @@
 #pragma once
 #include "tile/containers.cuh"
 
+// A bool in an array, which is true whenever its byte is not 0. C++ takes the byte of its own bool to be 0 or 1.
+struct Bool {
+  u8 bits;
+  CK_DEVICE operator bool() const { return bits != 0; }
+};
 struct Half {
   static constexpr bool is_bfloat = false;
   u16 bits;
@@ -32,7 +37,7 @@ constexpr bool is_float8 = is_same<T, E4M3> || is_same<T, E5M2>;
 template <class T>
 constexpr bool is_real_float = is_same<T, float> || is_same<T, double> || is_16_bit_float<T> || is_float8<T>;
 template <class T>
-constexpr bool is_integer = !is_real_float<T> && !is_complex<T>;  // bool too
+constexpr bool is_integer = !is_real_float<T> && !is_complex<T>;  // bool and Bool too
 
 template <class T>
 struct IntegerRange {
@@ -46,6 +51,7 @@ template <class T>
 CK_DEVICE T widen(T x) {
   return x;
 }
+CK_DEVICE bool widen(Bool x) { return x; }
 CK_DEVICE float widen(Half x) { return half_to_float(x.bits); }
 CK_DEVICE float widen(BFloat16 x) { return __uint_as_float(u32(x.bits) << 16); }
 CK_DEVICE float widen(E5M2 x) { return half_to_float(u16(x.bits << 8)); }
@@ -116,6 +122,8 @@ template <class To, class From>
 CK_DEVICE To convert(From x) {
   if constexpr (is_same<To, From>) {
     return x;
+  } else if constexpr (is_same<To, Bool>) {
+    return {convert<bool>(x)};
   } else if constexpr (is_complex<From> && is_same<To, bool>) {
     return x.re != 0 || x.im != 0;
   } else if constexpr (is_complex<From>) {
@@ -157,6 +165,9 @@ CK_DEVICE Vector<To, Count> convert_each(const Array<From, Count>& from) {
     return to;
   }
 }
+
+// Four Bools in a word, as bytes of 0 or 1. Adding 0x7f carries any of a byte's low seven bits into its top one.
+CK_DEVICE u32 zeros_and_ones(u32 bools) { return (((bools & 0x7f7f7f7f) + 0x7f7f7f7f) | bools) >> 7 & 0x01010101; }
 
 template <class T>
 CK_DEVICE bool is_nan(T x) {

@@ -111,7 +111,7 @@ struct Extreme {
   static CK_DEVICE T worst() {
     if constexpr (Rule::skip_nan)
       return convert<T>(__uint_as_float(0x7fc00000));
-    else if constexpr (op == Op::absmax || (is_same<T, bool> && op == Op::max))
+    else if constexpr (op == Op::absmax || (is_same<T, Bool> && op == Op::max))
       return T{};
     else if constexpr (is_same<T, E5M2>)
       return {op == Op::max ? 0xfc : 0x7c};  // convert would saturate
@@ -129,6 +129,8 @@ struct Extreme {
   static CK_DEVICE Key key(In x) {
     if constexpr (Rule::takes_cells && Rule::noted) {
       return x.value;
+    } else if constexpr (is_same<In, Bool>) {
+      return {widen(x)};
     } else if constexpr (Rule::takes_cells || op != Op::absmax) {
       return x;
     } else if constexpr (is_complex<In>) {

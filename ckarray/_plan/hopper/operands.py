@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from ..._problem.adjoint import Adjoint
+from ..._problem.dtypes import BOOL, UINT8
 from ..._problem.problems import Product, Window
 from ..._problem.views import View, distinct_bytes
 from .. import packing
@@ -54,7 +55,7 @@ class _Packer:
     def _record(self, view: View, packed: View, step: Step) -> View:
         self.steps.append(step)
         self.views += view, packed
-        return packed
+        return replace(packed, dtype=UINT8) if packed.dtype == BOOL else packed  # its bytes are now 0 or 1
 
     def aligned(self, view: View, order: list[int]) -> View:
         return self._record(view, *packing.aligned(view, order, self.workspace, "packs an operand"))

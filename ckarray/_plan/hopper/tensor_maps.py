@@ -4,6 +4,7 @@ import math
 from dataclasses import replace
 from typing import NamedTuple
 
+from ..._problem.dtypes import BOOL
 from ..._problem.problems import Window
 from ..._problem.views import VECTOR_BYTES, Shape, View, merge_axes
 from ..arguments import INDEX_LIMIT, Axes, divisor
@@ -16,6 +17,8 @@ _IM2COL_BITS = {1: 16, 2: 8, 3: 5}  # of a corner (signed) and of a tap's distan
 
 def is_mappable(view: View, inner: int, batch_rank: int) -> bool:
     """Whether a map can have `inner` as its contiguous axis. Only batch axes may be broadcast."""
+    if view.dtype == BOOL:  # wgmma would count a byte of 255 as 255
+        return False
     for axis, (length, stride) in enumerate(zip(view.shape, view.strides, strict=True)):
         if length >= INDEX_LIMIT or (length > 1 and not (axis >= batch_rank) <= stride < _MAX_STRIDE):
             return False

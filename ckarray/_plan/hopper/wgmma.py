@@ -11,7 +11,6 @@ _NAMES = {
     dtypes.E5M2: "e5m2",
     dtypes.INT8: "s8",
     dtypes.UINT8: "u8",
-    dtypes.BOOL: "u8",
 }
 STEP_BYTES = 32  # of the sum, in one wgmma
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..._problem import dtypes
-from ..._problem.dtypes import DEVICE_NAMES
 from ..._problem.problems import Product
+from ..arguments import element_name
 from ..arithmetic import arithmetic_of
 from ..target import H100, Target
 from . import tiles
@@ -22,6 +22,7 @@ _SINGLE_CHAIN, _TF32_CHAIN, _DOUBLE_CHAIN, _ANY_CHAIN = 128, 1 << 13, 1 << 16, 1
 _MMA_BYTE_CYCLES = 0.00071  # to read a byte of factors by ldmatrix, beyond what the products hide
 _TF32_BYTE_CYCLES = 0.0098  # to read it and split it
 _SPLIT_REGISTERS = 56  # for the TF32 parts of the factors in use, and for their products
+_BOOL_REGISTERS = 16  # for the factors in use, as zeros and ones
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,7 @@ class Engine:
     element_tiles: tuple[Tile, ...] = ()
     spreads: bool = False  # a round is too short to make all of its copies at once
     repairs: bool = False
+    takes_bools: bool = False
 
     @property
     def transposes(self) -> bool:
@@ -67,7 +69,8 @@ class Engine:
         else:
             factors = (tile.warp_rows + tile.warp_columns) * tile.step_terms // tile.lanes
         sums = tile.warp_rows * tile.warp_columns // tile.lanes
-        return (sums * max(self.itemsize, 4) + 2 * factors * self.itemsize) // 4 + _SPLIT_REGISTERS * self.repairs
+        converted = _SPLIT_REGISTERS * self.repairs + _BOOL_REGISTERS * self.takes_bools
+        return (sums * max(self.itemsize, 4) + 2 * factors * self.itemsize) // 4 + converted
 
 
 def _reals(dtype: np.dtype) -> int:
@@ -91,7 +94,7 @@ def _multiply_adds(dtype: np.dtype, target: Target) -> Engine:
 def _mfma(dtype: np.dtype, target: Target) -> Engine:
     if dtype in _HALVES:
         shapes, small, rate = tiles.MFMA_HALF_TILES, tiles.MFMA_ELEMENT_TILES, target.rates.half_matrix
-        return Engine(f"Mfma<{DEVICE_NAMES[dtype]}>", 2, shapes, shapes, _ANY_CHAIN, rate, 1 / 64, small)
+        return Engine(f"Mfma<{element_name(dtype)}>", 2, shapes, shapes, _ANY_CHAIN, rate, 1 / 64, small)
     single, rates = dtype in _SINGLES, target.rates
     instruction = _complex(f"Mfma<{'float' if single else 'double'}>", dtype, "InFourProducts")
     shapes = tuple(tile for tile in tiles.MFMA_WIDE_TILES if tile.round_bytes >= 8 * dtype.itemsize)
@@ -120,17 +123,19 @@ def _mma_tf32(dtype: np.dtype, products: int, target: Target) -> Engine:
 
 def _mma_narrow(x: np.dtype, w: np.dtype, target: Target) -> Engine:
     if x in _HALVES:
-        instruction, rate = f"MmaHalf<{DEVICE_NAMES[x]}>", target.rates.half_matrix
+        instruction, rate = f"MmaHalf<{element_name(x)}>", target.rates.half_matrix
     else:
-        instruction, rate = f"MmaBytes<{DEVICE_NAMES[x]}, {DEVICE_NAMES[w]}>", target.rates.int8_matrix
+        instruction, rate = f"MmaBytes<{element_name(x)}, {element_name(w)}>", target.rates.int8_matrix
     shapes, small = (
         tuple(tile._replace(step_terms=32 // x.itemsize) for tile in each)
         for each in (tiles.MMA_HALF_TILES, tiles.MMA_ELEMENT_TILES)
     )
     if target.is_hopper:  # it stands in for wgmma, on wide layers
         shapes = tuple(tile for tile in shapes if min(tile.rows, tile.columns) >= 64)
-    reading = x.itemsize * _MMA_BYTE_CYCLES
-    return Engine(instruction, x.itemsize, shapes, shapes, _ANY_CHAIN, rate, reading, small, spreads=True)
+    reading, bools = x.itemsize * _MMA_BYTE_CYCLES, dtypes.BOOL in (x, w)
+    return Engine(
+        instruction, x.itemsize, shapes, shapes, _ANY_CHAIN, rate, reading, small, spreads=True, takes_bools=bools
+    )
 
 
 @functools.cache
