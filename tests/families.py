@@ -51,7 +51,7 @@ def taking(function, *kernels):
 
 def problem_of(function, *operands, **options):
     binding = Binding(REQUESTS[function](*operands, **options))
-    return binding.request.describe(binding.call(), **binding.request.options).problem
+    return binding.request.described(binding.call()).problem
 
 
 def schedule(function, *operands, target=H100, config=None, **options):

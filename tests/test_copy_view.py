@@ -34,7 +34,7 @@ def test_it_writes_the_view_and_nothing_else(device, itemsize, shape, source, ta
     assert f"unit_bytes = {unit};" in launch.kernel.config
     expected = np.random.default_rng(0).integers(0, 256, (2, BYTES), "uint8")
     buffers = device.put(expected)
-    home, _ = intake.take(["buffers"], [buffers], 1)
+    home, _ = intake.take(["buffers"], [buffers])
     assert home.address(buffers) % 16 == 0
     with home.current():
         Executable(Schedule((launch,), 0), home.device).run(

@@ -1,6 +1,9 @@
 """PyTorch's, JAX's and Numba's arrays: read and written in place, in the right order among streams."""
 
+import ctypes
 import os
+import subprocess
+import sys
 import time
 
 import numpy as np
@@ -8,6 +11,8 @@ import pytest
 
 import ckarray as ck
 import ckarray.epilogue as ep
+from ckarray import reference
+from ckarray._front import intake
 
 from .busy import stalled
 from .support import assert_equal
@@ -76,6 +81,39 @@ def test_a_tensor_whose_memory_is_not_its_value_is_refused(torch, place, name, s
         biased(a, plain, d, out=out)
     assert str(caught.value).startswith(name)
     assert (plain == 1 + 2j).all()
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.parametrize("planned", [False, True])
+def test_autograd_sees_a_write_into_a_tensor(torch, place, dtype, planned):
+    x, ones = (torch.ones(n, dtype=getattr(torch, dtype), device=place) for n in (4, 2))
+    w = x.clone().requires_grad_()
+    y = (w * x).sum()
+    plan = ck.plan(ck.pool, ones, 2, op="sum", out=x[:1])
+    assert x._version == ones._version == 0
+    plan(ones, out=x[:1]) if planned else ck.pool(ones, 2, op="sum", out=x[:1])
+    assert x.tolist() == [2, 1, 1, 1]
+    assert ones._version == 0
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        y.backward()
+
+
+def test_a_tensor_of_inference_mode_can_be_written(torch, place):
+    with torch.inference_mode():
+        out = torch.zeros(1, device=place)
+        assert ck.pool(torch.ones(2, device=place), 2, op="sum", out=out).item() == 2
+
+
+def test_tensors_work_under_the_per_thread_default_stream(cp, torch):
+    script = (
+        "import cupy, torch, ckarray as ck\n"
+        "assert cupy.cuda.get_current_stream().ptr == 2\n"
+        "a = torch.ones(8, 8, device='cuda')\n"
+        "assert (ck.gemm(a, a, out=torch.empty_like(a)) == 8).all()"
+    )
+    subprocess.run(
+        [sys.executable, "-c", script], env=os.environ | {"CUPY_CUDA_PER_THREAD_DEFAULT_STREAM": "1"}, check=True
+    )
 
 
 def test_a_cpu_tensor_does_not_mix_with_gpu_arrays(cp, torch):
@@ -169,3 +207,37 @@ def test_the_cuda_array_interface_is_enough(cp):
     assert ck.pool(Foreign(cp.zeros((0, 2)), True), 2, axes=1).shape == (0, 1)
     with pytest.raises(ValueError, match="out must be writable"):
         ck.pool(x, 2, out=Foreign(cp.zeros(3), True))
+
+
+class OnlyDLPack:
+    """With `read_only`, it sets the flag in the capsule, which CuPy has no way to."""
+
+    def __init__(self, array, read_only=False):
+        self.array, self.read_only = array, read_only
+        self.__dlpack_device__ = array.__dlpack_device__
+
+    def __dlpack__(self, **options):
+        capsule = self.array.__dlpack__(**options)
+        if self.read_only:
+            ctypes.c_uint64.from_address(intake._capsule_pointer(capsule, b"dltensor_versioned") + 24).value |= 1
+        return capsule
+
+
+@pytest.mark.parametrize("executor", ["numpy", "gpu"], indirect=True)
+def test_dlpack_is_enough(executor):
+    x, out = executor.put(np.arange(6.0)), executor.put(np.zeros(3))
+    assert_equal(executor.get(reference.check(ck.pool, OnlyDLPack(x, read_only=True), 2)), [1, 3, 5])
+    with pytest.raises(ValueError, match="out must be writable"):
+        ck.pool(x, 2, out=OnlyDLPack(out, read_only=True))
+    assert_equal(executor.get(out), 0)
+    ck.pool(x, 2, out=OnlyDLPack(out))
+    assert_equal(executor.get(out), [1, 3, 5])
+
+
+@pytest.mark.parametrize("writable", [False, True])
+def test_the_read_only_flag_is_where_numpy_puts_it(writable):
+    class AsIfOnGpu:
+        def __dlpack__(self, stream, **options):
+            return np.frombuffer(bytearray(8) if writable else bytes(8)).__dlpack__(**options)
+
+    assert intake._is_read_only_on_gpu(AsIfOnGpu()) != writable

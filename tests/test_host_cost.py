@@ -139,6 +139,26 @@ def test_jobs_leave_a_full_cache_unless_a_graph_recorded_them(idle, monkeypatch)
     assert [job() is not None for job in jobs] == [False, True, False, True, True]
 
 
+def test_a_graph_takes_workspace_only_from_a_plan_which_keeps_it(idle, monkeypatch):
+    a, taken = half(64, 4096), []
+    plan = ck.plan(ck.gemm, a, a.T, k_batch=4)
+
+    def workspace(nbytes):
+        taken.append(weakref.ref(memory := half(nbytes)))
+        return memory, 0
+
+    monkeypatch.setattr(idle, "workspace", workspace)
+    idle.capturing = True
+    with pytest.raises(TypeError, match=r"workspace.*ckarray\.plan"):
+        ck.gemm(a, a.T, k_batch=4)
+    assert not taken
+    assert not idle.launches
+    plan(a, a.T)
+    assert taken[0]() is not None
+    del plan
+    assert taken[0]() is None
+
+
 @pytest.mark.parametrize("device", ["gpu"], indirect=True)
 def test_a_graph_outlives_the_caches(device):
     import cupy

@@ -48,8 +48,8 @@ def test_gemm_is_wide():
     assert reference.gemm(np.int64([2**62, 2**62]), np.int64([1, 1])) == -(2**63)
 
 
-def test_a_list_takes_the_other_dtype_if_it_fits():
-    assert reference.gemm(np.float16([1]), [0.1]) == float(np.float16(0.1))
+def test_a_list_is_not_rounded():
+    assert reference.gemm(np.float16([1]), [0.1]) == 0.1
     assert reference.gemm(np.float16([1]), [100000.1]) == 100000.1
     assert reference.gemm([300], np.uint8([1])) == 300
     assert reference.gemm([0.5], np.uint8([1])) == 0.5

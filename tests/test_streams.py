@@ -119,13 +119,42 @@ def test_a_graph_of_a_plans_first_call_keeps_all_that_it_needs(cp, name):
         assert not bystander.any()
 
 
-def test_a_list_is_refused_in_a_graph(cp):
-    x, out = cp.ones(8, "float32"), cp.zeros(9, "float32")
-    plan = ck.plan(ck.convolve, x, [1, 2], out=out)
+@each_call
+def test_a_graph_under_the_async_pool_can_be_launched_again(cp, name):
+    function, arrays, options, terms = prepared(cp, name)
+    out = function(*arrays, **options)
+    plan = ck.plan(function, *arrays, out=out, **options)
+    cp.cuda.Device().synchronize()
+    with cp.cuda.Stream(non_blocking=True) as stream:
+        with cp.cuda.using_allocator(cp.cuda.MemoryAsyncPool().malloc):
+            stream.begin_capture()
+            plan(*arrays, out=out)
+            graph = stream.end_capture()
+        for value in (2, 3, 4):
+            arrays[0].fill(value)
+            graph.launch()
+            assert_all(out, value * terms)
+
+
+@each_call
+def test_a_function_that_needs_workspace_is_refused_in_a_graph(cp, name):
+    function, arrays, options, _ = prepared(cp, name)
+    out = function(*arrays, **options)
     with cp.cuda.Stream(non_blocking=True) as stream:
         stream.begin_capture()
-        with pytest.raises(TypeError, match=r"w is a list.*graph.*cupy\.asarray"):
-            plan(x, [1, 2], out=out)
+        with pytest.raises(TypeError, match=r"workspace.*graph.*ckarray\.plan"):
+            function(*arrays, out=out, **options)
+        stream.end_capture()
+
+
+@pytest.mark.parametrize("taps", [[1, 2], np.float32([1, 2])], ids=["list", "numpy"])
+def test_taps_on_the_host_are_refused_in_a_graph(cp, taps):
+    x, out = cp.ones(8, "float32"), cp.zeros(9, "float32")
+    plan = ck.plan(ck.convolve, x, taps, out=out)
+    with cp.cuda.Stream(non_blocking=True) as stream:
+        stream.begin_capture()
+        with pytest.raises(TypeError, match=r"w is a list.*NumPy.*graph.*cupy\.asarray"):
+            plan(x, taps, out=out)
         stream.end_capture()
 
 

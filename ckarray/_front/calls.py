@@ -3,6 +3,7 @@
 import functools
 import inspect
 import math
+import pickle
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -16,7 +17,8 @@ from .._problem.problems import Fused, Problem
 from .._problem.views import VECTOR_BYTES, Shape, View
 from ..epilogue._trace import NO_EPILOGUE, NUMBER_KINDS, Entry, Trace, as_number
 from . import intake, methods
-from .homes import HOMES, HOST, Home, Runner, hand_back
+from .homes import HOMES, HOST, DeviceHome, Home, Runner
+from .intake import Upload
 
 if TYPE_CHECKING:
     from .._plan.family import Config
@@ -35,6 +37,14 @@ class Call:
     entries: tuple[Entry, ...]  # the traced epilogue
     result: int
     free_slot: int  # where the first new array goes
+    lists: tuple[int, ...] = ()  # the slots of lists that count as another operand's dtype
+
+    def as_stored(self, view: View, accumulator: np.dtype) -> View:
+        """A list's floating dtype only decides the result's. Its values are rounded no further than the sum is."""
+        kind = dtypes.kind(view.dtype)
+        if view.slot not in self.lists or kind < dtypes.REAL:
+            return view
+        return view.retyped(dtypes.arithmetic(kind, dtypes.is_wide(accumulator)))
 
     def destination(self, shape: Shape, dtype: np.dtype) -> View:
         """`out`, once it is known to fit, or a new array."""
@@ -81,12 +91,20 @@ class Request:
     trace: Trace = NO_EPILOGUE
     gather: Callable[[Any, Any], dict[str, Any]] | None = None  # gives `operands`, where the second is a list of them
     own_dtypes: bool = False  # an operand that is a list does not take the dtype of another
+    host_taps: bool = False  # the operands after the first may be NumPy arrays beside GPU ones
+
+    def described(self, call: Call) -> Description:
+        problem, results = self.describe(call, **self.options)
+        if call.lists:
+            accumulator = problem.accumulator
+            problem = problem.with_inputs(lambda view: call.as_stored(view, accumulator))
+        return Description(problem, results)
 
 
 class Binding:
     """A call's arrays, in the order of their slots, its numbers, and the signature that they give it.
 
-    Every call makes one, so this is written for speed.
+    An `Upload` holds an array's place until the job runs. Every call makes a Binding, so this is written for speed.
     """
 
     __slots__ = ("addresses", "arrays", "home", "kinds", "numbers", "out", "request", "signature")
@@ -113,7 +131,7 @@ class Binding:
         if out is not None:
             arrays.append(out)
         if not self._locate(arrays):
-            self._locate(intake.take(self.names(), arrays, 0 if request.own_dtypes else len(request.operands))[1])
+            self._gather(arrays)
         if out is not None and isinstance(self.arrays[-1], np.ndarray) and not self.arrays[-1].flags.writeable:
             raise ValueError("out must be writable, but it is read-only")
 
@@ -136,6 +154,22 @@ class Binding:
         self.signature = (signature, home, self.kinds, self.out is None)
         return True
 
+    def _gather(self, values: list[Any]) -> None:
+        """As `_locate`, for lists and for other libraries' arrays."""
+        request, names = self.request, self.names()
+        count = len(request.operands)
+        taps = names[1:count] if request.host_taps else ()
+        self.home, self.arrays = intake.gather(names, values, 0 if request.own_dtypes else count, taps)
+        self.addresses = [0 if type(array) is Upload else self.home.address(array) for array in self.arrays]
+        signature: tuple[Any, ...] = ()
+        for array, address in zip(self.arrays, self.addresses, strict=True):
+            origin = array.values.dtype.name if type(array) is Upload else address % VECTOR_BYTES
+            signature += array.dtype, array.shape, array.strides, origin
+        self.signature = (signature, self.home, self.kinds, self.out is None)
+
+    def uploads(self) -> dict[int, Upload]:
+        return {slot: array for slot, array in enumerate(self.arrays) if type(array) is Upload}
+
     def names(self) -> list[str]:
         ds = [f"ds[{place}]" for place, kind in enumerate(self.kinds) if kind is None]
         return [*self.request.operands, *ds, *["out"] * (self.out is not None)]
@@ -155,7 +189,8 @@ class Binding:
         request, count = self.request, len(self.request.operands)
         arrays = iter(views[count:])
         ds = tuple(next(arrays) if kind is None else kind for kind in self.kinds)
-        return Call(tuple(views[:count]), ds, next(arrays, None), *request.trace[:2], len(views))
+        lists = tuple(slot for slot, upload in self.uploads().items() if upload.dtype != upload.values.dtype)
+        return Call(tuple(views[:count]), ds, next(arrays, None), *request.trace[:2], len(views), lists)
 
 
 class Job:
@@ -163,7 +198,9 @@ class Job:
 
     def __init__(self, binding: Binding, config: "Config | None" = None) -> None:
         call = binding.call()
-        self.problem, self.results = binding.request.describe(call, **binding.request.options)
+        self.problem, self.results = binding.request.described(call)
+        inputs = {view.slot: view for view in (*call.operands, *call.ds) if isinstance(view, View)}
+        self._uploads = {slot: call.as_stored(inputs[slot], self.problem.accumulator) for slot in binding.uploads()}
         self.home, self.config = binding.home, config
         self._new = [(view.shape, view.dtype) for view in self.results if view.slot >= call.free_slot]
         self._numbers = self.problem.epilogue.numbers if isinstance(self.problem, Fused) else []
@@ -195,16 +232,35 @@ class Job:
                 return self._aliased_runner
         return self.runner
 
-    def run(self, binding: Binding, captured: Callable[["Job", Any], None]) -> Any:
-        """If a graph records the call, `captured` is given what it will go on using: this job and the workspace."""
+    def upload(self, binding: Binding) -> None:
+        for slot, view in self._uploads.items():
+            if self.home.is_capturing():
+                raise TypeError(
+                    f"{binding.names()[slot]} is a list, a number or a NumPy array, whose upload a CUDA graph cannot "
+                    "record; make it an array with cupy.asarray before the capture, and keep that alive"
+                )
+            binding.arrays[slot] = binding.arrays[slot].to(self.home, view.dtype)
+            binding.addresses[slot] = self.home.address(binding.arrays[slot])
+
+    def run(self, binding: Binding, captured: list[Any] | None = None) -> Any:
+        """If a graph records the call, a plan's `captured` is given what the graph will go on using."""
         home = self.home
         if not home.is_current():
             with home.current():
                 return self.run(binding, captured)
+        if self._uploads:
+            self.upload(binding)
         arrays, addresses, out = binding.arrays, binding.addresses, binding.out
         if self._numbers:
             self._check_numbers(binding.numbers)
         runner = self.runner_for(addresses) if self._hazards else self.runner
+        if (capturing := home.is_capturing()) and captured is None:
+            if runner.workspace_bytes:
+                raise TypeError(
+                    f"this call needs {runner.workspace_bytes} bytes of workspace, which must live as long as the CUDA "
+                    "graph that is being captured; make a ckarray.plan of it, capture that, and keep the plan"
+                )
+            _captured_jobs.add(self)
         results = [] if out is None else [out]
         for shape, dtype in self._new:
             result = home.empty(shape, dtype)
@@ -212,10 +268,10 @@ class Job:
             arrays.append(result)
             addresses.append(home.address(result))
         workspace = runner.run(arrays, addresses, binding.numbers)
-        if home.is_capturing():
-            captured(self, workspace)
-        if out is not None and type(out) not in HOMES and home is not HOST:
-            hand_back(out)
+        if capturing and captured is not None and isinstance(home, DeviceHome):
+            captured.append((self, home.device.kept_for_graph(workspace)))
+        if out is not None and type(out) not in HOMES:
+            intake.written(out, home)
         return results[0] if len(results) == 1 else tuple(results)
 
 
@@ -242,24 +298,28 @@ def check_ds(ds: Any) -> None:
         raise ValueError(f"ds has {len(ds)} entries, and the limit is {MAX_DS}")
 
 
-# Options of these types are equal only if they mean the same, and the last ones are slow to print.
+# Options of these types are equal only if they mean the same, and the last ones are slow to pickle.
 _EXACT_TYPES = {int, str, type(None), ConvParam, GemmParam, PoolParam, *map(type, map(np.dtype, "?bBhHiIlLefdFD"))}
 _jobs: dict[tuple[Any, ...], Job] = {}
 _jobs_lock = threading.Lock()
-_captured_jobs: set[Job] = set()
-
-
-def _keep_for_life(job: Job, workspace: Any) -> None:
-    """Nothing tells when a graph dies, and its kernels must stay loaded. As in CuPy, no temporary is kept."""
-    _captured_jobs.add(job)
+_captured_jobs: set[Job] = set()  # nothing tells when a graph dies, and its kernels must stay loaded
 
 
 def _run(request: Request) -> Any:
     binding = Binding(request)
     parts = [request.describe, request.trace[:2], binding.signature]
-    for value in request.options.values():
-        # A repr takes lists, and tells 1 from 1.0 and True, which a hash would not.
-        parts.append(value if type(value) in _EXACT_TYPES else (repr(value),))
+    others = {}
+    for name, value in request.options.items():
+        if type(value) in _EXACT_TYPES:
+            parts.append(value)
+        else:
+            others[name] = value
+    if others:
+        # A pickle takes lists and arrays whole, and tells 1 from 1.0 and True, which a hash would not.
+        try:
+            parts.append(pickle.dumps(others))
+        except (AttributeError, TypeError, pickle.PicklingError):  # most often a bad argument, which Job names
+            return Job(binding).run(binding)
     job = _jobs.get(key := tuple(parts))
     if job is None:
         job = Job(binding)
@@ -267,7 +327,7 @@ def _run(request: Request) -> Any:
             if len(_jobs) >= _MAX_JOBS:
                 del _jobs[next(iter(_jobs))]
             _jobs[key] = job
-    return job.run(binding, _keep_for_life)
+    return job.run(binding)
 
 
 P = ParamSpec("P")

@@ -108,10 +108,3 @@ def as_cupy(array: Any) -> Any:
     for kind in (foreign.cupy.ndarray, type(adopted)):  # beside a subclass, a list still becomes a plain array
         HOMES[kind] = lambda array: _gpu_home(array.data.device_id)
     return adopted
-
-
-def hand_back(out: Any) -> None:
-    """Another library's GPU array has been written, and that library may use it at once."""
-    from .._runtime import foreign
-
-    foreign.hand_back(out)

@@ -1,17 +1,47 @@
 """Brings whatever users pass as arrays to arrays of one home."""
 
+import collections
+import ctypes
+import itertools
 import sys
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Container, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from .._problem import dtypes
+from .._problem.views import Shape, contiguous_strides
 from .homes import HOMES, HOST, Home, as_cupy
 
 _DLPACK_GPUS = (2, 10, 13)  # CUDA, ROCm and CUDA managed memory
+_DLPACK_FLAGS_OFFSET, _DLPACK_READ_ONLY = 24, 1  # in a DLManagedTensorVersioned
 # Neither NumPy nor CuPy takes all of these from PyTorch, so they come as integers.
 _TENSOR_CARRIERS = {"bfloat16": "int16", "float8_e4m3fn": "uint8", "float8_e5m2": "uint8"}
+_NUMBERS = (int, float, complex, np.generic)
+_LISTS = (list, tuple, range, collections.deque, collections.UserList)
+_MAX_NESTING = 64  # NumPy's limit, which ends the search of a list that holds itself
+
+_capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+
+
+class Upload(NamedTuple):
+    """Values from the host that have yet to join the call's arrays. They count as a contiguous array of `dtype`."""
+
+    values: np.ndarray
+    dtype: np.dtype
+
+    @property
+    def shape(self) -> Shape:
+        return self.values.shape
+
+    @property
+    def strides(self) -> Shape:
+        return contiguous_strides(self.shape, self.dtype.itemsize)
+
+    def to(self, home: Home, dtype: np.dtype) -> Any:
+        return home.upload(self.values.astype(dtype, order="C"))
 
 
 def _is_instance(value: Any, module: str, name: str) -> bool:
@@ -19,107 +49,160 @@ def _is_instance(value: Any, module: str, name: str) -> bool:
     return isinstance(value, getattr(sys.modules.get(module), name, ()))
 
 
-def _shared(value: Any) -> Any:
+def _is_on_gpu(value: Any) -> bool:
     if hasattr(value, "__dlpack_device__"):
-        on_gpu = value.__dlpack_device__()[0] in _DLPACK_GPUS
-    else:
-        on_gpu = hasattr(value, "__cuda_array_interface__")
-    return as_cupy(value) if on_gpu else np.asarray(value)
+        return value.__dlpack_device__()[0] in _DLPACK_GPUS
+    return hasattr(value, "__cuda_array_interface__")
+
+
+def _shared(value: Any, is_out: bool) -> Any:
+    if _is_on_gpu(value):
+        return as_cupy(value)
+    # `__array__` has dtypes that NumPy's DLPack lacks, but may give a copy.
+    by_dlpack = hasattr(value, "__dlpack__") and (is_out or not hasattr(value, "__array__"))
+    return np.from_dlpack(value) if by_dlpack and not isinstance(value, np.ndarray) else np.asanyarray(value)
 
 
 def _from_tensor(tensor: Any) -> Any:
+    torch = sys.modules["torch"]
     # DLPack would hand over a negated view's memory with no word of its sign.
     for is_pending, state, cure in (
         (tensor.requires_grad, "requires grad, and ckarray records none", "detach"),
+        (tensor.layout != torch.strided, "is not strided", "to_dense"),
         (tensor.is_conj(), "is a conjugated view", "resolve_conj"),
         (tensor.is_neg(), "is a negated view", "resolve_neg"),
     ):
         if is_pending:
             raise TypeError(f"it {state}; call its {cure}() first")
     name = str(tensor.dtype).removeprefix("torch.")
-    if name not in _TENSOR_CARRIERS:
-        return _shared(tensor)
-    return _shared(tensor.view(getattr(sys.modules["torch"], _TENSOR_CARRIERS[name]))).view(
-        dtypes.supported("it", name)
-    )
+    carrier = tensor.view(getattr(torch, _TENSOR_CARRIERS[name])) if name in _TENSOR_CARRIERS else tensor
+    array = as_cupy(carrier) if tensor.is_cuda else carrier.numpy()
+    return array if carrier is tensor else array.view(dtypes.supported("it", name))
+
+
+def _refuse_masked_or_lazy(name: str, value: Any, verb: str = "is") -> None:
+    """NumPy would take either without a word: it drops a mask, and computes a dask array whole."""
+    if hasattr(type(value), "filled"):
+        cure = f"{name}.filled(value)" if verb == "is" else "its filled(value)"
+        raise TypeError(f"{name} {verb} a masked array, whose mask would be ignored; pass {cure}")
+    if hasattr(type(value), "__dask_graph__") and value.__dask_graph__() is not None:
+        raise TypeError(
+            f"{name} {verb} a dask array, which this call would compute whole; "
+            "give it to a function of ckarray.dask, or call its compute() first"
+        )
+
+
+def _check_items(name: str, values: Any) -> None:
+    items = [values]
+    for _ in range(_MAX_NESTING):
+        items = [*itertools.chain.from_iterable(item for item in items if isinstance(item, _LISTS))]
+        if all(issubclass(kind, _NUMBERS) for kind in set(map(type, items))):
+            return
+        items = [*{id(item): item for item in items}.values()]
+        for item in items:
+            _refuse_masked_or_lazy(name, item, "holds")
+            if hasattr(item, "__array__") and not isinstance(item, np.ndarray) and not _is_on_gpu(item):
+                as_array(f"an item of {name}", item)
 
 
 def as_array(name: str, value: Any) -> Any:
     """The array that shares `value`'s memory, or `None` for a list or a scalar, which has no home yet."""
     if type(value) in HOMES:
         return value
-    if _is_instance(value, "numpy.ma", "MaskedArray"):
-        raise TypeError(f"{name} is a masked array, whose mask would be ignored; pass {name}.filled(value)")
-    if isinstance(value, (list, tuple, range, int, float, complex, np.generic)):
+    if isinstance(value, _LISTS + _NUMBERS):
         return None
-    convert = _from_tensor if _is_instance(value, "torch", "Tensor") else _shared
+    _refuse_masked_or_lazy(name, value)
     try:
-        array = convert(value)
-    except (BufferError, TypeError, ValueError) as error:
+        array = _from_tensor(value) if _is_instance(value, "torch", "Tensor") else _shared(value, name == "out")
+    except (BufferError, RuntimeError, TypeError, ValueError) as error:
         raise TypeError(f"{name}, a {type(value).__name__}, cannot be used in place: {error}") from error
+    _refuse_masked_or_lazy(name, array, "gives")  # as a netCDF variable does
     if array.dtype.kind in "OSU" and not isinstance(value, np.ndarray):
         raise TypeError(f"{name} must be an array or a list of numbers, not {type(value).__name__}")
-    return array
+    return array if type(array) in HOMES else np.asarray(array)
 
 
-def _from_list(name: str, value: Any, other: np.dtype | None) -> np.ndarray:
-    """A list takes the other operand's dtype, if that is of its kind or a wider one and holds its range."""
+def from_list(name: str, value: Any) -> np.ndarray:
+    _check_items(name, value)
     try:
         array = np.array(value)
     except ValueError:
         raise ValueError(f"{name} must be a list whose rows have one length") from None
     except TypeError:
         raise TypeError(f"{name} must be one array, or a list of numbers; stack a list of GPU arrays first") from None
-    own = dtypes.supported(name, array.dtype)
-    if other is None or not dtypes.is_supported(other) or (array.size and dtypes.kind(other) < dtypes.kind(own)):
-        return array
-    if other != dtypes.BOOL:
-        limits = dtypes.limits(other)
-        parts = np.stack([array.real, array.imag])
-        finite = parts[np.isfinite(parts)]
-        if other.name == "float8_e4m3fn" and np.isinf(parts).any():  # it has no infinity
-            return array
-        if finite.size and not (int(limits.min) <= finite.min().item() and finite.max().item() <= int(limits.max)):
-            return array
-    return array.astype(other)
+    return array.astype(dtypes.supported(name, array.dtype), copy=False)
 
 
-def _check_writable(given: Any, array: Any) -> None:
-    if _is_instance(given, "jax", "Array"):
+def _is_read_only_on_gpu(array: Any) -> bool:
+    """CuPy has no read-only arrays, so it drops the flag of either protocol."""
+    if not hasattr(array, "__dlpack__"):
+        return array.__cuda_array_interface__["data"][1]
+    try:
+        capsule = array.__dlpack__(stream=-1, max_version=(1, 0))
+        flags = _capsule_pointer(capsule, b"dltensor_versioned") + _DLPACK_FLAGS_OFFSET
+    except (TypeError, ValueError):  # before version 1, DLPack refuses to export what is read-only
+        return False
+    return bool(ctypes.c_uint64.from_address(flags).value & _DLPACK_READ_ONLY)
+
+
+def _writable(out: Any) -> Any:
+    """As `as_array`, for what is to be written. A host array's own flag is checked with its signature."""
+    if _is_instance(out, "jax", "Array"):
         raise ValueError("out must be writable, but a JAX array never is; pass the result to jax.numpy.from_dlpack")
-    if _is_instance(given, "torch", "Tensor"):
-        return
-    if array is None or (isinstance(array, np.ndarray) and not isinstance(given, np.ndarray) and array.flags.owndata):
-        raise TypeError(f"out must be a NumPy or GPU array, not {type(given).__name__}")
-    if given is not array and getattr(given, "__cuda_array_interface__", {"data": (0, False)})["data"][1]:
-        raise ValueError(f"out must be writable, but this {type(given).__name__} is read-only")
+    array = as_array("out", out)
+    if array is out or _is_instance(out, "torch", "Tensor"):
+        return array
+    if _is_on_gpu(out):
+        if _is_read_only_on_gpu(out):
+            raise ValueError(f"out must be writable, but this {type(out).__name__} is read-only")
+        return array
+    # With `__array__` alone, as a DataFrame has, nothing says that the array is the object's own memory.
+    has_protocol = hasattr(type(out), "__dlpack__") or hasattr(out, "__array_interface__")
+    if array is None or not (has_protocol or isinstance(array.base, memoryview)):
+        raise TypeError(f"out must be a NumPy or GPU array, not {type(out).__name__}")
+    return array
 
 
-def take(names: Sequence[str], values: Sequence[Any], operands: int) -> tuple[Home, list[Any]]:
-    """The call's home, and `values` as arrays of it. The first `operands` of them are the operands."""
-    arrays = [as_array(name, value) for name, value in zip(names, values, strict=True)]
-    if names[-1] == "out":
-        _check_writable(values[-1], arrays[-1])
+def written(out: Any, home: Home) -> None:
+    """Tells another library that its array has been written. It may then use the array at once."""
+    if _is_instance(out, "torch", "Tensor"):
+        sys.modules["torch"].autograd.graph.increment_version(out)
+    if home is not HOST:
+        from .._runtime import foreign
+
+        foreign.hand_back(out)
+
+
+def gather(
+    names: Sequence[str], values: Sequence[Any], operands: int = 0, taps: Container[str] = ()
+) -> tuple[Home, list[Any]]:
+    """The call's home, and each of `values` as an array of it or as an `Upload`.
+
+    Among the first `operands`, a list counts as an array's dtype where it can. The `taps` may be on the host.
+    """
+    arrays = [
+        _writable(value) if name == "out" else as_array(name, value) for name, value in zip(names, values, strict=True)
+    ]
     homes = {name: HOMES[type(array)](array) for name, array in zip(names, arrays, strict=True) if array is not None}
     first, home = next(((name, home) for name, home in homes.items() if home is not HOST), ("", HOST))
-    for name, other in homes.items():
-        if other is not home:
-            raise TypeError(
-                f"{name} is on {other.name}, but {first} is on {home.name}; "
-                f"move it with cupy.asarray({name}), while {home.name} is the current device"
-            )
-    typed = next((array.dtype for array in arrays[:operands] if array is not None), None)
-    if typed is not None and not typed.isnative:
-        typed = typed.newbyteorder()
-    with home.current():
-        for place, array in enumerate(arrays):
-            if array is None:
-                if home.is_capturing():
-                    raise TypeError(
-                        f"{names[place]} is a list or a number, whose upload a CUDA graph cannot record; "
-                        "make it an array with cupy.asarray before the capture, and keep that alive"
-                    )
-                arrays[place] = home.upload(
-                    _from_list(names[place], values[place], typed if place < operands else None)
+    typed = next((dtypes.native(array.dtype) for array in arrays[:operands] if array is not None), None)
+    for place, name in enumerate(names):
+        if name not in homes:
+            listed = from_list(name, values[place])
+            arrays[place] = Upload(listed, dtypes.of_list(listed, typed if place < operands else None))
+        elif homes[name] is not home:
+            if name not in taps or homes[name] is not HOST:
+                raise TypeError(
+                    f"{name} is on {homes[name].name}, but {first} is on {home.name}; "
+                    f"move it with cupy.asarray({name}), while {home.name} is the current device"
                 )
+            dtype = dtypes.supported(name, arrays[place].dtype)
+            arrays[place] = Upload(arrays[place].astype(dtype, copy=False), dtype)
     return home, arrays
+
+
+def take(names: Sequence[str], values: Sequence[Any]) -> tuple[Home, list[Any]]:
+    """As `gather`, with every list uploaded in its own dtype."""
+    home, arrays = gather(names, values)
+    with home.current():
+        return home, [array.to(home, array.dtype) if type(array) is Upload else array for array in arrays]

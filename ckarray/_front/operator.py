@@ -62,7 +62,7 @@ def convolution_operator(
     >>> lsmr(blur, blurred)[0].round(3)
     array([1., 2., 4., 8.])
     """
-    home, (w,) = intake.take(["w"], [w], 1)
+    home, (w,) = intake.take(["w"], [w])
     dtype = _operator_dtype(dtypes.supported("w", w.dtype), dtype)
     if method is not None:
         geometry.word("method", method, ("direct", "fft", "auto"))
@@ -121,7 +121,7 @@ class _Convolution:
         return mode, tuple(axis + more for axis in axes), *rest
 
     def apply(self, vectors: Any) -> Any:
-        home, (w, vectors) = intake.take(["w", "x"], [self.w, vectors], 2)
+        home, (w, vectors) = intake.take(["w", "x"], [self.w, vectors])
         mode, axes, boundary, stride, dilation = self._placement(1)
         with home.current():
             x = vectors.T.ravel().reshape(*vectors.shape[1:] or [1], *self.input_shape)
@@ -131,7 +131,7 @@ class _Convolution:
         return y.reshape(len(x), math.prod(self.output_shape)).T
 
     def apply_adjoint(self, vectors: Any) -> Any:
-        home, (w, vectors) = intake.take(["w", "x"], [self.w, vectors], 2)
+        home, (w, vectors) = intake.take(["w", "x"], [self.w, vectors])
         count, size = math.prod(vectors.shape[1:]), math.prod(self.input_shape)
         with home.current():
             if not len(vectors):

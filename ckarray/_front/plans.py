@@ -49,7 +49,7 @@ class Plan:
         self._request = replace(request, operands=dict.fromkeys(request.operands), options=options, out=None, ds=())
         self._ds_count = len(request.ds)
         self._layouts = binding.layouts()
-        self._captured: dict[tuple[Job, int], Any] = {}  # the kernels and workspaces that graphs go on using
+        self._captured: list[Any] = []  # the kernels and workspaces that graphs go on using
         self.workspace_bytes = self._runner.workspace_bytes
         self.kernels = self._runner.kernels
 
@@ -78,10 +78,7 @@ class Plan:
                 f"but was given {len(operands)} operands and {len(ds)} of ds"
             )
         binding = Binding(request, operands, ds, out)
-        return (self._jobs.get(binding.signature) or self._variant(binding)).run(binding, self._keep)
-
-    def _keep(self, job: Job, workspace: Any) -> None:
-        self._captured[job, id(workspace)] = workspace
+        return (self._jobs.get(binding.signature) or self._variant(binding)).run(binding, self._captured)
 
     def _variant(self, binding: Binding) -> Job:
         """The job for other alignments, a scalar of another kind, or a call that adds or drops `out`."""

@@ -44,6 +44,7 @@ def convolve(
     w : array_like
         The filter. With ``len(axes)`` dimensions it lies along `axes`. Otherwise it is aligned with x from the right
         and broadcasts against it on the other axes, which gives a bank, or a filter for each sample.
+        Beside an x on a GPU it may be a list or a NumPy array, which each call uploads.
     mode : {"full", "same", "valid"}
         As in SciPy, on the dilated filter. "same" keeps x's lengths, and under "valid" the filter must fit in x.
     axes : int or sequence of int, optional
@@ -81,7 +82,7 @@ def convolve(
     """
     options = _options(True, (mode, axes, boundary, stride, dilation), cval, out_dtype, store, k_batch, precision)
     options["method"] = method
-    return Request(_describe, {"x": x, "w": w}, options, out, ds, traced(ds, epilogue))
+    return Request(_describe, {"x": x, "w": w}, options, out, ds, traced(ds, epilogue), host_taps=True)
 
 
 @operation
@@ -126,7 +127,7 @@ def correlate(
     """
     options = _options(False, (mode, axes, boundary, stride, dilation), cval, out_dtype, store, k_batch, precision)
     options["method"] = method
-    return Request(_describe, {"x": x, "w": w}, options, out, ds, traced(ds, epilogue))
+    return Request(_describe, {"x": x, "w": w}, options, out, ds, traced(ds, epilogue), host_taps=True)
 
 
 @operation
@@ -174,7 +175,8 @@ def convolve_separable(
            [ 1,  0, -1]])
     """
     options = _options(True, (mode, axes, boundary, stride, dilation), cval, out_dtype, store, k_batch, precision)
-    return Request(_describe_separable, _with_factors(x, ws), options, out, ds, traced(ds, epilogue), _with_factors)
+    operands = _with_factors(x, ws)
+    return Request(_describe_separable, operands, options, out, ds, traced(ds, epilogue), _with_factors, host_taps=True)
 
 
 @operation
@@ -217,7 +219,8 @@ def correlate_separable(
     array([[2, 4]])
     """
     options = _options(False, (mode, axes, boundary, stride, dilation), cval, out_dtype, store, k_batch, precision)
-    return Request(_describe_separable, _with_factors(x, ws), options, out, ds, traced(ds, epilogue), _with_factors)
+    operands = _with_factors(x, ws)
+    return Request(_describe_separable, operands, options, out, ds, traced(ds, epilogue), _with_factors, host_taps=True)
 
 
 def _options(

@@ -117,6 +117,21 @@ def in_double(accumulator: np.dtype, result: np.dtype) -> np.dtype:
     return arithmetic(kind(accumulator), True) if asked else accumulator
 
 
+def of_list(values: np.ndarray, other: np.dtype | None) -> np.dtype:
+    """What a list counts as: the other operand's dtype, if that is of its kind or a wider one and holds its range."""
+    if other is None or not is_supported(other) or (values.size and kind(other) < kind(values.dtype)):
+        return values.dtype
+    if other == BOOL:
+        return other
+    parts = np.stack([values.real, values.imag])
+    if other.name == "float8_e4m3fn" and np.isinf(parts).any():  # it has no infinity
+        return values.dtype
+    finite, bounds = parts[np.isfinite(parts)], limits(other)
+    exact = int if kind(other) == INTEGER else float
+    holds = not finite.size or (exact(bounds.min) <= finite.min().item() and finite.max().item() <= exact(bounds.max))
+    return other if holds else values.dtype
+
+
 def of_product(a: np.dtype, b: np.dtype, depth: int) -> tuple[np.dtype, np.dtype]:
     """The accumulator's and the result's dtype for sums of `depth` products."""
     if kind(a) <= INTEGER and kind(b) <= INTEGER:

@@ -107,6 +107,11 @@ class View:
         kept = (stride if length != 1 else 0 for length, stride in zip(self.shape, self.strides, strict=True))
         return replace(self, shape=shape, strides=(0,) * (len(shape) - self.ndim) + tuple(kept))
 
+    def retyped(self, dtype: np.dtype) -> Self:
+        """The same elements of a copy of the contiguous array `slot` in another dtype."""
+        offset, *strides = (nbytes // self.dtype.itemsize * dtype.itemsize for nbytes in (self.offset, *self.strides))
+        return replace(self, dtype=dtype, strides=tuple(strides), offset=offset)
+
     def without_broadcast(self) -> Self:
         """Each distinct element once: broadcast axes get length 1."""
         lengths = (

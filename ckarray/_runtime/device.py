@@ -39,6 +39,10 @@ class Device(ABC):
         array = self.empty((nbytes,), UINT8)
         return array, self.address(array)
 
+    def kept_for_graph(self, workspace: Any) -> Any:
+        """What must outlive the graph, of a workspace that was taken during its capture."""
+        return workspace
+
     @abstractmethod
     def upload(self, array: np.ndarray) -> Any: ...
 

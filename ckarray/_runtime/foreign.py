@@ -14,6 +14,11 @@ def adopt(array: Any) -> Any:
     """A CuPy array on the same memory. Its device's current stream waits for the producer, and the host does not."""
     if isinstance(array, cupy.ndarray):
         return array
+    if torch := _torch_of(array):
+        # Its `__dlpack__` refuses CuPy's per-thread default stream, and any device but PyTorch's current one.
+        with cupy.cuda.Device(array.device.index):
+            _order(_stream_of(array), cupy.cuda.get_current_stream().ptr)
+            return cupy.from_dlpack(torch.utils.dlpack.to_dlpack(array))
     if hasattr(array, "__dlpack__"):
         return cupy.from_dlpack(array)
     interface = array.__cuda_array_interface__
@@ -29,10 +34,15 @@ def hand_back(out: Any) -> None:
     _order(cupy.cuda.get_current_stream().ptr, _stream_of(out))
 
 
+def _torch_of(array: Any) -> Any:
+    """The module, if this is a tensor."""
+    torch = sys.modules.get("torch")
+    return torch if torch and isinstance(array, torch.Tensor) else None
+
+
 def _stream_of(array: Any) -> int:
     """The default stream, unless the array tells of another. Numba names none when it is on that one."""
-    torch = sys.modules.get("torch")
-    if torch and isinstance(array, torch.Tensor):
+    if torch := _torch_of(array):
         return torch.cuda.current_stream(array.device).cuda_stream
     return getattr(array, "__cuda_array_interface__", {}).get("stream") or 0
 

@@ -82,6 +82,10 @@ class Gpu(Device):
         memory = cupy.cuda.alloc(nbytes)  # in a third of an array's time
         return memory, memory.ptr
 
+    def kept_for_graph(self, workspace: Any) -> Any:
+        # The graph has recorded a stream-ordered allocation, and can be launched twice only if it records the free too.
+        return None if workspace is None or isinstance(workspace.mem, cupy.cuda.MemoryAsync) else workspace
+
     def upload(self, array: np.ndarray) -> Any:
         if array.dtype in FLOAT8S:
             return cupy.asarray(array.view(UINT8)).view(array.dtype)

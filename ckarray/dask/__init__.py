@@ -55,7 +55,7 @@ def _refuse_eager_arguments(request: Request, label: str) -> None:
         raise TypeError("out cannot take a lazy result; give out_dtype, and write the result with its store or to_zarr")
 
 
-def _stand_in(name: str, value: Any, on_host: bool) -> Any:
+def _stand_in(name: str, value: Any, on_host: bool, is_taps: bool) -> Any:
     """For a dask or GPU array, a NumPy one of its shape and dtype that takes no memory."""
     lazy = isinstance(value, da.Array)
     if lazy and any(map(math.isnan, value.shape)):
@@ -65,12 +65,12 @@ def _stand_in(name: str, value: Any, on_host: bool) -> Any:
     array = intake.as_array(name, value._meta if lazy else value)
     if array is None:
         return value
+    if type(array) is np.ndarray and not lazy and (on_host or is_taps):
+        return array
     if (type(array) is np.ndarray) != on_host:
         host, gpu = ("x", name) if on_host else (name, "x")
         move = f"{host}.map_blocks(cupy.asarray)" if lazy or on_host else f"cupy.asarray({host})"
         raise TypeError(f"{host} is on the CPU (NumPy), but {gpu} is on a GPU; move it with {move}")
-    if on_host and not lazy:
-        return array
     return np.broadcast_to(np.empty((), array.dtype), (value if lazy else array).shape)
 
 
@@ -94,15 +94,16 @@ def _apply(request: Request, label: str) -> Any:
         if isinstance(value, da.Array):
             _tasks.refuse_mask(name, value._meta)
     on_host = type(intake.as_array("x", request.operands["x"]._meta)) is np.ndarray
-    stand_ins = [_stand_in(name, value, on_host) for name, value in given.items()]
+    stand_ins = [_stand_in(name, value, on_host, name == "w" and request.host_taps) for name, value in given.items()]
     operands, ds = dict(zip(request.operands, stand_ins, strict=False)), stand_ins[len(request.operands) :]
 
     # Every check of an eager call. Whether an FFT is being missed is for a task to say, on its block and its device.
     quiet = request.options | ({"method": "direct"} if request.options.get("method", "") is None else {})
     binding = Binding(Request(request.describe, operands, quiet, None, ds, request.trace))
-    Job(binding)
+    job = Job(binding)
 
     whole = Whole.of(request, binding.call(), [number for number in map(as_number, ds) if number is not None])
+    job.upload(binding)
     names = binding.names()
     inputs = {name: _chunked(name, given[name], array) for name, array in zip(names, binding.arrays, strict=True)}
     token = _names.token(whole, [(array.name, array.chunks) for array in inputs.values()])

@@ -33,7 +33,7 @@ def refuse_mask(name: str, chunk: Any) -> None:
 def cut(chunk: Any, name: str, dtype: np.dtype, shape: Shape, spans: Sequence[range], copy: bool) -> Any:
     """A piece of a chunk. As a copy it does not keep the chunk in memory."""
     refuse_mask(name, chunk)  # which the dask array need not declare
-    home, (chunk,) = intake.take([name], [chunk], 0)
+    home, (chunk,) = intake.take([name], [chunk])
     raw = _is_extension(dtype) and chunk.dtype == f"V{dtype.itemsize}"
     if chunk.shape != shape or (chunk.dtype.name != dtype.name and not raw):  # the Problem would misread its memory
         raise ValueError(
@@ -66,7 +66,7 @@ def block(
     whole: Whole, shape: Shape, segments: Sequence[Segment], recipes: Sequence[Recipe], *pieces: Sequence[Any]
 ) -> Any:
     """A chunk of the result, or of both results. There is a segment for each axis of the Problem's out."""
-    home, _ = intake.take(["x"], pieces[0][:1], 0)
+    home, _ = intake.take(["x"], pieces[0][:1])
     with home.current():
         patches = {
             f"input {view.slot}": _patch(home, view.dtype, recipe, own)

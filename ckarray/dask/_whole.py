@@ -40,7 +40,8 @@ class Whole:
     def of(cls, request: Request, call: Call, scalars: Sequence[Any]) -> Self:
         operands = tuple(map(_distinct, call.operands))
         ds = tuple(_distinct(d) if isinstance(d, View) else d for d in call.ds)
-        problem, results = request.describe(replace(call, operands=operands, ds=ds), **request.options)
+        problem, results = request.described(replace(call, operands=operands, ds=ds))
+        operands = tuple(call.as_stored(view, problem.accumulator) for view in operands)
         assert isinstance(problem, (Product, Pooling))
         return cls(problem, (*operands, *(d for d in ds if isinstance(d, View)), *results), (*scalars,), request.trace)
 

@@ -5,29 +5,21 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
+from .._front import intake
 from .._problem import dtypes
 
 _WIDE = (dtypes.INT64, dtypes.INT64, dtypes.FLOAT64, dtypes.COMPLEX128)
-_DLPACK_CPU = 1
 
 
-def host(array: Any) -> np.ndarray:
-    """`array` as a plain NumPy array in native byte order, which may share its memory."""
+def host(value: Any) -> np.ndarray:
+    """`value` as a plain NumPy array in native byte order, which may share its memory."""
+    array = intake.as_array("an argument", value)
+    if array is None:
+        return intake.from_list("an argument", value)
     if not isinstance(array, np.ndarray):
-        if hasattr(array, "get"):
-            # CuPy can hold float8 but not copy it.
-            array = array.view("u1").get().view(array.dtype) if array.dtype in dtypes.FLOAT8S else array.get()
-        elif hasattr(array, "__dlpack_device__"):
-            if array.__dlpack_device__()[0] != _DLPACK_CPU:
-                import cupy
-
-                return host(cupy.from_dlpack(array))
-        elif hasattr(array, "__cuda_array_interface__"):
-            import cupy
-
-            return host(cupy.asarray(array))
-    plain = np.asarray(array)
-    return plain.astype(dtypes.supported("an array", plain.dtype), copy=False)
+        # CuPy can hold float8 but not copy it.
+        array = array.view("u1").get().view(array.dtype) if array.dtype in dtypes.FLOAT8S else array.get()
+    return np.asarray(array).astype(dtypes.supported("an argument", array.dtype), copy=False)
 
 
 def widened(array: np.ndarray) -> np.ndarray:
@@ -35,26 +27,12 @@ def widened(array: np.ndarray) -> np.ndarray:
     return array.astype(array.dtype if array.dtype == dtypes.UINT64 else _WIDE[dtypes.kind(array.dtype)], order="C")
 
 
-def operands(a: Any, b: Any) -> tuple[np.ndarray, np.ndarray]:
-    """A product's operands on the host, a list having taken the other's dtype where that holds it."""
-    first, second = host(a), host(b)
-    listed = isinstance(a, list | tuple), isinstance(b, list | tuple)
-    if listed == (True, False) and _holds(second.dtype, first):
-        first = first.astype(second.dtype)
-    if listed == (False, True) and _holds(first.dtype, second):
-        second = second.astype(first.dtype)
-    return first, second
-
-
-def _holds(dtype: np.dtype, values: np.ndarray) -> bool:
-    if dtypes.kind(dtype) < dtypes.kind(values.dtype):
-        return False
-    if dtypes.LOGICAL in (dtypes.kind(dtype), dtypes.kind(values.dtype)):
-        return True
-    if dtypes.kind(dtype) == dtypes.INTEGER:
-        return bool(np.all((np.iinfo(dtype).min <= values) & (values <= np.iinfo(dtype).max)))
-    parts = np.stack([values.real, values.imag])
-    return bool(np.all(np.abs(parts[np.isfinite(parts)]) <= float(ml_dtypes.finfo(dtype).max)))
+def operands(*values: Any) -> tuple[list[np.ndarray], list[np.dtype]]:
+    """A product's operands on the host, and the dtypes that they count as. A list's values are not rounded."""
+    arrays = [*map(host, values)]
+    listed = [intake.as_array("an argument", value) is None for value in values]
+    typed = next((array.dtype for array, is_list in zip(arrays, listed, strict=True) if not is_list), None)
+    return arrays, [dtypes.of_list(a, typed) if is_list else a.dtype for a, is_list in zip(arrays, listed, strict=True)]
 
 
 def asked_dtype(out: Any, out_dtype: Any) -> np.dtype | None:

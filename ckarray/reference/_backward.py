@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from .._problem import dtypes
 from ._arrays import host, operands
 from ._bounds import Expected
 from ._conv import _layouts
@@ -71,7 +72,7 @@ def expect_grouped_conv_bwd_data(
     boundary: str | Sequence[str],
     **fused: Any,
 ) -> Expected:
-    dy, w = operands(dy, w)
+    (dy, w), (dy_type, w_type) = operands(dy, w)
     of_x, of_w, of_dy = _layouts(layout, dy.ndim, w.ndim)
     if param is not None:
         groups, stride, dilation, padding = param.G, param.strides, param.dilations, pads_of(param, param.ndim)
@@ -93,7 +94,8 @@ def expect_grouped_conv_bwd_data(
             total = np.moveaxis(folded, 0, move.axis)
         return of_x.packed(total)
 
-    return expect_product(contract, dy, w, w.shape[1] * math.prod(map(_most_terms, moves, holds)), **fused)
+    depth = w.shape[1] * math.prod(map(_most_terms, moves, holds))
+    return expect_product(contract, dy, w, depth, dtypes.of_product(dy_type, w_type, depth), **fused)
 
 
 def _scattered(dy: np.ndarray, w: np.ndarray, moves: Sequence[Slide], lengths: Sequence[int]) -> np.ndarray:
@@ -183,7 +185,7 @@ def expect_grouped_conv_bwd_weight(
     boundary: str | Sequence[str],
     **fused: Any,
 ) -> Expected:
-    x, dy = operands(x, dy)
+    (x, dy), (x_type, dy_type) = operands(x, dy)
     if param is not None:
         groups, stride, dilation, padding = param.G, param.strides, param.dilations, pads_of(param, param.ndim)
         of_x, of_w, of_dy = _layouts(layout, x.ndim, param.ndim + 2)
@@ -207,4 +209,4 @@ def expect_grouped_conv_bwd_weight(
             total[..., *tap] = matmul(gradients, rows(view[..., *tap]).swapaxes(1, 2))
         return of_w.packed(total)
 
-    return expect_product(contract, x, dy, depth, **fused)
+    return expect_product(contract, x, dy, depth, dtypes.of_product(x_type, dy_type, depth), **fused)

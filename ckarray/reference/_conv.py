@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import signal
 
+from .._problem import dtypes
 from ._arrays import operands
 from ._bounds import Expected
 from ._product import expect_product, matmul
@@ -77,7 +78,7 @@ def expect_grouped_conv(
     method: str | None,
     **fused: Any,
 ) -> Expected:
-    x, w = operands(x, w)
+    (x, w), (x_type, w_type) = operands(x, w)
     if param is not None:
         groups, stride, dilation, padding = param.G, param.strides, param.dilations, pads_of(param, param.ndim)
     of_x, of_w, of_result = _layouts(layout, x.ndim, w.ndim)
@@ -87,7 +88,8 @@ def expect_grouped_conv(
     def contract(x: np.ndarray, w: np.ndarray) -> np.ndarray:
         return of_result.packed(correlated(padded(x, moves), w, moves))
 
-    return expect_product(contract, x, w, math.prod(w.shape[2:]), method=method, **fused)
+    depth = math.prod(w.shape[2:])
+    return expect_product(contract, x, w, depth, dtypes.of_product(x_type, w_type, depth), method=method, **fused)
 
 
 def correlated(x: np.ndarray, w: np.ndarray, moves: Sequence[Slide]) -> np.ndarray:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from .._problem import dtypes
 from ._arrays import operands
 from ._bounds import Expected
 from ._product import expect_product, matmul
@@ -46,5 +47,5 @@ def gemm(
 
 @np.errstate(all="ignore")
 def expect_gemm(a: Any, b: Any, param: Any, **fused: Any) -> Expected:
-    a, b = operands(a, b)  # a GemmParam only repeats their shapes
-    return expect_product(matmul, a, b, a.shape[-1], **fused)
+    (a, b), (a_type, b_type) = operands(a, b)  # a GemmParam only repeats their shapes
+    return expect_product(matmul, a, b, a.shape[-1], dtypes.of_product(a_type, b_type, a.shape[-1]), **fused)

@@ -29,6 +29,7 @@ def expect_product(
     x: np.ndarray,
     w: np.ndarray,
     depth: int,
+    types: tuple[np.dtype, np.dtype],
     *,
     ds: Sequence[Any],
     epilogue: Callable[..., Any] | None,
@@ -38,15 +39,13 @@ def expect_product(
     k_batch: int | None,  # the bound holds for any split
     precision: str,
     method: str | None = None,  # every method has the same exact value, but not the same error
-    types: tuple[np.dtype, np.dtype] | None = None,
     extend: Callable[[np.ndarray], np.ndarray] = np.asarray,
 ) -> Expected:
     """The outcome of the sums of `depth` products that `contract` forms.
 
-    `types` are the accumulator's and the result's, where more than x and w decide them. `extend` adds to the wide x
-    what x's own dtype could not hold.
+    `types` are the accumulator's and the result's. `extend` adds to the wide x what x's own dtype could not hold.
     """
-    accumulator, natural = types or dtypes.of_product(x.dtype, w.dtype, depth)
+    accumulator, natural = types
     dtype = asked_dtype(out, out_dtype)
     if dtype is not None:
         accumulator = dtypes.in_double(accumulator, dtype)

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import signal
 
 from .._problem import dtypes
-from ._arrays import host, operands, widened
+from ._arrays import operands, widened
 from ._bounds import Expected
 from ._conv import correlated
 from ._product import expect_product
@@ -183,27 +183,26 @@ def correlate_separable(
 
 
 def _expect_whole(x: Any, w: Any, axes: Any, **options: Any) -> Expected:
-    x, w = operands(x, w)
+    (x, w), counted = operands(x, w)
     filtered = _filtered(x.ndim, axes)
     if w.ndim == len(filtered):
         w = np.expand_dims(w, [axis for axis in range(x.ndim) if axis not in filtered])
     w = np.array(w, ndmin=x.ndim)
     taps = math.prod(w.shape[axis] for axis in filtered)
-    return _expect(x, w, filtered, taps, _types([x.dtype, w.dtype], taps, options["cval"]), **options)
+    return _expect(x, w, filtered, taps, _types(counted, taps, options["cval"]), **options)
 
 
 @np.errstate(all="ignore")
 def _expect_separable(x: Any, ws: Sequence[Any], axes: Any, **options: Any) -> Expected:
-    arrays = [array for array in (x, *ws) if not isinstance(array, list | tuple)]
-    x, *factors = (operands(arrays[0], array)[1] if arrays else host(array) for array in (x, *ws))
+    (x, *factors), counted = operands(x, *ws)
     filtered = _filtered(x.ndim, axes)
     # Integer taps may wrap in their product only where the sum is an integer too.
     taps = [widened(factor) for factor in factors]
-    if any(dtypes.kind(array.dtype) >= dtypes.REAL for array in (x, *factors)):
+    if max(map(dtypes.kind, counted)) >= dtypes.REAL:
         taps = [each.astype(np.result_type(each, np.float64)) for each in taps]
     w = functools.reduce(np.multiply.outer, taps)
     w = np.expand_dims(w, [axis for axis in range(x.ndim) if axis not in filtered])
-    types = _types([array.dtype for array in (x, *factors)], w.size, options["cval"])
+    types = _types(counted, w.size, options["cval"])
     # A pass rounds once a tap, at the size of its own sums, whose cancelling in a later pass is no help: so twice.
     return _expect(x, w, filtered, 2 * sum(factor.size for factor in factors), types, **options)
 
@@ -261,7 +260,7 @@ def _expect(
     def contract(x: np.ndarray, w: np.ndarray) -> np.ndarray:
         return _sums(x if cval else padded(x, moves), w, moves)[kept]
 
-    return expect_product(contract, x, w, depth, types=types, extend=extend, **fused)
+    return expect_product(contract, x, w, depth, types, extend=extend, **fused)
 
 
 def _pads(mode: str, span: int) -> tuple[int, int]:
