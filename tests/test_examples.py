@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from scipy.spatial.distance import cdist
 
 DOCS = Path(__file__).parents[1] / "docs"
 
@@ -79,6 +80,15 @@ def test_the_rbf_kernel_agrees_with_scipy(where, capsys):
         pytest.skip("no GPU")
     example.main(["--cpu"] * (where == "CPU"))  # exits if it does not
     assert where in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("offset", [1e3, 1e6])
+def test_the_rbf_kernel_keeps_its_digits_far_from_the_origin(executor, offset):
+    example, rng = load("rbf_kernel"), np.random.default_rng(0)
+    a, b = (rng.normal(offset, 1, (count, 4)).astype(np.float32) for count in (50_000, 3))
+    got = executor.get(example.rbf_kernel(executor.put(a), executor.put(b), 0.25))
+    assert got.dtype == np.float32
+    np.testing.assert_allclose(got, np.exp(-0.25 * cdist(a, b, "sqeuclidean")), rtol=0, atol=example.TOLERANCE)
 
 
 @pytest.mark.parametrize("where", ["CPU", "GPU"])

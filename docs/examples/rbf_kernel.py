@@ -4,6 +4,9 @@
 
 exp(-gamma |a - b|²) is a function of the product a·b and of the two squared norms. It runs as the product's epilogue,
 so the matrix is written once and needs no temporary of its size.
+
+The points are centred first. |a|² + |b|² - 2 a·b is rounded at the size of the norms, so for points 1 apart and 1000
+from the origin, float32 would keep about one digit of it. A shift changes no distance, and makes the norms small.
 """
 
 import argparse
@@ -22,7 +25,7 @@ def gaussian(product, a_norm, b_norm, gamma):
 
 def rbf_kernel(a, b, gamma):
     """From (M, D) and (N, D) to (M, N), where the arrays live: NumPy or CuPy. A new gamma compiles nothing."""
-    centre = a.mean(0)  # far from the origin, the norms would cancel and take the distances' digits with them
+    centre = a.mean(0, dtype=np.float64).astype(np.result_type(a.dtype, np.float32))  # a float32 sum would drift
     a, b = a - centre, b - centre
     return ck.gemm(a, b.T, ds=[(a * a).sum(1)[:, None], (b * b).sum(1), gamma], epilogue=gaussian)
 
