@@ -1,4 +1,4 @@
-"""The epilogue's vocabulary, its typing rules, and the tracer."""
+"""The epilogue's typing rules, and the tracer."""
 
 import functools
 import operator
@@ -12,69 +12,12 @@ from scipy import special
 
 import ckarray as ck
 import ckarray.epilogue as ep
+from ckarray import reference
 from ckarray._front import homes
-from ckarray.epilogue._vocabulary import OPERATIONS
+from ckarray.epilogue._trace import trace
+from ckarray.epilogue._vocabulary import ALIASES, OPERATIONS
 
-pytestmark = pytest.mark.filterwarnings("ignore:.* encountered in:RuntimeWarning")  # the oracle meets inf and NaN too
-
-FINITE = [0.0, -0.0, 1e-20, -1e-5, 1e-3, 0.3, -0.5, 0.999, 1, -1, 1.001, 1.5, 2, -2, 2.5, -2.9, 3, -5, 7.25, 200, -200]
-REALS = [*FINITE, -20, 80, 1e30, -1e30, np.inf, -np.inf, np.nan]
-PARTS = [0.0, -0.0, 1e-5, -1e-3, 0.3, -0.5, 0.999, 1, -1, 2, -2, 7.25, -30]  # both sides of every branch cut
-COMPLEXES = [*(complex(re, im) for re in PARTS for im in PARTS), 200, -200, 200j, -200j, complex(np.nan, np.nan)]
-
-
-def same(*names):
-    return {name: (getattr(ep, name), getattr(np, name)) for name in names}
-
-
-def spelled(**functions):
-    return {name: (function, function) for name, function in functions.items()}
-
-
-def unary(cases):
-    return {name: [lambda x, y, f=f: f(x) for f in pair] for name, pair in cases.items()}
-
-
-# By name: the epilogue's form, then the oracle's.
-ARITHMETIC = {
-    **same("add", "subtract", "multiply"),
-    **spelled(equal=operator.eq, not_equal=operator.ne),
-    **unary(same("abs", "square", "conj", "isnan")),
-    **unary(spelled(negative=operator.neg, positive=operator.pos, real=np.real, imag=np.imag)),
-    "where": (lambda x, y: ep.where(x, y, 2), lambda x, y: np.where(x, y, 2)),
-}
-ORDERED = {
-    **same("maximum", "minimum"),
-    **spelled(less=operator.lt, less_equal=operator.le, greater=operator.gt, greater_equal=operator.ge),
-    **spelled(logical_and=lambda x, y: (x > 0) & (y > 0), logical_or=lambda x, y: (x > 0) | (y > 0)),
-    **unary({**spelled(logical_not=lambda x: ~(x > 0)), "relu": (ep.relu, lambda x: np.maximum(x, 0))}),
-    "clip": (lambda x, y: ep.clip(x, -2, y), lambda x, y: np.clip(x, -2, y)),
-}
-ANALYTIC = {
-    **same("divide"),
-    **unary(same("sqrt", "exp", "expm1", "log", "sin", "cos", "tan", "arcsin", "arccos", "arctan", "rint", "angle")),
-    **unary(same("sinh", "cosh", "tanh", "arcsinh", "arccosh", "arctanh")),
-    **unary({"rsqrt": (ep.rsqrt, lambda x: 1 / np.sqrt(x)), "log1p": (ep.log1p, special.log1p)}),
-}
-REAL_ONLY = {
-    **same("arctan2"),
-    **unary(same("floor", "ceil")),
-    "leaky_relu": (ep.leaky_relu, lambda x, y: np.where(x < 0, x * y, x)),
-    "elu": (ep.elu, lambda x, y: np.where(x < 0, y * np.expm1(x), x)),
-    **unary(
-        {
-            "erf": (ep.erf, special.erf),
-            "softplus": (ep.softplus, lambda x: np.logaddexp(x, 0)),
-            "sigmoid": (ep.sigmoid, special.expit),
-            "silu": (ep.silu, lambda x: x * special.expit(x)),
-            "gelu": (ep.gelu, lambda x: x * special.ndtr(x)),
-            "gelu_tanh": (ep.gelu_tanh, lambda x: x * special.expit(np.sqrt(8 / np.pi) * (x + 0.044715 * x**3))),
-            "hardswish": (ep.hardswish, lambda x: x * (np.clip(x + 3, 0, 6) / 6)),
-        }
-    ),
-}
-POWER = same("power")
-EVERYTHING = ARITHMETIC | ORDERED | ANALYTIC | REAL_ONLY | POWER
+from .families import schedule
 
 
 def fused(executor, acc, epilogue, *ds, **options):
@@ -83,128 +26,6 @@ def fused(executor, acc, epilogue, *ds, **options):
     ds = [executor.put(d) if isinstance(d, np.ndarray) else d for d in ds]
     a, b = executor.put(acc[..., None]), executor.put(np.ones(1, acc.dtype))
     return executor.get(ck.gemm(a, b, ds=ds, epilogue=epilogue, **options))
-
-
-def choice_among(cases):
-    def epilogue(acc, which, x, y):
-        for place, (function, _) in enumerate(cases.values()):
-            acc = ep.where(which == place, function(x, y), acc)
-        return acc
-
-    return epilogue
-
-
-def all_at_once(executor, cases, x, y, operands):
-    """Every case from one kernel. x and y come by way of ds, since a sum would lose the sign of a zero."""
-    which, sums = np.arange(len(cases), dtype=np.int8)[:, None], np.zeros((len(cases), x.size), operands)
-    return dict(zip(cases, fused(executor, sums, choice_among(cases), which, x, y), strict=True))
-
-
-def pairs(first, second, dtype):
-    return [grid.ravel() for grid in np.meshgrid(np.array(first, dtype), np.array(second, dtype))]
-
-
-def amplification(name, x, y):
-    """How many times over a function passes on the rounding of its inner argument."""
-    if name in ("gelu", "gelu_tanh"):
-        tail = np.clip(-x, 0, 40)
-        return 1 + (tail**2 / 2 if name == "gelu" else tail + tail**3 / 20)
-    if name == "power" and np.iscomplexobj(x):
-        return 1 + np.nan_to_num(abs(y * np.log(x)), posinf=0)
-    return 1
-
-
-def assert_close(results, cases, x, y):
-    """Within 4 epsilons of the value's magnitude, which is CUDA's bound on its functions; twice that if complex."""
-    x, y = (value.astype(np.result_type(value, np.float64)) for value in (x, y))
-    faults = []
-    for name, got in results.items():
-        limits, exact = np.finfo(got.dtype), cases[name][1](x, y)
-        expected = exact.astype(got.dtype)
-        units = (8 if np.iscomplexobj(got) else 4) * amplification(name, x, y)
-        bound = units * limits.eps * abs(exact.astype(x.dtype)) + 200 * limits.tiny  # a flushed subnormal, times x
-        if np.iscomplexobj(got):  # which part of a value that is not finite is NaN differs among math libraries
-            special_ok = ~np.isfinite(got)
-        else:
-            special_ok = (got == expected) | (np.isnan(got) & np.isnan(expected))
-        good = np.where(np.isfinite(expected), abs(got - exact) <= bound, special_ok)
-        faults += [f"{name}({x[at]}, {y[at]}) is {got[at]}, not {exact[at]}" for at in np.flatnonzero(~good)[:3]]
-    assert not faults, "\n".join(faults)
-
-
-def test_the_cases_cover_the_vocabulary():
-    assert EVERYTHING.keys() == {*OPERATIONS, "clip"}
-
-
-@pytest.mark.parametrize("dtype", ["float32", "float64"])
-def test_vocabulary_on_reals(executor, dtype):
-    x, y = pairs(REALS, REALS, dtype)
-    assert_close(all_at_once(executor, EVERYTHING, x, y, dtype), EVERYTHING, x, y)
-
-
-@pytest.mark.parametrize("dtype", ["complex64", "complex128"])
-def test_vocabulary_on_complex_values(executor, dtype):
-    cases = ARITHMETIC | ANALYTIC | POWER
-    x, y = pairs(COMPLEXES, [0, 1, -2, 5, 0.5, 1j, -0.3 + 2j], dtype)
-    results = all_at_once(executor, cases, x, y, dtype)
-    assert_close(results, cases, x, y)
-    assert_array_equal(results["power"][(x == 1j) & (y == 5)], 1j)
-
-
-@pytest.mark.parametrize(("operands", "dtype"), [("int8", "int32"), ("int64", "int64")])
-def test_integer_arithmetic_is_exact_and_wraps(executor, operands, dtype):
-    def truncated_power(x, y):
-        return np.where(y < 0, np.where(abs(x) == 1, x ** (y % 2), 0), x ** np.maximum(y, 0))
-
-    cases = ARITHMETIC | ORDERED | {"power": (ep.power, truncated_power)}
-    cases |= spelled(overflow=lambda x, y: x + 1 > x, magnitude=lambda x, y: abs(x) >= 0)
-    values = [0, 1, -1, 2, -3, 7, 200, -200, 2**24 + 1, np.iinfo(dtype).max, np.iinfo(dtype).min]
-    x, y = pairs(values, values, dtype)
-    for name, got in all_at_once(executor, cases, x, y, operands).items():
-        assert got.dtype == dtype
-        assert_array_equal(got, cases[name][1](x, y), name)
-
-
-@pytest.mark.parametrize(("operands", "dtype"), [("int8", "float32"), ("int64", "float64")])
-def test_float_functions_of_integers(executor, operands, dtype):
-    x, y = pairs(*[[0, 1, -1, 2, -3, 7, 127, -128]] * 2, operands)
-    results = all_at_once(executor, ANALYTIC | REAL_ONLY, x, y, operands)
-    assert results["exp"].dtype == dtype
-    assert_close(results, EVERYTHING, x, y)
-
-
-def test_activations_do_not_overflow(executor):
-    x = np.array([-200, 0, 200], np.float32)
-    assert_allclose(fused(executor, x, ep.softplus), [0, 0.6931472, 200], rtol=2e-7)
-    assert_array_equal(fused(executor, x, ep.sigmoid), [0, 0.5, 1])
-
-
-@pytest.mark.parametrize("dtype", ["float32", "float64"])
-def test_functions_on_plain_arrays(executor, dtype):
-    if executor.name == "emulator":
-        pytest.skip("its arrays do NumPy's arithmetic")
-    x, y = pairs(REALS, REALS, dtype)
-    results = {name: executor.get(pair[0](executor.put(x), executor.put(y))) for name, pair in EVERYTHING.items()}
-    assert {result.dtype.name for result in results.values()} == {dtype, "bool"}
-    assert_close({name: result.astype(dtype) for name, result in results.items()}, EVERYTHING, x, y)
-
-
-@pytest.mark.parametrize("name", ["erf", "softplus", "sigmoid", "silu", "gelu", "gelu_tanh", "hardswish"])
-def test_activations_on_plain_narrow_arrays(name):
-    x, (function, oracle) = np.array([-128, -2, 0, 3, 127]), REAL_ONLY[name]
-    for given, dtype in [("int8", "float32"), ("float16", "float16"), ("bfloat16", "bfloat16")]:
-        got = function(x.astype(given), None)
-        assert got.dtype == dtype
-        assert_allclose(got.astype(float), oracle(x, None), rtol=4 * float(ml_dtypes.finfo(dtype).eps), atol=1e-38)
-
-
-def test_defaults_and_keywords():
-    x = np.array([-2.0, 3.0])
-    assert_allclose(ep.leaky_relu(x), [-0.02, 3])
-    assert_allclose(ep.leaky_relu(x, slope=0.5), [-1, 3])
-    assert_allclose(ep.elu(x), [np.expm1(-2), 3])
-    assert_allclose(ep.elu(x, alpha=2), [2 * np.expm1(-2), 3])
-    assert_array_equal(ep.clip(x, None, 1), [-2, 1])
 
 
 def on_host(acc, epilogue, *ds, **options):
@@ -222,6 +43,8 @@ def on_host(acc, epilogue, *ds, **options):
         lambda x: np.clip(x, 0, 1) + np.clip(x, a_min=0, a_max=None) + np.clip(x, max=1) + x.clip(-1),
         lambda x: np.fabs(x) + np.absolute(x) + special.erf(x) + special.expit(x) + ep.sqrt(2) * x,
         lambda x: np.logical_and(x > 0, np.logical_not(x > 1)) | (np.True_ & (x < -1)) | (False | (x == 3)),
+        lambda x: x // 2 + 7 // x + x % -2 + 7 % x + np.mod(x, 2) + np.floor_divide(1, x) + np.hypot(x, 1),
+        lambda x: np.log2(abs(x)) + np.log10(abs(x)) * np.sign(x) + np.isfinite(x) + np.isinf(x),
         lambda x: (x + 1j).conj().imag + (x * 1j).real + np.angle(x + 1j) + np.conj(x),
     ],
 )
@@ -246,7 +69,17 @@ def test_spellings_mean_what_they_do_on_arrays(epilogue):
         ("int8", ep.add, np.ones(1, "float16"), "float32"),
         ("int8", ep.add, np.ones(1, "float64"), "float64"),
         ("int8", ep.divide, 2, "float32"),
-        ("int8", ep.power, -1, "int32"),
+        ("int8", ep.power, -1, "int64"),
+        ("int8", ep.multiply, 2, "int64"),
+        ("int8", lambda acc, d: acc**2 - d, 2, "int64"),
+        ("int8", lambda acc, d: (acc > 0) * d, 2, "int64"),
+        ("int8", lambda acc, d: acc * acc * d, 0.5, "float32"),
+        ("int8", lambda acc, d: acc * acc > d, 2, "bool"),
+        ("int8", lambda acc, d: ep.where(acc * d > 1, acc, 0), 0.5, "int32"),
+        ("int8", lambda acc, d: abs(-acc // d) % d + ep.sign(acc), 2, "int32"),
+        ("int8", operator.floordiv, 2.0, "float32"),
+        ("int8", ep.hypot, 2, "float32"),
+        ("complex64", lambda acc, d: np.isfinite(acc), 0, "bool"),
         ("int8", lambda acc, d: acc**-1, 0, "float32"),
         ("int16", ep.divide, 2, "float64"),
         ("int16", ep.add, 1j, "complex128"),
@@ -256,6 +89,79 @@ def test_spellings_mean_what_they_do_on_arrays(epilogue):
 )
 def test_result_dtype(operands, epilogue, d, dtype):
     assert on_host(np.ones(2, operands), epilogue, d).dtype == dtype
+
+
+def test_a_square_of_an_int32_sum_does_not_wrap(executor):
+    x, taps = executor.put(np.full(225, 255, np.uint8)), [1] * 225
+    for options, dtype in [({}, "int64"), ({"out_dtype": "f8"}, "float64")]:
+        got = executor.get(reference.check(ck.convolve, x, taps, "valid", epilogue=np.square, **options))
+        assert_array_equal(got, np.array([3291890625], dtype), strict=True)
+
+
+MOST, LEAST = 2**31 - 1, -(2**31)
+
+
+@pytest.mark.parametrize(
+    ("epilogue", "options", "expected"),
+    [
+        (ep.add, {}, np.int32([MOST, LEAST])),
+        (lambda acc, d: (acc + d) // 2, {}, np.int32([2**30 + 49, -(2**30) - 50])),
+        (lambda acc, d: (acc + d) * 0.5, {}, np.float32([2**30, -(2**30)])),
+        (lambda acc, d: acc + d > 0, {}, np.array([True, False])),
+        (lambda acc, d: abs(d) - 1, {}, np.int32([MOST - 1, MOST])),
+        (lambda acc, d: d // -1 % 1000, {}, np.int32([353, 648])),
+        (lambda acc, d: d % (d // d - 2) + d % (d - d), {}, np.int32([0, 0])),
+        (lambda acc, d: acc + 2**40, {"out_dtype": "int64"}, np.int64([2**40 + 100, 2**40 - 100])),
+        (ep.multiply, {}, np.int64([100 * MOST, -100 * LEAST])),
+        (ep.multiply, {"out_dtype": "int32"}, np.int32([MOST, MOST])),
+        (lambda acc, d: d * 2**20, {"out_dtype": "int8"}, np.int8([127, -128])),
+        (lambda acc, d: d * 4, {"out_dtype": "uint32"}, np.uint32([2**32 - 1, 0])),
+    ],
+)
+def test_integers_do_not_wrap_and_stores_saturate(executor, epilogue, options, expected):
+    a, b, d = map(executor.put, (np.int8([[100], [-100]]), np.int8([1]), np.int32([MOST, LEAST])))
+    got = reference.check(ck.gemm, a, b, ds=[d], epilogue=epilogue, **options)
+    assert_array_equal(executor.get(got), expected, strict=True)
+
+
+@pytest.mark.parametrize("dtype", ["int32", "uint8", "uint32"])
+@pytest.mark.parametrize(
+    "epilogue",
+    [
+        lambda acc, p, q, wide: p + q,
+        lambda acc, p, q, wide: ep.where(
+            p > q, ep.relu(ep.maximum(p, acc) + q), ep.clip(wide + p, -(2**40), 2**31 + 5)
+        ),
+        lambda acc, p, q, wide: ep.minimum(p + q + acc, wide) - p,
+    ],
+)
+def test_a_narrow_store_saturates_the_exact_value(executor, epilogue, dtype):
+    ends = np.array([LEAST, LEAST + 1, -200, -1, 0, 1, 200, MOST - 1, MOST])
+    p, q, wide = np.meshgrid(ends, ends, [-(2**32), LEAST - 1, -3, 3, MOST + 1, 2**32, 2**62])
+    got = fused(executor, np.full(p.shape, 5, np.int8), epilogue, np.int32(p), np.int32(q), wide, out_dtype=dtype)
+    assert_array_equal(got, np.clip(epilogue(5, p, q, wide), np.iinfo(dtype).min, np.iinfo(dtype).max))
+
+
+@pytest.mark.parametrize("wrapped", [np.int32([-1003076671]), np.int64([-1003076671]), np.int32([MOST])])
+def test_the_reference_rejects_a_wrapped_value(wrapped):
+    def convolve(*args, **options):
+        return wrapped
+
+    with pytest.raises(AssertionError, match=r"expected (int64|3291890625)"):
+        reference.check(convolve, np.full(225, 255, np.uint8), [1] * 225, "valid", epilogue=np.square)
+
+
+def test_the_reference_allows_for_an_overflow_that_is_only_tested_for():
+    got = reference.check(ck.gemm, np.float32([[1], [100]]), np.float32([1]), epilogue=lambda x: np.isinf(np.exp(x)))
+    assert_array_equal(got, [False, True])
+
+
+@pytest.mark.parametrize("epilogue", [ep.relu, lambda acc: acc * 0.5 + 1.0, lambda acc: ep.where(acc, acc, 1.0)])
+def test_what_cannot_overflow_takes_no_64_bit_integers(epilogue):
+    a = np.zeros((8, 8), np.int8)
+    (launch,) = schedule(ck.gemm, a, a, epilogue=epilogue).steps
+    assert "const i64 v" not in launch.kernel.config
+    assert "const float v" in launch.kernel.config or "const i32 v" in launch.kernel.config
 
 
 def test_a_wide_array_widens_the_arithmetic_and_a_scalar_does_not(executor):
@@ -342,7 +248,9 @@ def test_the_limits_themselves_work(executor):
         (lambda acc: np.ones(2), "in ds"),
         (float, r"ckarray\.epilogue"),
         (round, r"round.*ckarray\.epilogue"),
-        (lambda acc: acc // 2, r"//.*ckarray\.epilogue"),
+        (lambda acc: acc >> 2, r">>.*ckarray\.epilogue"),
+        (lambda acc: acc * 1j // 2, "floor_divide to a complex"),
+        (lambda acc: acc.clip(0, 1, acc), "no options"),
         (np.sum, r"sum.*ckarray\.epilogue"),
         (np.cbrt, r"cbrt.*ckarray\.epilogue"),
         (lambda acc: np.exp(acc, dtype="f8"), "no options"),
@@ -368,14 +276,60 @@ def test_a_traced_value_does_not_outlive_its_call():
         on_host([1.0], lambda acc: acc + kept[0])
 
 
-def test_exp_in_double_precision_over_its_whole_range(executor):
-    x = np.concatenate([np.linspace(-760, 720, 4001), [709.78, 709.79, -745.1, -745.2, 1e300, -1e300, 1e-300]])
-    got = executor.get(ck.gemm(executor.put(x[:, None]), executor.put(np.ones(1)), epilogue=np.exp))
-    with np.errstate(over="ignore"):
-        np.testing.assert_array_max_ulp(got, np.exp(x), 1)
+@pytest.fixture
+def cupy():
+    """Tracing needs CuPy, but no card."""
+    return pytest.importorskip("cupy")
 
 
-def test_the_vocabulary_works_on_cupy_arrays(cp):
-    x = np.linspace(0.1, 0.9, 5)
-    for name in ("relu", "leaky_relu", "elu", "softplus", "sigmoid", "silu", "gelu", "gelu_tanh", "hardswish", "erf"):
-        np.testing.assert_allclose(getattr(ep, name)(cp.asarray(x - 0.5)).get(), getattr(ep, name)(x - 0.5), 1e-13)
+def test_cupys_ufuncs_trace_as_numpys_do(cupy):
+    names = [name for name in dir(np) if isinstance(getattr(np, name), np.ufunc)]
+    names = [
+        name for name in names if ALIASES.get(getattr(np, name).__name__, getattr(np, name).__name__) in OPERATIONS
+    ]
+    assert len(names) > 50
+    for name in names:
+        count = getattr(np, name).nin - 1
+        assert trace(getattr(cupy, name), count) == trace(getattr(np, name), count), name
+
+
+def test_cupys_functions_in_an_epilogue(executor, cupy):
+    import cupyx.scipy.special
+
+    def written_with(xp, functions):
+        def epilogue(acc, d):
+            chosen = xp.where(acc > d, xp.exp(acc), xp.maximum(0, acc)) + xp.where(acc, 1, d) + xp.clip(acc, -1, None)
+            phase = xp.angle(xp.conj(acc + 1j))
+            return chosen + phase + functions.erf(acc) + functions.expit(acc) + functions.log1p(abs(acc))
+
+        return epilogue
+
+    x, d = np.array([-2.5, 0, 0.75, 3]), np.array([1.0, -1, 2, 0])
+    options = {"ds": [executor.put(d)], "epilogue": written_with(cupy, cupyx.scipy.special)}
+    got = reference.check(ck.gemm, executor.put(x[:, None]), executor.put(np.ones(1)), **options)
+    assert_allclose(executor.get(got), written_with(np, special)(x, d), rtol=1e-14)
+    assert_allclose(fused(executor, x, ep.chain(cupy.add, cupy.tanh), d), np.tanh(x + d), rtol=1e-14)
+
+
+@pytest.mark.parametrize(
+    ("epilogue", "message"),
+    [
+        (lambda cupy, acc: cupy.cbrt(acc), r"cupy_cbrt.*ckarray\.epilogue"),
+        (lambda cupy, acc: cupy.exp(acc, acc), "no options"),
+        (lambda cupy, acc: cupy.exp(acc, dtype="f8"), "no options"),
+        (lambda cupy, acc: cupy.angle(acc, deg=True), "angle_deg"),
+        (lambda cupy, acc: cupy.ElementwiseKernel("T x", "T y", "y = x", "exp")(acc), "cannot use exp"),
+        (lambda cupy, acc: cupy.real(acc), r"\.real and \.imag"),
+        (lambda cupy, acc: cupy.asarray(acc), "cannot become a CuPy array"),
+    ],
+)
+def test_tracing_errors_of_cupys_functions(cupy, epilogue, message):
+    with pytest.raises(TypeError, match=message):
+        on_host([1.0, 2.0], functools.partial(epilogue, cupy))
+
+
+def test_an_epilogue_cannot_close_over_a_cupy_array(cp):
+    bias = cp.ones(2)
+    for epilogue in (lambda acc: bias + acc, lambda acc: acc + bias, lambda acc: cp.maximum(bias, acc)):
+        with pytest.raises(TypeError, match="in ds"):
+            ck.gemm(cp.eye(2), cp.eye(2), epilogue=epilogue)

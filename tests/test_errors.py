@@ -196,8 +196,8 @@ def test_a_warm_call_lets_no_equal_but_wrong_option_through(function, name, righ
 def test_a_warm_call_checks_what_its_signature_leaves_out():
     a, out, window = ones(2, 2, dtype="i1"), ones(2, 2, dtype="i4"), [1, 2]
     ck.gemm(a, a, ds=[1], epilogue=ep.add, out=out)
-    with pytest.raises(ValueError, match=r"2147483648.*int32"):
-        ck.gemm(a, a, ds=[2**31], epilogue=ep.add, out=out)
+    with pytest.raises(ValueError, match=r"9223372036854775808.*int64"):
+        ck.gemm(a, a, ds=[2**63], epilogue=ep.add, out=out)
     out.flags.writeable = False
     with pytest.raises(ValueError, match="out must be writable"):
         ck.gemm(a, a, ds=[2], epilogue=ep.add, out=out)

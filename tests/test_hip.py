@@ -15,8 +15,8 @@ from ckarray._plan.target import ARCHITECTURES, Target
 from ckarray._runtime import compiler, hiprtc, sources
 
 from .families import matching, schedule
-from .test_epilogue import ANALYTIC, ARITHMETIC, EVERYTHING, POWER, choice_among
 from .test_every_kernel import large_launches, launches_for, like
+from .test_vocabulary import ANALYTIC, ARITHMETIC, EVERYTHING, POWER, choice_among
 
 pytestmark = pytest.mark.usefixtures("hiprtc_library")
 

@@ -49,8 +49,9 @@ SIGNATURES = {
     "ckarray.reference": {**OPERATIONS, "check": "function, *args, **options"},
     "ckarray.dask": {name: OPERATIONS[name] for name in ("convolve", "correlate", "grouped_conv", "pool")},
     "ckarray.epilogue": {
-        **alike("add subtract multiply divide power maximum minimum arctan2", "x, y"),
+        **alike("add subtract multiply divide floor_divide remainder power maximum minimum arctan2 hypot", "x, y"),
         **alike("abs square sqrt rsqrt exp expm1 log log1p erf floor ceil rint isnan conj angle", "x"),
+        **alike("log2 log10 sign isinf isfinite", "x"),
         **alike("sin cos tan arcsin arccos arctan sinh cosh tanh arcsinh arccosh arctanh", "x"),
         **alike("relu softplus sigmoid silu gelu gelu_tanh hardswish", "x"),
         "where": "condition, x, y",

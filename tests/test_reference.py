@@ -62,11 +62,11 @@ def test_out_is_read_and_not_written():
     assert out == 10
 
 
-def test_epilogue_counts_with_bools_and_wraps_in_its_own_width():
+def test_epilogue_counts_with_bools_and_wraps_only_at_64_bits():
     assert reference.gemm([2.0], [3.0], epilogue=lambda acc: (acc > 0) + (acc > 1)) == 2
     a = np.int8([64])
-    assert reference.gemm(a, a, epilogue=lambda acc: acc * 2**19) == -(2**31)
-    assert reference.gemm(a, a, ds=[np.array(2**19)], epilogue=np.multiply) == 2**31
+    assert reference.gemm(a, a, epilogue=lambda acc: acc * 2**19) == 2**31
+    assert reference.gemm(a, a, ds=[np.array(2**51)], epilogue=np.multiply) == -(2**63)
 
 
 @pytest.mark.parametrize(

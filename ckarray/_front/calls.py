@@ -222,7 +222,7 @@ class Job:
             except OverflowError:
                 raise ValueError(
                     f"the number {numbers[source]}, in ds or the epilogue, does not fit the epilogue's {dtype}; "
-                    "give it as a float, or as an int64 array in ds"
+                    "give it as a float"
                 ) from None
 
     def runner_for(self, addresses: Sequence[int]) -> Runner:

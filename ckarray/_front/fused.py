@@ -129,9 +129,12 @@ def _settle_types(
 ) -> tuple[np.dtype, Program, np.dtype]:
     """The accumulator's dtype, the epilogue and the result's dtype."""
     types = [d.dtype if isinstance(d, View) else d for d in ds]
-    value = build_program(call.entries, call.result, accumulator, types, adds).nodes[-1].dtype
+    program, multiplies_integers = build_program(call.entries, call.result, accumulator, types, adds)
+    value = program.nodes[-1].dtype
     result = call.asked_dtype(out_dtype, value)
     if result is None:
         result = natural if dtypes.kind(value) == dtypes.kind(natural) else value
+        if result == dtypes.INT32 and multiplies_integers:
+            result = dtypes.INT64
     accumulator = dtypes.in_double(accumulator, result)
-    return accumulator, build_program(call.entries, call.result, accumulator, types, adds), result
+    return accumulator, build_program(call.entries, call.result, accumulator, types, adds).program, result

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from .._problem import dtypes
-from .._problem.dtypes import DEVICE_NAMES
+from .._problem.dtypes import DEVICE_NAMES, INT32, INT64
 from .._problem.program import Node, Program
 from ._vocabulary import OPERATIONS, Rule
 
@@ -13,11 +13,15 @@ from ._vocabulary import OPERATIONS, Rule
 _MOST_INLINED = 100
 # Integers wrap, as NumPy's do. C++ promises that only of unsigned ones.
 _MAY_OVERFLOW = ("add", "subtract", "multiply", "negative", "square")
+_KEEP_ORDER = ("maximum", "minimum", "relu", "where")
+_DIVISIONS = ("floor_divide", "remainder")
 
 
 def _cost(node: Node) -> int:
     if node.op not in OPERATIONS:
         return 0
+    if node.op in _DIVISIONS:
+        return 40
     floating = OPERATIONS[node.op].rule is Rule.FLOATING or node.op == "power"
     return (10 if floating else 1) * (4 if dtypes.kind(node.dtype) == dtypes.COMPLEX else 1)
 
@@ -38,21 +42,55 @@ def _expression(place: int, node: Node) -> str:
     return f"convert<{DEVICE_NAMES[node.dtype]}>({source})"
 
 
+def _clamped(program: Program, accumulator: np.dtype, ds: Sequence[np.dtype]) -> str:
+    """For each int64 value `v`, an `s` that is it clamped to int32, from 32-bit arithmetic where that gives the same.
+
+    A store to 32 bits or fewer needs only the last `s`, so the compiler drops the 64-bit work of a bias or a clip.
+    """
+    nodes, lines = program.nodes, []
+
+    def is_short(node: Node) -> bool:
+        if node.op == "array":
+            return not dtypes.is_wide(ds[node.inputs[0]])
+        return accumulator == INT32 if node.op == "acc" else node.op == "cast" and nodes[node.inputs[0]].dtype != INT64
+
+    for place, node in enumerate(nodes):
+        if node.dtype != INT64:
+            continue
+        if is_short(node):
+            value = f"i32(v{place})"
+        elif node.op in _KEEP_ORDER:
+            operands = (f"{'s' if nodes[at].dtype == INT64 else 'v'}{at}" for at in node.inputs)
+            value = OPERATIONS[node.op].device.format(*operands)
+        elif node.op == "add" and all(is_short(nodes[at]) for at in node.inputs):
+            value = "clamped_sum(s{}, s{})".format(*node.inputs)
+        else:
+            value = f"clamped(v{place})"
+        lines.append(f"    [[maybe_unused]] const i32 s{place} = {value};\n")
+    return "".join(lines)
+
+
 def emit(program: Program, accumulator: np.dtype, ds: Sequence[np.dtype], result: np.dtype) -> str:
     """`struct Epilogue`. Its Numbers hold `program.numbers`, each from the start of a word, or one unused word."""
     nodes = list(enumerate(program.nodes))
     numbers = "".join(f" Number<{DEVICE_NAMES[n.dtype]}> n{at};" for at, n in nodes if n.op == "number")
     parameters = "".join(f", {DEVICE_NAMES[dtype]} d{place}" for place, dtype in enumerate(ds))
-    body = "".join(f"    const {DEVICE_NAMES[n.dtype]} v{at} = {_expression(at, n)};\n" for at, n in nodes)
+    body = "".join(
+        f"    [[maybe_unused]] const {DEVICE_NAMES[n.dtype]} v{at} = {_expression(at, n)};\n" for at, n in nodes
+    )
+    value, dtype = f"v{len(nodes) - 1}", program.nodes[-1].dtype
+    if dtype == INT64 and dtypes.kind(result) == dtypes.INTEGER and not dtypes.is_wide(result):
+        body += _clamped(program, accumulator, ds)
+        value, dtype = f"s{len(nodes) - 1}", INT32
     linkage = "CK_DEVICE" if cost(program) <= _MOST_INLINED else "CK_OUTLINED"
     coarse = dtypes.kind(result) == dtypes.REAL and result.itemsize <= 2
     return f"""struct Epilogue {{
   static constexpr bool coarse = {coarse:d};
   using Accumulator = {DEVICE_NAMES[accumulator]};
-  using Value = {DEVICE_NAMES[program.nodes[-1].dtype]};
+  using Value = {DEVICE_NAMES[dtype]};
   struct alignas(8) Numbers {{{numbers} }};
   static {linkage} Value apply(Accumulator acc, const Numbers& numbers{parameters}) {{
-{body}    return v{len(nodes) - 1};
+{body}    return {value};
   }}
 }};
 """

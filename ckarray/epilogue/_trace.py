@@ -10,8 +10,8 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from .._problem.dtypes import COMPLEX, INTEGER, LOGICAL, REAL, is_supported, kind
-from ._vocabulary import ALIASES, OPERATIONS, compute
+from .._problem.dtypes import BOOL, COMPLEX, INTEGER, LOGICAL, REAL, is_supported, kind
+from ._vocabulary import ALIASES, OPERATIONS, compute, cupy_operation
 
 MAX_OPERATIONS = 512
 NUMBER_KINDS = {bool: LOGICAL, int: INTEGER, float: REAL, complex: COMPLEX}
@@ -98,13 +98,14 @@ class Traced:
     __sub__, __rsub__ = _method("subtract"), _reflected("subtract")
     __mul__, __rmul__ = _method("multiply"), _reflected("multiply")
     __truediv__, __rtruediv__ = _method("divide"), _reflected("divide")
+    __floordiv__, __rfloordiv__ = _method("floor_divide"), _reflected("floor_divide")
+    __mod__, __rmod__ = _method("remainder"), _reflected("remainder")
     __and__, __rand__ = _method("logical_and"), _reflected("logical_and")
     __or__, __ror__ = _method("logical_or"), _reflected("logical_or")
     __neg__, __pos__, __abs__, __invert__ = map(_method, ("negative", "positive", "abs", "logical_not"))
     __lt__, __le__, __gt__, __ge__ = map(_method, ("less", "less_equal", "greater", "greater_equal"))
     __eq__, __ne__ = _method("equal"), _method("not_equal")  # type: ignore[assignment]
     __rpow__ = _reflected("power")
-    __floordiv__ = __rfloordiv__ = __mod__ = __rmod__ = _refused("// or %")
     __xor__ = __rxor__ = __lshift__ = __rlshift__ = __rshift__ = __rrshift__ = _refused("^, << or >>")
     __round__ = _refused("round")
     conj = conjugate = _method("conj")
@@ -113,8 +114,16 @@ class Traced:
     def __pow__(self, exponent: Any) -> "Traced":
         return apply("power", self, exponent)
 
-    def clip(self, min: Any = None, max: Any = None) -> "Traced":
+    def clip(self, min: Any = None, max: Any = None, out: None = None) -> "Traced":
+        if out is not None:  # cupy.clip always passes it
+            _refuse("clip")
         return clip(self, min, max)
+
+    def astype(self, dtype: Any, copy: bool = True) -> "Traced":
+        """cupy.where asks this of its condition."""
+        if np.dtype(dtype) != BOOL:
+            raise TypeError(f"a traced value in an epilogue has no .astype({dtype!r}), only to bool; use out_dtype")
+        return self.tape.record("truth", (self,))
 
     def __bool__(self) -> NoReturn:
         raise TypeError(
@@ -145,6 +154,18 @@ class Traced:
         if name not in OPERATIONS or len(operands) != OPERATIONS[name].arity or options:
             _refuse(name)
         return apply(name, *operands)
+
+    def __cupy_override_elementwise_kernel__(self, kernel: Any, *operands: Any, **options: Any) -> "Traced":
+        name = cupy_operation(kernel.name)
+        if name is None or len(operands) != OPERATIONS[name].arity or options:
+            _refuse(kernel.name)
+        return apply(name, *operands)
+
+    def __cupy_get_ndarray__(self) -> NoReturn:
+        raise TypeError(
+            "a traced value in an epilogue cannot become a CuPy array; use the functions in ckarray.epilogue, "
+            "and .real and .imag in place of cupy.real and cupy.imag"
+        )
 
 
 class _Unsupported(TypeError, AttributeError):

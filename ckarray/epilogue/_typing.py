@@ -1,31 +1,52 @@
 """Gives each value of a trace its type, which makes it a Program."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from .._problem import dtypes
-from .._problem.dtypes import BOOL, COMPLEX, INT32, INTEGER, LOGICAL, REAL, UINT64
+from .._problem.dtypes import BOOL, COMPLEX, INT32, INT64, INTEGER, LOGICAL, REAL, UINT64
 from .._problem.program import Node, Program
 from ._trace import Entry
 from ._vocabulary import OPERATIONS, OnComplex, Rule
 
+# These stay within their operands' range, so on 32-bit integers they need no more bits.
+_CANNOT_OVERFLOW = ("maximum", "minimum", "relu", "where", "positive", "real", "imag", "conj", "sign", "remainder")
+_PRODUCTS = ("multiply", "square", "power")
+
+
+class _Value(NamedTuple):
+    kind: int
+    source: Node | int  # a leaf not yet read, or a node's place
+    long: bool  # as an integer, it may need 64 bits
+
+
+class Typed(NamedTuple):
+    program: Program
+    multiplies_integers: bool
+
 
 class _Builder:
-    """A program has one width, so a value's type follows from its kind. A leaf is read anew for each kind it meets."""
+    """A program's floats have one width, and its integers never wrap before 64 bits.
+
+    A leaf is read anew for each type that it meets.
+    """
 
     def __init__(self, accumulator: np.dtype, wide: bool) -> None:
         self.wide = wide
         self.least_kind = min(dtypes.kind(accumulator), REAL)
-        self.values: list[tuple[int, Node | int]] = []  # a kind, then a leaf not yet read or a node's place
+        self.values: list[_Value] = []
         self.nodes: dict[Node, int] = {}
 
     def add(self, node: Node) -> int:
         return self.nodes.setdefault(node, len(self.nodes))
 
-    def read(self, value: int, kind: int) -> int:
-        _, source = self.values[value]
-        dtype = dtypes.arithmetic(kind, self.wide)
+    def dtype(self, kind: int, long: bool) -> np.dtype:
+        return dtypes.arithmetic(kind, long if kind == INTEGER else self.wide)
+
+    def read(self, value: int, dtype: np.dtype) -> int:
+        source = self.values[value].source
         if isinstance(source, Node):
             return self.add(source._replace(dtype=dtype))
         return source if list(self.nodes)[source].dtype == dtype else self.add(Node("cast", dtype, (source,)))
@@ -34,8 +55,8 @@ class _Builder:
         operation = OPERATIONS[name]
         conditions = []
         if operation.rule is Rule.SELECTION:
-            conditions, operands = [self.read(operands[0], LOGICAL)], operands[1:]
-        kind = max(self.values[value][0] for value in operands)
+            conditions, operands = [self.read(operands[0], BOOL)], operands[1:]
+        kind = max(self.values[value].kind for value in operands)
         if operation.rule is Rule.LOGIC and kind != LOGICAL:
             raise TypeError("in an epilogue, &, | and ~ take the results of comparisons, not numbers")
         if kind == COMPLEX and operation.on_complex is OnComplex.REFUSED:
@@ -47,17 +68,19 @@ class _Builder:
             kind = max(kind, REAL)
         elif operation.rule is Rule.ARITHMETIC or (operation.rule is Rule.SELECTION and kind != LOGICAL):
             kind = max(kind, self.least_kind)
-        inputs = (*conditions, *(self.read(value, kind) for value in operands))
+        may_overflow = operation.rule is Rule.ARITHMETIC and name not in _CANNOT_OVERFLOW
+        long = kind == INTEGER and (may_overflow or any(self.values[value].long for value in operands))
+        inputs = (*conditions, *(self.read(value, self.dtype(kind, long)) for value in operands))
         if operation.rule is Rule.COMPARISON:
             kind = LOGICAL
         elif operation.on_complex is OnComplex.GIVES_REAL:
             kind = min(kind, REAL)
-        self.values.append((kind, self.add(Node(name, dtypes.arithmetic(kind, self.wide), inputs))))
+        self.values.append(_Value(kind, self.add(Node(name, self.dtype(kind, long), inputs)), long and kind == INTEGER))
 
 
 def build_program(
     entries: Sequence[Entry], result: int, accumulator: np.dtype, ds: Sequence[np.dtype | int], add_last: bool
-) -> Program:
+) -> Typed:
     """`ds` has an array's dtype or a scalar's kind. With `add_last`, the last is no argument but joins the value.
 
     The program counts the arrays among `ds` from 0, and its numbers are the scalars among `ds`, then the trace's.
@@ -66,32 +89,34 @@ def build_program(
     builder = _Builder(accumulator, any(map(dtypes.is_wide, (accumulator, *arrays))))
     counts = {"array": 0, "number": 0}
 
-    def leaf(op: str, kind: int) -> None:
-        builder.values.append((kind, Node(op, BOOL, (counts[op],))))
+    def leaf(op: str, kind: int, long: bool) -> None:
+        builder.values.append(_Value(kind, Node(op, BOOL, (counts[op],)), long))
         counts[op] += 1
 
     def argument(d: np.dtype | int) -> None:
         if isinstance(d, np.dtype):
-            leaf("array", REAL if d == UINT64 else dtypes.kind(d))  # as in NumPy, no integer holds it and int64
+            # As in NumPy, no integer holds both uint64 and int64.
+            leaf("array", REAL if d == UINT64 else dtypes.kind(d), dtypes.is_wide(d))
         else:
-            leaf("number", d)
+            leaf("number", d, d == INTEGER)
 
-    builder.values.append((dtypes.kind(accumulator), Node("acc", accumulator)))
+    builder.values.append(_Value(dtypes.kind(accumulator), Node("acc", accumulator), accumulator == INT64))
     for d in ds[: len(ds) - add_last]:
         argument(d)
     for name, *operands in entries:
         if name == "number":
-            leaf(name, operands[0])
+            argument(operands[0])
         else:
             builder.operate(name, operands)
     if add_last:
-        # The store rounds once and saturates, so this sum may neither wrap an int32 nor round one to float32.
-        builder.wide |= builder.values[result][0] == INTEGER or ds[-1] == INT32
+        # The store rounds once, so this sum may not round an int32 to float32.
+        builder.wide |= builder.values[result].kind == INTEGER or ds[-1] == INT32
         argument(ds[-1])
         builder.operate("add", (result, len(builder.values) - 1))
         result = -1
-    kind = builder.values[result][0]
+    kind, _, long = builder.values[result]
     if kind == INTEGER:
         kind = max(kind, builder.least_kind)
-    place = builder.read(result, kind)
-    return Program(tuple(builder.nodes)[: place + 1])
+    place = builder.read(result, builder.dtype(kind, long))
+    multiplies = any(node.op in _PRODUCTS and node.dtype == INT64 for node in builder.nodes)
+    return Typed(Program(tuple(builder.nodes)[: place + 1]), multiplies)

@@ -1,7 +1,9 @@
 """Every operation that an epilogue may use: how it is typed, its NumPy form and its device form."""
 
+import functools
 import importlib
 import math
+import re
 from collections.abc import Callable
 from enum import Enum, auto
 from typing import Any, NamedTuple
@@ -33,9 +35,13 @@ class Operation(NamedTuple):
     device: str  # names functions of cuda_src/tile/vocabulary.cuh
 
 
+def _is_cupy(x: Any) -> bool:
+    return type(x).__module__.startswith("cupy")
+
+
 def _special(name: str) -> Callable[[Any], Any]:
     def call(x: Any) -> Any:
-        module = "cupyx.scipy.special" if type(x).__module__.startswith("cupy") else "scipy.special"
+        module = "cupyx.scipy.special" if _is_cupy(x) else "scipy.special"
         return getattr(importlib.import_module(module), name)(x)  # too slow to load with the package
 
     return call
@@ -65,6 +71,30 @@ def _power(base: Any, exponent: Any) -> Any:
     return np.power(base, exponent)
 
 
+def _float_divmod(x: Any, y: Any) -> tuple[Any, Any]:
+    """`numpy.divmod` of floats. CuPy's rounds the quotient before the floor, and so makes 10 of 1 // 0.1."""
+    rest, plain = np.fmod(x, y), x / y
+    borrows = (rest != 0) & ((rest < 0) != (y < 0))
+    nearly_whole = (x - rest) / y - borrows
+    whole = np.floor(nearly_whole)
+    quotient = np.where(y == 0, plain, np.copysign(whole + (nearly_whole - whole > 0.5), plain))
+    return quotient, np.copysign(np.where(borrows, rest + y, rest), y)
+
+
+def _division(ufunc: np.ufunc, part: int) -> Callable[[Any, Any], Any]:
+    def call(x: Any, y: Any) -> Any:
+        if _is_cupy(x) or _is_cupy(y):
+            import cupy
+
+            if dtypes.kind(dtype := cupy.result_type(x, y)) == dtypes.REAL:
+                inner = dtypes.arithmetic(dtypes.REAL, dtypes.is_wide(dtype))
+                x, y = (cupy.asarray(value, dtype).astype(inner, copy=False) for value in (x, y))
+                return _float_divmod(x, y)[part].astype(dtype, copy=False)
+        return ufunc(x, y)
+
+    return call
+
+
 _ARITHMETIC, _FLOATING, _COMPARISON, _LOGIC, _SELECTION = Rule
 _REFUSED, _ALLOWED, _GIVES_REAL = OnComplex
 
@@ -73,6 +103,8 @@ OPERATIONS = {
     "subtract": Operation(2, _ARITHMETIC, _ALLOWED, np.subtract, "{0} - {1}"),
     "multiply": Operation(2, _ARITHMETIC, _ALLOWED, np.multiply, "{0} * {1}"),
     "divide": Operation(2, _FLOATING, _ALLOWED, np.divide, "{0} / {1}"),
+    "floor_divide": Operation(2, _ARITHMETIC, _REFUSED, _division(np.floor_divide, 0), "divmod({0}, {1}).quotient"),
+    "remainder": Operation(2, _ARITHMETIC, _REFUSED, _division(np.remainder, 1), "divmod({0}, {1}).remainder"),
     "power": Operation(2, _ARITHMETIC, _ALLOWED, _power, "power({0}, {1})"),
     "negative": Operation(1, _ARITHMETIC, _ALLOWED, np.negative, "-{0}"),
     "positive": Operation(1, _ARITHMETIC, _ALLOWED, np.positive, "{0}"),
@@ -80,6 +112,8 @@ OPERATIONS = {
     "maximum": Operation(2, _ARITHMETIC, _REFUSED, np.maximum, "maximum({0}, {1})"),
     "minimum": Operation(2, _ARITHMETIC, _REFUSED, np.minimum, "minimum({0}, {1})"),
     "abs": Operation(1, _ARITHMETIC, _GIVES_REAL, np.absolute, "absolute({0})"),
+    "sign": Operation(1, _ARITHMETIC, _ALLOWED, np.sign, "sign({0})"),
+    "hypot": Operation(2, _FLOATING, _REFUSED, np.hypot, "hypot({0}, {1})"),
     "real": Operation(1, _ARITHMETIC, _GIVES_REAL, np.real, "real_part({0})"),
     "imag": Operation(1, _ARITHMETIC, _GIVES_REAL, np.imag, "imaginary_part({0})"),
     "conj": Operation(1, _ARITHMETIC, _ALLOWED, np.conjugate, "conjugate({0})"),
@@ -91,6 +125,9 @@ OPERATIONS = {
     "equal": Operation(2, _COMPARISON, _ALLOWED, np.equal, "{0} == {1}"),
     "not_equal": Operation(2, _COMPARISON, _ALLOWED, np.not_equal, "!({0} == {1})"),
     "isnan": Operation(1, _COMPARISON, _ALLOWED, np.isnan, "is_nan({0})"),
+    "isinf": Operation(1, _COMPARISON, _ALLOWED, np.isinf, "is_infinite({0})"),
+    "isfinite": Operation(1, _COMPARISON, _ALLOWED, np.isfinite, "is_finite({0})"),
+    "truth": Operation(1, _COMPARISON, _ALLOWED, lambda x: x != 0, "convert<bool>({0})"),
     "logical_and": Operation(2, _LOGIC, _REFUSED, np.logical_and, "{0} && {1}"),
     "logical_or": Operation(2, _LOGIC, _REFUSED, np.logical_or, "{0} || {1}"),
     "logical_not": Operation(1, _LOGIC, _REFUSED, np.logical_not, "!{0}"),
@@ -101,6 +138,8 @@ OPERATIONS = {
     "expm1": Operation(1, _FLOATING, _ALLOWED, np.expm1, "expm1({0})"),
     "log": Operation(1, _FLOATING, _ALLOWED, np.log, "log({0})"),
     "log1p": Operation(1, _FLOATING, _ALLOWED, _log1p, "log1p({0})"),
+    "log2": Operation(1, _FLOATING, _ALLOWED, np.log2, "log2({0})"),
+    "log10": Operation(1, _FLOATING, _ALLOWED, np.log10, "log10({0})"),
     "sin": Operation(1, _FLOATING, _ALLOWED, np.sin, "sin({0})"),
     "cos": Operation(1, _FLOATING, _ALLOWED, np.cos, "cos({0})"),
     "tan": Operation(1, _FLOATING, _ALLOWED, np.tan, "tan({0})"),
@@ -143,8 +182,9 @@ OPERATIONS = {
     "hardswish": Operation(1, _FLOATING, _REFUSED, lambda x: x * (np.clip(x + 3.0, 0, 6) / 6), "hardswish({0})"),
 }
 
-# What NumPy and SciPy call some of them.
+# What NumPy, SciPy and CuPy call some of them.
 ALIASES = {
+    "true_divide": "divide",
     "absolute": "abs",
     "fabs": "abs",
     "conjugate": "conj",
@@ -153,6 +193,16 @@ ALIASES = {
     "invert": "logical_not",
     "expit": "sigmoid",
 }
+_CUPY_PREFIX = re.compile("cupyx?_(?:scipy_)?(?:special_)?")
+
+
+@functools.cache
+def cupy_operation(kernel_name: str) -> str | None:
+    """The operation that CuPy's ufunc of this name stands for, if any."""
+    prefix = _CUPY_PREFIX.match(kernel_name)
+    name = kernel_name[prefix.end() :] if prefix else ""
+    name = ALIASES.get(name, name)
+    return name if name in OPERATIONS else None
 
 
 def compute(name: str, *operands: Any) -> Any:

@@ -6,18 +6,20 @@ from typing import Any
 import numpy as np
 
 from .._problem import dtypes
+from ..epilogue._vocabulary import compute, cupy_operation
 from ._arrays import host, widened
 from ._bounds import Ball, finite_part, roundoff, tiny
 
 # Roundings that an operation may be off by: device libraries promise their functions to four units in the last place.
 _SLACK = 8
 _ON_BOOLS = (np.bitwise_and, np.bitwise_or, np.bitwise_xor, np.invert, np.logical_and, np.logical_or, np.logical_not)
+_PRODUCTS = (np.multiply, np.square, np.power)
 
 Tamper = Callable[[int, np.ndarray], np.ndarray]
 
 
 class Epilogue:
-    """A caller's function and its `ds`, copied. Floats are evaluated in double, and integers in their own width."""
+    """A caller's function and its `ds`, copied. It is evaluated in 64 bits, whatever its own width."""
 
     def __init__(self, function: Callable[..., Any] | None, ds: Sequence[Any], accumulator: np.dtype) -> None:
         self.function = function
@@ -26,8 +28,16 @@ class Epilogue:
         self.wide = any(map(dtypes.is_wide, [accumulator, *(d.dtype for d in arrays)]))
         self.real = dtypes.arithmetic(dtypes.REAL, self.wide)
         floating = dtypes.kind(accumulator) >= dtypes.REAL
-        self.least = dtypes.FLOAT64 if floating else dtypes.arithmetic(dtypes.INTEGER, self.wide)
+        self.least = dtypes.FLOAT64 if floating else dtypes.INT64
+        self.integer_ufuncs: set[np.ufunc] = set()  # those that have given an integer
         self.ds = [self._lifted(d) if isinstance(d, np.ndarray) else d for d in given]
+
+    def result_dtype(self, value: np.ndarray, natural: np.dtype) -> np.dtype:
+        """For a `value` that this epilogue gave, where the sum alone would be stored as `natural`."""
+        kind = dtypes.kind(value.dtype)
+        if kind == dtypes.INTEGER and self.integer_ufuncs.intersection(_PRODUCTS):
+            return dtypes.INT64
+        return natural if kind == dtypes.kind(natural) else dtypes.arithmetic(kind, self.wide)
 
     def _lifted(self, array: np.ndarray) -> np.ndarray:
         if array.dtype == dtypes.BOOL:
@@ -40,7 +50,7 @@ class Epilogue:
         """The value at `acc`. `tamper` gets each operand of each floating operation, numbered, and may change it."""
         if self.function is None:
             return acc
-        watched = _watched_type(self.least, tamper)
+        watched = _watched_type(self.least, tamper, self.integer_ufuncs)
         arguments = [self._lifted(v).view(watched) if isinstance(v, np.ndarray) else v for v in (acc, *self.ds)]
         return np.broadcast_to(self._lifted(np.asarray(self.function(*arguments))), acc.shape)
 
@@ -70,9 +80,8 @@ class Epilogue:
         slack = _SLACK * roundoff(self.real)
         for number in operands:
             radius += moved(*(self(acc.centre, _nudge(number, sign * slack)) for sign in (-1, 1)))
-        if dtypes.kind(value.dtype) < dtypes.REAL:
-            return [Ball(value, radius)]
-        radius += slack * np.abs(finite_part(value)) + tiny(self.real)
+        if dtypes.kind(value.dtype) >= dtypes.REAL:
+            radius += slack * np.abs(finite_part(value)) + tiny(self.real)
         return [Ball(value, radius), Ball(widened(self(acc.centre, self._within_range)), radius)]
 
     def _within_range(self, _: int, operand: np.ndarray) -> np.ndarray:
@@ -98,7 +107,7 @@ def _nudge(chosen: int, by: float) -> Tamper:
     return tamper
 
 
-def _watched_type(least: np.dtype, tamper: Tamper | None) -> type[np.ndarray]:
+def _watched_type(least: np.dtype, tamper: Tamper | None, integer_ufuncs: set[np.ufunc]) -> type[np.ndarray]:
     """An array type that counts with bools as numbers of dtype `least`, and shows `tamper` its floating operands."""
     seen = 0
 
@@ -122,7 +131,15 @@ def _watched_type(least: np.dtype, tamper: Tamper | None) -> type[np.ndarray]:
                     seen += len(operands)
             if "out" in options:
                 options["out"] = tuple(map(plain, options["out"]))
-            return np.asarray(call(*operands, **options)).view(Watched)
+            result = np.asarray(call(*operands, **options))
+            if result.dtype.kind == "i":
+                integer_ufuncs.add(ufunc)
+            return result.view(Watched)
+
+        def __cupy_override_elementwise_kernel__(self, kernel: Any, *operands: Any) -> Any:
+            if (name := cupy_operation(kernel.name)) is None:
+                raise TypeError(f"an epilogue cannot use {kernel.name}; it can use what ckarray.epilogue has")
+            return compute(name, *operands)
 
         def __array_function__(self, func: Any, types: Any, args: Any, kwargs: Any) -> Any:
             result = super().__array_function__(func, types, args, kwargs)

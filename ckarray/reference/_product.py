@@ -58,8 +58,7 @@ def expect_product(
     total = contract(x, w)
     value = finish(total)
     if dtype is None:
-        kind = dtypes.kind(value.dtype)
-        dtype = natural if kind == dtypes.kind(natural) else dtypes.arithmetic(kind, finish.wide)
+        dtype = finish.result_dtype(value, natural)
 
     def balls() -> list[Ball]:
         sums = [Ball(total)]

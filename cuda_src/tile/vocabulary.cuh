@@ -28,6 +28,48 @@ CK_DEVICE auto absolute(T x) {
 }
 
 template <class T>
+CK_DEVICE T sign(T x) {
+  return x > 0 ? T(1) : x < 0 ? T(-1) : x == 0 ? T(0) : x;
+}
+
+// convert<i32>, with one 32-bit comparison in place of two of 64 bits.
+CK_DEVICE i32 clamped(i64 x) {
+  const i32 low = i32(x), high = i32(x >> 32);
+  return high == low >> 31 ? low : high >> 31 ^ 0x7fffffff;
+}
+
+// A sum overflows if its sign is neither term's.
+CK_DEVICE i32 clamped_sum(i32 a, i32 b) {
+  const i32 sum = u32(a) + u32(b);
+  return ((a ^ sum) & (b ^ sum)) < 0 ? b >> 31 ^ 0x7fffffff : sum;
+}
+
+template <class T>
+struct Divided {
+  T quotient, remainder;
+};
+
+// As in NumPy, the quotient is rounded down and the remainder has the divisor's sign.
+template <class T>
+CK_DEVICE Divided<T> divmod(T x, T y) {
+  if constexpr (is_integer<T>) {
+    // C++ defines no division by 0, nor that of the least integer by -1.
+    if (y == 0 || y == -1) return {T(Word<sizeof(T)>(x) * y), 0};
+    const T quotient = x / y, rest = x - quotient * y;
+    const bool borrows = rest != 0 && (rest < 0) != (y < 0);
+    return {quotient - borrows, borrows ? rest + y : rest};
+  } else {
+    // fmod is exact, where x / y may round up to a whole number.
+    const T rest = fmod(x, y);
+    if (y == 0) return {x / y, rest};
+    const bool borrows = rest != 0 && (rest < 0) != (y < 0);
+    const T nearly_whole = (x - rest) / y - borrows, whole = floor(nearly_whole);
+    return {copysign(whole + (nearly_whole - whole > T(0.5)), x * copysign(T(1), y)),
+            copysign(borrows ? rest + y : rest, y)};
+  }
+}
+
+template <class T>
 CK_DEVICE auto real_part(T x) {
   if constexpr (is_complex<T>)
     return x.re;
