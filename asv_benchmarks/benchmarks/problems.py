@@ -82,6 +82,21 @@ def random_filter(rng):
             return stencil(dtype, lengths, taps, rng.choice(["constant", "reflect"]), separable) | {"method": "auto"}
 
 
+def random_pool(rng):
+    while True:
+        rank, c, n = rng.choice([1, 2, 2, 3]), rng.choice([1, 1, 3, 16, 64, 96]), round(2 ** rng.uniform(0, 6))
+        lengths = [round(2 ** rng.uniform(*((10, 20), (4, 12), (4, 8.5))[rank - 1])) for _ in range(rank)]
+        window = round(2 ** rng.uniform(1, (8, 5.3, 3.5)[rank - 1]))
+        stride, reduce = rng.choice([1, 1, 2, window // 2 + 1, window]), rng.choice(["max", "mean"])
+        if 2e6 < n * c * math.prod(lengths) < 6e7 and window <= min(lengths) and stride <= window:
+            options = {"layout": rng.choice([LAST, FIRST]), "direction": rng.choice(["fwd"] * 4 + ["bwd"])}
+            options["indices"] = reduce == "max" and rng.random() < 0.2
+            return pool(rng.choice(RANDOM_DTYPES), reduce, n, lengths, c, window, stride, **options)
+
+
+RANDOM_KINDS = {"gemm": random_gemm, "conv": random_conv, "filter": random_filter, "pool": random_pool}
+
+
 def drawn(generator, count):
     rng = random.Random(2026)
     return [generator(rng) for _ in range(count)]

@@ -65,7 +65,7 @@ def schedule(problem: Problem, target: Target, config: Config | None = None) -> 
     elif config not in candidates:
         raise ValueError(f"config must be one of the plan's candidates, such as {candidates[0]}, not {config!r}")
     steps = (*before, *config.steps(problem, target, workspace), *after)
-    return Schedule(steps, workspace.nbytes, config.route, candidates)
+    return Schedule(steps, workspace.nbytes, config.route, config.cycles(problem, target), candidates)
 
 
 def misses_fft(problem: Problem, target: Target) -> bool:

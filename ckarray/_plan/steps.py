@@ -97,4 +97,5 @@ class Schedule:
     steps: tuple[Step, ...]
     workspace_bytes: int
     route: str = ""
+    cycles: float = 0  # the cost model's estimate
     candidates: tuple[Any, ...] = ()  # the configs that could have been chosen, the best first

@@ -86,7 +86,7 @@ def _name(step: Step) -> str:
 
 class Executable:
     def __init__(self, schedule: Schedule, device: Device) -> None:
-        self._schedule, self._device = schedule, device
+        self.schedule, self._device = schedule, device
         steps = [*map(self._prepared, schedule.steps)]
         self._steps = [step.run for step in steps]
         work_areas = [step.work_bytes for step in steps if isinstance(step, _PreparedTransform)]
@@ -96,7 +96,7 @@ class Executable:
     def _prepared(self, step: Step) -> _PreparedLaunch | _PreparedTransform:
         if isinstance(step, Launch):
             return _PreparedLaunch(step, self._device)
-        return _PreparedTransform(step, self._device, self._schedule.workspace_bytes)
+        return _PreparedTransform(step, self._device, self.schedule.workspace_bytes)
 
     def run(self, arrays: list[Any], addresses: list[int], numbers: Sequence[Any]) -> Any:
         """Returns the workspace. Dropping it at once is safe: the pool gives it again only to the same stream."""
@@ -109,8 +109,8 @@ class Executable:
         return workspace
 
     def __str__(self) -> str:
-        lines = [f"{self._schedule.route} on {self._device.target.arch}"]
-        for name, step in zip(self.kernels, self._schedule.steps, strict=True):
+        lines = [f"{self.schedule.route} on {self._device.target.arch}"]
+        for name, step in zip(self.kernels, self.schedule.steps, strict=True):
             grid = f", grid {step.blocks} x {step.threads}" if isinstance(step, Launch) else ""
             lines.append(f"  {name}: {step.summary}{grid}")
         return "\n".join(lines + [f"  workspace: {self.workspace_bytes} bytes"] * bool(self.workspace_bytes))
