@@ -22,7 +22,6 @@ _SINGLE_CHAIN, _TF32_CHAIN, _DOUBLE_CHAIN, _ANY_CHAIN = 128, 1 << 13, 1 << 16, 1
 _MMA_BYTE_CYCLES = 0.00071  # to read a byte of factors by ldmatrix, beyond what the products hide
 _TF32_BYTE_CYCLES = 0.0098  # to read it and split it
 _SPLIT_REGISTERS = 56  # for the TF32 parts of the factors in use, and for their products
-_BOOL_REGISTERS = 16  # for the factors in use, as zeros and ones
 
 
 @dataclass(frozen=True)
@@ -69,8 +68,8 @@ class Engine:
         else:
             factors = (tile.warp_rows + tile.warp_columns) * tile.step_terms // tile.lanes
         sums = tile.warp_rows * tile.warp_columns // tile.lanes
-        converted = _SPLIT_REGISTERS * self.repairs + _BOOL_REGISTERS * self.takes_bools
-        return (sums * max(self.itemsize, 4) + 2 * factors * self.itemsize) // 4 + converted
+        steps = 2 + self.takes_bools  # and the ones in use again, as zeros and ones
+        return (sums * max(self.itemsize, 4) + steps * factors * self.itemsize) // 4 + _SPLIT_REGISTERS * self.repairs
 
 
 def _reals(dtype: np.dtype) -> int:
