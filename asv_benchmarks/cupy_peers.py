@@ -53,7 +53,8 @@ def pool(problem, x, window, op, stride, **_):
 
 def _blocks(x, box, op):
     blocks = x.reshape([part for length, side in zip(x.shape, box, strict=True) for part in (length // side, side)])
-    yield "CuPy, reshaped", lambda: getattr(blocks, op)(tuple(range(1, blocks.ndim, 2)))
+    axes = tuple(range(1, blocks.ndim, 2))
+    yield "CuPy, reshaped", lambda: cp.sqrt(cp.square(blocks).sum(axes)) if op == "l2" else getattr(blocks, op)(axes)
     if op == "max" and math.prod(box) <= 16:
         starts = itertools.product(*map(range, box))
         slices = [x[tuple(map(slice, start, x.shape, box))] for start in starts]

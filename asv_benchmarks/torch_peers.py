@@ -192,6 +192,8 @@ def pool(problem, x, window, op, stride, input_shape=None, indices=None, **_):
     elif problem["indices"]:
         for name, call in _eager_and_compiled(lambda x: function(x, *geometry, return_indices=True), x):
             yield name, lambda call=call: call()[0]
+    elif op == "l2":
+        yield from _eager_and_compiled(lambda x: function(x * x, *geometry, divisor_override=1).sqrt(), x)
     elif window == problem["input"]:
         whole, axes = torch.amax if op == "max" else torch.mean, tuple(range(2, x.ndim))
         yield from _eager_and_compiled(lambda x: whole(x, axes, keepdim=True), x)

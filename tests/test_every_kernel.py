@@ -116,6 +116,7 @@ SAMPLES = {
     "complex fft": (ck.correlate, Fft, {}, (data(9000, dtype="c16"), data(99, dtype="c16")), {"method": "fft"}),
     "vector pool": (ck.pool, ThreadPerWindow, {"width": 8}, (IMAGES, 3), WINDOWS),
     "wide pool": (ck.pool, GroupPerWindow, {}, (data(150, 150, dtype="bfloat16"), 150), {"op": "l2"}),
+    "scaled pool": (ck.pool, Sliding, {}, (data(50, 70, dtype="float64"), 5), {"op": "l2", "stride": 1}),
     "pool of runs": (ck.pool, ThreadPerRun, {"run": 8}, (data(20, 48, dtype="uint16"), 2), {}),
     "sliding pool": (ck.pool, Sliding, {"marches_down": True}, (data(150, 70), 7), {"stride": 1, "padding": 3}),
     "long pool": (ck.pool, LongWindow, {}, (data(900), 70), {"stride": 1, "op": "sum"}),

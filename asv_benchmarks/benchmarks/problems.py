@@ -215,6 +215,7 @@ CLASSES = {
         pool(F16, "max", 256, [112, 112], 64, 3, 2, indices=True),
         pool(F32, "max", 128, [112, 112], 64, 3, 2, layout=FIRST),
         pool(F32, "mean", 128, [56, 56], 256, 2, 2),
+        pool(F32, "l2", 128, [56, 56], 256, 2, 2),
         pool(F16, "mean", 512, [7, 7], 2048, 7, 7),
         pool(F16, "max", 4, [64, 128, 128], 64, 2, 2, indices=True),
         pool(F32, "max", 1, [300000], 384, 50, 50, layout=FIRST),

@@ -74,7 +74,7 @@ class _Sums(_Pooler):
     def compute(self, block: Block) -> np.ndarray:
         total = self._sum(block, self._terms)
         if self.problem.op == "l2":
-            return np.sqrt(total)
+            return self._norms(block, total)
         if self.problem.op == "mean":
             axes = zip(self.problem.windows, block[self.first :], strict=True)
             counts = (counted_taps(*axis, self.problem.count_include_pad) for axis in axes)
@@ -84,6 +84,18 @@ class _Sums(_Pooler):
             divide(total, divisor)
         return total
 
+    def _norms(self, block: Block, squares: np.ndarray) -> np.ndarray:
+        """Sums that overflowed, or are small enough to have lost terms, are taken again from scaled elements."""
+        norms = np.sqrt(squares)
+        if self.problem.squares_leave_range:
+            reach = np.finfo(squares.dtype).maxexp
+            factor = 2.0 ** (3 * reach // 4 - 1)  # the least subnormal's square is then normal
+            for doubtful, scale in ((squares < 2.0 ** (-reach // 2), factor), (np.isinf(squares), 1 / factor)):
+                if doubtful.any():
+                    scaled = self._sum(block, functools.partial(self._terms, scale=scale))
+                    np.copyto(norms, np.sqrt(scaled) / scale, where=doubtful)
+        return norms
+
     def _sum(self, block: Block, terms: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
         total = blocks.pairwise_sum(
             self.reduced((terms(patch),), axes, lambda a, b: (a[0] + b[0],))[0]
@@ -92,12 +104,13 @@ class _Sums(_Pooler):
         assert total is not None
         return total
 
-    def _terms(self, patch: np.ndarray) -> np.ndarray:
+    def _terms(self, patch: np.ndarray, scale: float = 1) -> np.ndarray:
         if self.problem.skip_nan:
             np.copyto(patch, 0, where=np.isnan(patch))
         if self.problem.op in ("sum", "mean"):
             return patch
-        return np.square(patch.real) + np.square(patch.imag) if np.iscomplexobj(patch) else np.square(patch)
+        parts = (patch.real, patch.imag) if np.iscomplexobj(patch) else (patch,)
+        return functools.reduce(np.add, (np.square(part if scale == 1 else part * scale) for part in parts))
 
 
 class _Extremes(_Pooler):

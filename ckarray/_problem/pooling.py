@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
+from . import dtypes
 from .problems import Problem
 from .views import Shape, View
 
@@ -32,6 +33,13 @@ class Pooling(Problem):
     @property
     def taps(self) -> int:
         return math.prod(window.taps for window in self.windows)
+
+    @property
+    def squares_leave_range(self) -> bool:
+        """Whether it is an l2 whose squares could overflow or underflow in the accumulator, though its result fits."""
+        if self.op != "l2" or dtypes.kind(self.x.dtype) < dtypes.REAL:
+            return False
+        return bool(2 * dtypes.limits(self.x.dtype).maxexp > dtypes.limits(self.accumulator).maxexp)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -285,7 +285,9 @@ def _summed(
     terms = widened(x if dtypes.kind(x.dtype) >= dtypes.REAL else x.astype(accumulator))
     kept = ~np.isnan(terms) if skip_nan else np.ones(x.shape, bool)
     terms = np.where(kept, terms, 0)
-    if op in ("sumsq", "l2"):
+    if op == "l2":
+        return _norms(terms, positions, accumulator, dtype)
+    if op == "sumsq":
         terms = terms.real**2 + terms.imag**2
     total = value = sums(_table(terms, 0))
     if op == "mean":
@@ -293,8 +295,6 @@ def _summed(
         counted[_PADDING] = count_include_pad
         divisor = sums(counted)
         value = np.asarray(total / divisor)
-    elif op == "l2":
-        value = np.asarray(np.sqrt(total))
 
     def balls() -> list[Ball]:
         if exact:
@@ -303,8 +303,21 @@ def _summed(
         radius = sum_radius(total, magnitude, math.prod(positions.shape[x.ndim :]), accumulator)
         if op == "mean":
             radius = radius / np.maximum(divisor, 1)
-        elif op == "l2":
-            radius = np.fmin(radius / value, np.sqrt(radius))
         return [Ball(value, radius + 4 * roundoff(accumulator) * np.abs(finite_part(value)) + tiny(accumulator))]
 
     return Expected(value, dtype, balls)
+
+
+def _norms(x: np.ndarray, positions: np.ndarray, accumulator: np.dtype, dtype: np.dtype) -> Expected:
+    """Each window is scaled by its largest part, so that neither the value nor its bound rests on a square's range."""
+    table = _table(x, 0)
+
+    def norms(rows: np.ndarray) -> np.ndarray:
+        parts = table[rows].view(np.float64)
+        _, exponents = np.frexp(np.abs(finite_part(parts)).max(axis=1))
+        return np.ldexp(np.sqrt(np.square(np.ldexp(parts, -exponents[:, None])).sum(axis=1)), exponents)
+
+    value, one = _each_window(positions, x.ndim, norms), np.ones(())
+    relative = sum_radius(one, one, math.prod(positions.shape[x.ndim :]), accumulator) + 4 * roundoff(accumulator)
+    radius = relative * finite_part(value) + float(np.finfo(accumulator).smallest_subnormal)
+    return Expected(value, dtype, lambda: [Ball(value, radius)])

@@ -7,6 +7,7 @@
 // `Rule` has the op, x's Element type, the Partial type that is compared or summed, the Accumulator type in which a
 // sum is finished, and the flags. A reduction goes to memory as cells, which a later pass takes in place of elements.
 #pragma once
+#include "tile/squares.cuh"
 #include "tile/vocabulary.cuh"
 
 enum class Op { max, min, absmax, sum, mean, sumsq, l2 };
@@ -221,7 +222,7 @@ struct Total {
   using Sum = typename Rule::Partial;
   using Cell = CellOf<Rule>;
   using In = InputOf<Rule>;
-  static constexpr bool rounds = !is_integer<Sum>, placed = false;
+  static constexpr bool rounds = is_scaled<Sum> || !is_integer<Sum>, placed = false;
 
   Array<Sum, Width> sums;
   Array<typename Rule::Note, Width> skipped;
@@ -278,20 +279,24 @@ struct Total {
 
   // `counted` is the number of taps in a mean's divisor, NaNs among them.
   CK_DEVICE auto value(int i, typename Rule::Index counted) const {
-    const auto sum = convert<typename Rule::Accumulator>(sums[i]);
+    using Accumulator = typename Rule::Accumulator;
     if constexpr (Rule::noted) counted -= skipped[i];
     if constexpr (Rule::op == Op::l2)
-      return sqrt(sum);
+      return root_of<Accumulator>(sums[i]);
     else if constexpr (Rule::op == Op::mean)
-      return divided(sum, counted);
+      return divided(convert<Accumulator>(sums[i]), counted);
     else
-      return sum;
+      return convert<Accumulator>(sums[i]);
   }
 
  private:
   static CK_DEVICE Sum term(In x) {
     if constexpr (Rule::op == Op::sum || Rule::op == Op::mean) {
       return convert<Sum>(x);
+    } else if constexpr (is_scaled<Sum> && is_complex<In>) {
+      return Sum::of(x.re, x.im);
+    } else if constexpr (is_scaled<Sum>) {
+      return Sum::of(widen(x));
     } else if constexpr (is_complex<In>) {
       return fma(Sum(x.re), Sum(x.re), Sum(x.im) * Sum(x.im));
     } else if constexpr (is_integer<Sum>) {

@@ -146,4 +146,4 @@ def stage_candidates(stage: Stage, target: Target) -> Iterator[StageConfig]:
 
 def candidates(problem: Problem, target: Target) -> Iterator[Config]:
     if isinstance(problem, Pooling):
-        yield from stage_candidates(stage_of(problem), target)
+        yield from stage_candidates(stage_of(problem, target), target)

@@ -30,10 +30,10 @@ class StageConfig(Config):
     def stage_steps(self, stage: Stage, target: Target, workspace: Workspace) -> list[Step]: ...
 
     def cycles(self, problem: Pooling, target: Target) -> float:
-        return self.stage_cycles(stage_of(problem), target)
+        return self.stage_cycles(stage_of(problem, target), target)
 
     def steps(self, problem: Pooling, target: Target, workspace: Workspace) -> list[Step]:
-        return self.stage_steps(stage_of(problem), target, workspace)
+        return self.stage_steps(stage_of(problem, target), target, workspace)
 
 
 def thread_blocks(items: int, per_block: int = THREADS) -> int:

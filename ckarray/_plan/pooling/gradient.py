@@ -24,9 +24,9 @@ _MOST_SINGLE_TERMS = 1024  # a longer sum is one chain too, and so is taken in d
 
 
 @lru_cache(maxsize=8)
-def _stage(problem: Unpooling) -> Stage:
+def _stage(problem: Unpooling, target: Target) -> Stage:
     """That of the pooling, with dx as its x and dy as its out."""
-    stage, total = Stage.of(problem.forward), problem.accumulator
+    stage, total = Stage.of(problem.forward, target), problem.accumulator
     if dtypes.kind(total) >= dtypes.REAL and math.prod(map(overlap, problem.windows)) > _MOST_SINGLE_TERMS:
         total = dtypes.in_double(total, dtypes.FLOAT64)
     if len(stage.windows) == 1 and stage.batch_rank:  # short lines then make up whole vectors
@@ -65,7 +65,7 @@ class Gather(Config):
         return next((run for run in runs if self.width == 1 and stage.x.holds_vectors(-1, run)), 1)
 
     def cycles(self, problem: Unpooling, target: Target) -> float:
-        stage = _stage(problem)
+        stage = _stage(problem, target)
         visits, elements, noted = _visits(stage, self.patch), math.prod(self.patch), stage.rule.noted
         planar, stores = stage.x.is_dense(-1), elements // self._store_run(stage)
         across = self.patch[-1] / stage.windows[-1].stride if planar else self.width
@@ -91,7 +91,7 @@ class Gather(Config):
         )
 
     def steps(self, problem: Unpooling, target: Target, workspace: Workspace) -> list[Step]:
-        stage = _stage(problem)
+        stage = _stage(problem, target)
         windows, total = stage.windows, stage.rule.partial
         outputs = [Move(axis) for axis in range(stage.batch_rank, stage.x.ndim)]
         program = Program(stage, self._walk(stage), self.width, self.lanes, lane=Move(self.lanes), output=outputs)
@@ -136,14 +136,14 @@ class AsPooling(Config):
     route = "pooling's gradient, as a sliding sum"
 
     @staticmethod
-    def _passes(problem: Unpooling, workspace: Workspace) -> tuple[list[Stage], Unpooling | None]:
+    def _passes(problem: Unpooling, target: Target, workspace: Workspace) -> tuple[list[Stage], Unpooling | None]:
         dy, dx, total, stages, op = problem.x, problem.out, problem.accumulator, [], problem.op
         plain = replace(problem.forward, x=dy, count_include_pad=True)
         tallies = Stage.tallies_of(problem.forward)
         if any(tallies):
             dy, op = workspace.array(total, dy.shape, memory_order(dy)), "sum"
-            scaled = Stage.of(replace(plain, out=dy, windows=(identity(dy.shape[-1]),)), simplify=False)
-            rule = replace(scaled.rule, taps=problem.forward.taps, note=Rule.of(problem.forward).note)
+            scaled = Stage.of(replace(plain, out=dy, windows=(identity(dy.shape[-1]),)), target, simplify=False)
+            rule = replace(scaled.rule, taps=problem.forward.taps, note=Rule.of(problem.forward, target).note)
             stages.append(
                 replace(scaled, tallies=tallies, rule=rule, count_include_pad=problem.count_include_pad).simplified()
             )
@@ -160,26 +160,26 @@ class AsPooling(Config):
             dx = workspace.array(total, (*dx.shape[: -len(sums)], *(w.outputs for w in sums)), memory_order(dx))
             fold = replace(problem, x=dx, windows=tuple(folds), op="sum")
         summed: Pooling = replace(plain, x=dy, out=dx, windows=tuple(sums), op=op)
-        return [*stages, Stage.of(summed)], fold
+        return [*stages, Stage.of(summed, target)], fold
 
     def cycles(self, problem: Unpooling, target: Target) -> float:
-        stages, fold = self._passes(problem, Workspace())
+        stages, fold = self._passes(problem, target, Workspace())
         return sum(best(stage, target)[0] for stage in stages) + (
             _best(fold, target).cycles(fold, target) if fold else 0
         )
 
     def steps(self, problem: Unpooling, target: Target, workspace: Workspace) -> list[Step]:
-        stages, fold = self._passes(problem, workspace)
+        stages, fold = self._passes(problem, target, workspace)
         steps = [step for stage in stages for step in best_steps(stage, target, workspace)]
         return steps + (_best(fold, target).steps(fold, target, workspace) if fold else [])
 
 
 def _best(problem: Unpooling, target: Target) -> Gather:
-    return min(_gathers(_stage(problem)), key=lambda config: config.cycles(problem, target))
+    return min(_gathers(_stage(problem, target)), key=lambda config: config.cycles(problem, target))
 
 
 def candidates(problem: Problem, target: Target) -> Iterator[Config]:
     if isinstance(problem, Unpooling):
-        yield from dict.fromkeys(_gathers(_stage(problem)))
+        yield from dict.fromkeys(_gathers(_stage(problem, target)))
         if problem.indices is None and problem.forward.taps > 9 and all(w.stride == 1 for w in problem.windows):
             yield AsPooling()

@@ -70,10 +70,10 @@ class Sliding(StageConfig, Varied):
 
     @staticmethod
     def every(problem: Pooling, target: Target) -> Iterator[Varied]:
-        return candidates(stage_of(problem), target)
+        return candidates(stage_of(problem, target), target)
 
     def refitted(self, problem: Pooling, target: Target) -> Iterator[Config]:
-        stage = stage_of(problem)
+        stage = stage_of(problem, target)
         for channels in _channel_choices(stage):
             if (channels is None) == (self.channels is None):
                 box, config = _boxed(stage, channels), replace(self, channels=channels)

@@ -12,8 +12,9 @@ from ..._problem import dtypes
 from ..._problem.pooling import EXTREMES, Pooling
 from ..._problem.problems import Window
 from ..._problem.views import VECTOR_BYTES, Shape, View, memory_order
-from ..arguments import INDEX_LIMIT, Axes, boundary_names, config_struct, divisor, index_type
+from ..arguments import INDEX_LIMIT, Axes, boundary_names, config_struct, divisor, element_name, index_type
 from ..steps import Address, Argument, Kernel
+from ..target import Target
 from ..workspace import Workspace
 
 _ALWAYS_MOVING = 0b1111  # the offsets and the place, whose steps are seldom zero
@@ -31,32 +32,42 @@ class Rule:
     noted: bool  # a partial result has a winner's place, or a count of skipped NaNs
     skip_nan: bool
     taps: int  # of the whole window
+    scaled: bool  # a partial result is a sum of squares with an exponent of its own (cuda_src/tile/squares.cuh)
 
     @classmethod
-    def of(cls, problem: Pooling) -> Self:
+    def of(cls, problem: Pooling, target: Target) -> Self:
         element, partial, op = problem.x.dtype, problem.accumulator, problem.op
         if op not in EXTREMES and dtypes.kind(element) <= dtypes.INTEGER:
             largest = problem.taps * dtypes.magnitude(element) ** (2 if op in ("sumsq", "l2") else 1)
             partial = next((exact for exact in (dtypes.INT32, dtypes.INT64) if largest <= np.iinfo(exact).max), partial)
+        scaled = problem.squares_leave_range
+        # A double holds any float's square, and adds in one instruction where a scaled sum takes about eight.
+        if scaled and partial == dtypes.FLOAT32 and 2 * target.rates.double >= target.rates.single:
+            partial, scaled = dtypes.FLOAT64, False
         note = dtypes.INT32 if max(problem.x.size, problem.taps) < INDEX_LIMIT else dtypes.INT64
         noted = problem.indices is not None or (problem.skip_nan and op == "mean")
-        return cls(op, element, partial, problem.accumulator, note, noted, problem.skip_nan, problem.taps)
+        return cls(op, element, partial, problem.accumulator, note, noted, problem.skip_nan, problem.taps, scaled)
+
+    @property
+    def partial_bytes(self) -> int:
+        return self.partial.itemsize * (1 + self.scaled)
 
     @cached_property
     def cell(self) -> np.dtype:
         """A partial result in memory."""
-        size = self.partial.itemsize
+        size = self.partial_bytes
         return np.dtype(f"V{2 * max(size, self.note.itemsize) if self.noted else size}")
 
     @property
     def rounds(self) -> bool:
-        return self.op not in EXTREMES and dtypes.kind(self.partial) >= dtypes.REAL
+        """Whether a long sum's errors would show in the accumulator's type."""
+        return self.op not in EXTREMES and self.partial == self.accumulator and dtypes.kind(self.partial) >= dtypes.REAL
 
     def join_slots(self, width: int) -> float:
         """Issue slots for one lane's share of a join. Comparisons and selections run at half rate."""
         words = max(self.partial.itemsize / 4, 1)
         if self.op not in EXTREMES:
-            return words + (self.element != self.partial) + 4 * self.skip_nan
+            return words + (self.element != self.partial) + 4 * self.skip_nan + 10 * self.scaled
         if dtypes.kind(self.partial) <= dtypes.INTEGER:
             return 3 * words + 6 * self.noted
         paired = self.partial.itemsize == 2 and width > 1 and not self.skip_nan
@@ -98,10 +109,10 @@ class Stage:
         return (None,) * problem.batch_rank + tuple(w if varies(w) else None for w in problem.windows)
 
     @classmethod
-    def of(cls, problem: Pooling, simplify: bool = True) -> Self:
+    def of(cls, problem: Pooling, target: Target, simplify: bool = True) -> Self:
         views, tallies = (problem.x, problem.out, problem.indices), cls.tallies_of(problem)
         stage = cls(
-            *views, problem.index_strides, problem.windows, tallies, Rule.of(problem), problem.count_include_pad
+            *views, problem.index_strides, problem.windows, tallies, Rule.of(problem, target), problem.count_include_pad
         )
         return stage.simplified() if simplify else stage
 
@@ -201,7 +212,7 @@ class Stage:
     def lanes(self, most_bytes: int = VECTOR_BYTES) -> tuple[int | None, int]:
         """An axis that is not pooled along which x can be read in vectors, and their width."""
         for width in (16, 8, 4, 2):
-            if width * self.x.dtype.itemsize <= most_bytes and width * self.rule.partial.itemsize <= 64:
+            if width * self.x.dtype.itemsize <= most_bytes and width * self.rule.partial_bytes <= 64:
                 for axis in range(self.batch_rank):
                     if self.x.holds_vectors(axis, width):
                         return axis, width
@@ -272,7 +283,7 @@ class Program:
         self.config: dict[str, Any] = {
             "Index": stage.index,
             "Element": rule.element,
-            "Partial": rule.partial,
+            "Partial": f"ScaledSquares<{element_name(rule.partial)}>" if rule.scaled else rule.partial,
             "Accumulator": rule.accumulator,
             "Note": rule.note,
             "Out": rule.partial if stage.gives_cells else out.dtype,
