@@ -137,6 +137,11 @@ def test_complex_magnitudes(executor, dtype):
     assert magnitudes.all()
 
 
+def test_a_nan_part_beats_an_infinite_one(executor):
+    x = np.complex64([complex(np.inf, np.nan), 1])
+    assert_equal(check(executor, ck.pool, x, 2, op="absmax"), [np.nan])
+
+
 def test_the_reference_agrees_with_hypot():
     x = of_every_size((24, 7), "float64")
     norms = ck.reference.pool(x, 7, axes=1, op="l2")[:, 0]

@@ -164,6 +164,8 @@ class _Extremes(_Pooler):
         keys = patch
         if self.problem.op == "absmax":
             keys = np.abs(patch).view(f"u{patch.itemsize}") if patch.dtype.kind == "i" else np.abs(patch)
+            if np.iscomplexobj(patch):
+                keys[np.isnan(patch)] = np.nan  # np.abs prefers an infinite part
         if not self.locates:
             return (keys,)
         place = np.zeros((1,) * self.first, np.int64)

@@ -238,6 +238,8 @@ def _extreme(
 ) -> Expected:
     wide = widened(x)
     keys = np.abs(wide) if op == "absmax" else wide
+    if np.iscomplexobj(wide):
+        keys = np.where(np.isnan(wide), np.nan, keys)  # even beside an infinite part
     keys = keys.astype(natural) if natural == dtypes.UINT64 else keys  # the least int64 has no other magnitude
     least, most = _limits(natural)
     worst = {"max": least, "min": most, "absmax": 0}[op]
