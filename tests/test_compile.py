@@ -1,6 +1,6 @@
 """The real compiler builds every family. No GPU is needed."""
 
-import re
+import os
 import subprocess
 import sys
 import time
@@ -15,7 +15,9 @@ from ckarray._plan.target import ARCHITECTURES, H100, Target
 from ckarray._runtime import compiler, sources
 from ckarray._runtime.driver import UnsupportedCardError
 
+from .builds import assert_builds_cleanly
 from .families import schedule
+from .requirements import pinned_nvrtc
 from .test_every_kernel import large_launches, launches_for, like
 
 nvrtc = pytest.importorskip(
@@ -25,13 +27,6 @@ nvrtc = pytest.importorskip(
 
 def kernels(*args, **options):
     return [step.kernel for step in schedule(*args, **options).steps if isinstance(step, Launch)]
-
-
-def assert_builds_cleanly(kernel, arch):
-    log = compiler.build(kernel, arch).log
-    assert set(re.findall(r"(\d+) bytes spill", log)) == {"0"}, log
-    assert "warning" not in log.lower(), log
-    assert "Performance Loss" not in log, log  # ptxas has serialised the wgmmas
 
 
 FUSED = {"ds": [like(512), like((512, 512)), 0.5], "epilogue": lambda acc, b, r, s: ep.gelu_tanh(acc + b) * s + r}
@@ -77,6 +72,29 @@ def test_every_kernel_builds(arch):
     assert len({kernel.name for kernel in found}) >= 18
     for kernel in found:
         assert_builds_cleanly(kernel, arch)
+
+
+@pytest.mark.parametrize("arch", ["sm_87", "sm_103", "sm_110", "sm_121"])
+def test_an_unlisted_cards_matrix_kernel_builds(arch):
+    """As PTX, by a release that is older than the card."""
+    (kernel,) = kernels(ck.gemm, like((512, 512)), like((512, 512)), k_batch=1, target=Target.of(arch, 20))
+    assert "MmaHalf" in kernel.config
+    assert_builds_cleanly(kernel, arch)
+
+
+def test_a_spill_fails_under_the_pinned_compiler_alone(monkeypatch):
+    log = "8 bytes stack frame, 8 bytes spill stores, 4 bytes spill loads"
+    monkeypatch.setattr(compiler, "build", lambda *_: compiler.Binary(b"", log))
+    monkeypatch.setattr(nvrtc, "version", lambda: "NVRTC 99.0")
+    assert_builds_cleanly(None, "sm_80")
+    monkeypatch.setattr(nvrtc, "version", pinned_nvrtc)
+    with pytest.raises(AssertionError, match="8 bytes spill"):
+        assert_builds_cleanly(None, "sm_80")
+
+
+@pytest.mark.skipif("CKARRAY_TEST_PINNED" not in os.environ, reason="only CI must have the pinned compiler")
+def test_ci_has_the_pinned_compiler():
+    assert nvrtc.version() == pinned_nvrtc()
 
 
 def ptx_for(kernel, planned_as):

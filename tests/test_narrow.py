@@ -9,6 +9,7 @@ from ckarray._plan import arguments
 from ckarray._plan.narrow import Narrow
 from ckarray._runtime import compiler
 
+from .builds import assert_builds_cleanly
 from .families import forced, matching, schedule
 from .support import BOUNDARIES, Form, assert_equal, check, laid_out, random
 
@@ -154,11 +155,10 @@ def test_depthwise_layers_take_it_in_both_directions(taps, stride):
     [(16, 1, 1, 2, {"groups": 2, "rows": 1}), (16, 1, 1, 2, {"groups": 2, "rows": 2}), (32, 2, 2, 1, {"rows": 2})],
 )
 def test_a_large_filter_with_several_outputs_does_not_spill(groups, channels, stride, dilation, fields):
-    pytest.importorskip("cuda.bindings.nvrtc")
     param = ck.ConvParam(groups, 32, 2, channels, (7, 7), (150, 202), stride, dilation, 3, 3)
     call = ck.grouped_conv, np.empty(param.input_shape(), "f4"), np.empty(param.weight_shape(), "f4"), param
     config = matching(schedule(*call).candidates, Narrow, fields)[0]
-    assert " 0 bytes spill stores" in compiler.build(schedule(*call, config=config).steps[0].kernel, "sm_90a").log
+    assert_builds_cleanly(schedule(*call, config=config).steps[0].kernel, "sm_90a")
 
 
 @pytest.mark.parametrize(("dtype", "taps", "dilation"), [("f4", 11, 1), ("f8", 7, 4)])

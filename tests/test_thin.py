@@ -14,6 +14,7 @@ from ckarray._plan.thin import skinny, tiny
 from ckarray._plan.thin.skinny import Skinny
 from ckarray._plan.thin.tiny import Tiny
 
+from .builds import assert_builds_cleanly
 from .families import forced, schedule
 from .support import Form, assert_equal, check, for_executor, laid_out, random
 
@@ -174,8 +175,6 @@ def empty(shape, dtype):
     ids=str,
 )
 def test_they_are_chosen_unasked_and_do_not_spill(a, b, dtype, kernel, arch):
-    from .test_compile import assert_builds_cleanly  # skips without NVRTC
-
     steps = schedule(ck.gemm, empty(a, dtype), empty(b, dtype), target=replace(H100, arch=arch)).steps
     launch = next(step for step in steps if isinstance(step, Launch) and step.kernel.name != "pack")
     assert launch.kernel.name == kernel

@@ -1,7 +1,5 @@
 """The cp.async kernel: each engine's tiles, and the loaders and stores that they share."""
 
-import re
-
 import numpy as np
 import pytest
 
@@ -11,8 +9,8 @@ from ckarray._plan import arguments
 from ckarray._plan.target import H100, Target
 from ckarray._plan.tiled import Tiled
 from ckarray._plan.tiled.engines import engines
-from ckarray._runtime import compiler
 
+from .builds import assert_builds_cleanly
 from .families import forced, schedule, taking
 from .support import assert_equal, check, for_executor, laid_out, random
 
@@ -170,14 +168,11 @@ def test_it_is_chosen_unasked(device, dtype):
 
 
 def assert_no_spill(dtype, tile, layout, size, target):
-    pytest.importorskip("cuda.bindings.nvrtc", reason="NVRTC is missing: install the compile extra")
     a, b = operands(size, size, size, dtype, layout)
     options = {"ds": [a[:, :1], b[0], 0.5], "epilogue": rbf, "k_batch": 1, "target": target}
     config = Tiled(tile, tile.stages[-1])
     (launch,) = schedule(ck.gemm, a, b, config=config, **options).steps
-    log = compiler.build(launch.kernel, target.arch).log
-    assert set(re.findall(r"(\d+) bytes spill", log)) == {"0"}, log
-    assert "warning" not in log.lower(), log
+    assert_builds_cleanly(launch.kernel, target.arch)
 
 
 @pytest.mark.parametrize(("dtype", "tile", "layout", "odd"), TILES)

@@ -1,7 +1,5 @@
 """Convolutions on the cp.async kernel: the loader that unrolls windows, its tiles, and the store down columns."""
 
-import re
-
 import numpy as np
 import pytest
 
@@ -10,8 +8,8 @@ import ckarray.epilogue as ep
 from ckarray._plan import arguments, planner, tiled
 from ckarray._plan.target import H100
 from ckarray._plan.tiled import Tiled
-from ckarray._runtime import compiler
 
+from .builds import assert_builds_cleanly
 from .families import forced, schedule
 from .support import check, for_executor, laid_out, random
 from .test_tiled import engine_of
@@ -113,13 +111,11 @@ def test_more_groups_than_a_grid_axis_holds(device):
     ],
 )
 def test_no_spills(function, dtype, layout, filters):
-    pytest.importorskip("cuda.bindings.nvrtc", reason="NVRTC is missing: install the compile extra")
     param = ck.ConvParam(1, 8, filters, 32, 3, (56, 56), left_pads=1, right_pads=1)
     x, w, dy = arrays(param, layout, dtype)
     operands = x, w if function is ck.grouped_conv else dy, param
     config = next(c for c in schedule(function, *operands, layout=layout).candidates if isinstance(c, Tiled))
-    log = compiler.build(schedule(function, *operands, layout=layout, config=config).steps[0].kernel, H100.arch).log
-    assert set(re.findall(r"(\d+) bytes spill", log)) == {"0"}, log
+    assert_builds_cleanly(schedule(function, *operands, layout=layout, config=config).steps[0].kernel, H100.arch)
 
 
 @pytest.mark.parametrize(("dtype", "boundary"), [("float16", "reflect"), ("bfloat16", "constant"), ("float16", "wrap")])

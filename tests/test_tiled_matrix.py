@@ -3,8 +3,6 @@
 A GPU takes part where it has the instruction. An H100 does with CKARRAY_PLAN_AS=sm_80.
 """
 
-import re
-
 import numpy as np
 import pytest
 
@@ -12,8 +10,8 @@ import ckarray as ck
 import ckarray.epilogue as ep
 from ckarray._plan.target import ARCHITECTURES, Target
 from ckarray._plan.tiled import Tiled
-from ckarray._runtime import compiler
 
+from .builds import assert_builds_cleanly
 from .families import forced, schedule
 from .support import assert_equal, check, for_executor, laid_out, random
 from .test_tiled import LAYOUTS, operands
@@ -247,10 +245,8 @@ def test_a_gemms_workspace_follows_its_operands_however_large_its_result(target,
     ("arch", "dtype"), [("sm_80", "float32"), ("sm_80", "complex128"), ("sm_100", "float16"), ("sm_120", "int8")]
 )
 def test_the_largest_tiles_do_not_spill(arch, dtype):
-    pytest.importorskip("cuda.bindings.nvrtc", reason="NVRTC is missing: install the compile extra")
     target, (param, x, w, _) = Target.of(arch, 100), wide_layer(dtype)
     for call in (ck.gemm, *operands(256, 256, 256, dtype, "NT")), (ck.grouped_conv, x, w, param):
         config = each_config(target, *call)[0]
         (launch,) = schedule(*call, target=target, config=config, k_batch=1).steps
-        log = compiler.build(launch.kernel, arch).log
-        assert set(re.findall(r"(\d+) bytes spill", log)) == {"0"}, log
+        assert_builds_cleanly(launch.kernel, arch)
