@@ -3,7 +3,6 @@
 import errno
 import gc
 import os
-import resource
 import signal
 import subprocess
 import sys
@@ -166,6 +165,7 @@ def test_a_file_in_the_folders_place_costs_one_warning(builds, folder):
 
 
 def test_a_full_folder_costs_one_warning_and_keeps_no_draft(builds, folder):
+    resource = pytest.importorskip("resource")
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (CODE_BYTES // 2, limits[1]))  # a write stops half-way
     try:

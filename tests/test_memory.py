@@ -5,8 +5,8 @@ CKARRAY_TEST_SOAK=1 makes a million calls and meets 100,000 shapes, which takes 
 
 import functools
 import gc
+import mmap
 import os
-import resource
 import sys
 from pathlib import Path
 
@@ -32,7 +32,7 @@ def objects():
 
 
 def resident_bytes():
-    return int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize()
+    return int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE
 
 
 def assert_flat(cp, step, warming, count):

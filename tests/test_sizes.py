@@ -6,7 +6,6 @@ are seven, so an offset that wraps at a power of two reads other values.
 """
 
 import contextlib
-import fcntl
 import math
 import os
 from pathlib import Path
@@ -14,6 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pytest
+from filelock import FileLock
 from numpy.lib.stride_tricks import as_strided
 
 import ckarray as ck
@@ -239,8 +239,7 @@ def share_of_the_card(cp):
         pytest.skip("the card has too little memory")
     pool = cp.cuda.MemoryPool()
     pool.set_limit(SHARE_BYTES)
-    with Path(os.environ["CKARRAY_CACHE_DIR"], f"share-{os.getpid() % shares}").open("w") as turn:
-        fcntl.flock(turn, fcntl.LOCK_EX)
+    with FileLock(Path(os.environ["CKARRAY_CACHE_DIR"], f"share-{os.getpid() % shares}")):
         try:
             with cp.cuda.using_allocator(pool.malloc):
                 yield

@@ -1,7 +1,6 @@
 """Builds the models and the kernels with the host's g++, and keeps the results on disk."""
 
 import ctypes
-import fcntl
 import functools
 import hashlib
 import re
@@ -9,6 +8,8 @@ import subprocess
 import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+
+from filelock import FileLock
 
 from ckarray._plan.target import Target
 
@@ -66,8 +67,7 @@ def library(files: Mapping[str, str], main: str, flags: Sequence[str] = ()) -> P
         return path
     CACHE_DIR.mkdir(parents=True, exist_ok=True)
     # The lock only saves a second process the work; it is the rename that keeps a half-written file out of sight.
-    with path.with_suffix(".lock").open("w") as lock, tempfile.TemporaryDirectory(dir=CACHE_DIR) as folder:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+    with FileLock(path.with_suffix(".lock")), tempfile.TemporaryDirectory(dir=CACHE_DIR) as folder:
         if not path.exists():
             for name, text in files.items():
                 Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
@@ -76,7 +76,6 @@ def library(files: Mapping[str, str], main: str, flags: Sequence[str] = ()) -> P
             if result.returncode:
                 raise BuildError(result.stderr.decode(errors="replace"))
             Path(folder, "built.so").replace(path)
-        Path(lock.name).unlink(missing_ok=True)
     return path
 
 
