@@ -68,16 +68,18 @@ def test_the_calls_that_the_scipy_guide_pairs_are_equal(mode):
         np.testing.assert_allclose(eval(ours, names), eval(theirs, names), rtol=0, atol=1e-12, err_msg=theirs)
 
 
-def test_the_calls_that_the_pytorch_guide_pairs_are_equal():
+@pytest.mark.parametrize("rank", [1, 2, 3])
+def test_the_calls_that_the_pytorch_guide_pairs_are_equal(rank):
     torch = pytest.importorskip("torch")
     names = {"ck": ck, "ep": ep, "torch": torch, "F": torch.nn.functional, "nchw": {"layout": "channels_first"}}
-    names |= {"k": 3, "s": 2, "p": 1, "d": 2, "g": 2, "extra": (1, 0)}
+    names |= {"k": 3, "s": 2, "p": 1, "d": 2, "g": 2, "extra": (1, 0, 0)[:rank]}
     shapes = {"a": (3, 4, 5), "b": (5, 6), "weight": (7, 5), "bias": 7}
-    shapes |= {"x": (2, 4, 12, 11), "w": (6, 2, 3, 3), "dy": (2, 6, 6, 6)}
+    shapes |= {"x": (2, 4, *(12, 11, 11)[:rank]), "w": (6, 2, *[3] * rank), "dy": (2, 6, *[6] * rank)}
     names |= {name: torch.from_numpy(random(shape, "f8")) for name, shape in shapes.items()}
     for theirs, ours in paired_calls("pytorch.md"):
-        expected = eval(theirs, names).numpy()
-        np.testing.assert_allclose(eval(ours, names), expected, rtol=0, atol=1e-12, err_msg=theirs, strict=True)
+        expected = eval(theirs.replace("2d", f"{rank}d").replace("* 4", f"* {2 * rank}"), names).numpy()
+        got = eval(ours, names | ({"k": (3,)} if rank == 1 else {}))
+        np.testing.assert_allclose(got, expected, rtol=0, atol=1e-12, err_msg=theirs, strict=True)
 
 
 def test_the_readme_links_to_every_page_and_to_nothing_that_is_missing():
