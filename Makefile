@@ -16,9 +16,10 @@ COMPILER := $(or $(GPU),$(if $(filter Linux,$(shell uname -s)),compile))
 # Stamps, named after their extras so that a change of GPU installs again.
 USER_INSTALL := .venv/installed+$(GPU)
 DEV_INSTALL := .venv/installed+dev$(addprefix +,$(COMPILER))
+LOWEST := .venv/lowest
 comma := ,
 
-.PHONY: demo install lint docs dist test sanitize bench compare baseline
+.PHONY: demo install lint docs dist test test-lowest sanitize bench compare baseline
 
 demo: $(USER_INSTALL)
 	$(BIN)/ckarray
@@ -43,6 +44,14 @@ dist: install
 # Each worker has a core, so BLAS threads would only fight over them.
 test: lint docs
 	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n auto
+
+# A sample on the lowest versions that pyproject.toml allows: the CPU path, and each kernel built by the oldest NVRTC.
+# The slow property tests are left out.
+test-lowest: LOWEST_TESTS = lists gemm conv signal pool epilogue errors descriptors foreign public_api dask
+test-lowest: PYTEST = OPENBLAS_NUM_THREADS=1 $(LOWEST)/bin/pytest --quiet -p no:cacheprovider
+test-lowest: $(LOWEST)/installed
+	$(PYTEST) $(LOWEST_TESTS:%=tests/test_%.py) -k "not (emulator or gpu or test_any_ or block_edges)"
+	$(PYTEST) "tests/test_compile.py::test_every_kernel_builds[sm_90a]" tests/test_tensor_maps.py
 
 # Needs a GPU and the CUDA toolkit. API errors are off because cuda-bindings probes for functions that the driver may lack.
 sanitize: install
@@ -77,6 +86,13 @@ $(BIN)/pip:
 
 $(USER_INSTALL) $(DEV_INSTALL): pyproject.toml | $(BIN)/pip
 	$(BIN)/python -m pip install --disable-pip-version-check --editable ".$(EXTRAS:%=[%])"
+	touch $@
+
+$(LOWEST)/installed: pyproject.toml tests/requirements.py
+	$(PYTHON) -m venv $(LOWEST)
+	$(PYTHON) tests/requirements.py >$(LOWEST)/requirements.txt
+	$(LOWEST)/bin/pip install --quiet --disable-pip-version-check -r $(LOWEST)/requirements.txt \
+		filelock hypothesis pytest
 	touch $@
 
 $(USER_INSTALL): EXTRAS = $(GPU)

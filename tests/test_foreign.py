@@ -230,6 +230,8 @@ def test_dlpack_is_enough(executor):
     with pytest.raises(ValueError, match="out must be writable"):
         ck.pool(x, 2, out=OnlyDLPack(out, read_only=True))
     assert_equal(executor.get(out), 0)
+    if executor.name == "numpy" and np.lib.NumpyVersion(np.__version__) < "2.2.5":
+        pytest.skip("this NumPy makes every array that it takes by DLPack read-only")
     ck.pool(x, 2, out=OnlyDLPack(out))
     assert_equal(executor.get(out), [1, 3, 5])
 

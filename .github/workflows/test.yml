@@ -21,4 +21,6 @@ jobs:
           python-version: "3.11"
           cache: pip
           cache-dependency-path: pyproject.toml
-      - run: make test
+      - run: .ci/run
+        env:
+          PIP_FIND_LINKS: https://download.pytorch.org/whl/cpu/torch/ # the build without CUDA
