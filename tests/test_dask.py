@@ -316,7 +316,7 @@ def test_the_signatures_are_the_eager_ones(name):
         ("convolve", [[1]], {"method": "fft"}),
         ("convolve", [[1]], {"store": "subtract"}),
         ("convolve", [[1]], {"window": 3}),
-        ("correlate", [[1]], {"ds": [2**40], "epilogue": np.add}),
+        ("correlate", [[1]], {"ds": [2**70], "epilogue": np.add}),
         ("correlate", [[1]], {"ds": [1.0, np.ones(5)], "epilogue": lambda acc, a, b: acc}),
         ("correlate", [[1]], {"ds": np.ones(6), "epilogue": np.add}),
         ("correlate", [[1]], {"epilogue": lambda acc: acc + da.ones(6)}),
