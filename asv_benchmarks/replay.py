@@ -121,7 +121,7 @@ def machine_code(kernel, arch):
 def record(args):
     """For each call: the model's cycles, and what is known of each launch."""
     os.environ["CUDA_CACHE_DISABLE"] = "1"  # from its own cache, NVRTC gives no count of registers
-    device = Recorder(Target.of(args.arch, H100.processors))
+    device = Recorder(Target.of(args.arch, H100.sms))
     home = homes.DeviceHome(device)
     homes.HOMES[RecordedArray] = lambda array: home
     found, kernels = {}, collections.defaultdict(list)

@@ -56,7 +56,7 @@ class EmulatorExecutor(Executor):
     name = "emulator"
 
     def __init__(self, arch: str = H100.arch) -> None:
-        self.target = replace(Target.of(arch, H100.processors), processors=SMALL_H100.processors)
+        self.target = replace(Target.of(arch, H100.sms), sms=SMALL_H100.sms)
         self.device = EmulatedDevice(self.target)
         self.home = homes.DeviceHome(self.device)
 

@@ -1,6 +1,7 @@
 """Forces a kernel family, or one of its configs, and checks that the plan really took it."""
 
 import functools
+from unittest import mock
 
 import pytest
 
@@ -14,26 +15,33 @@ def matching(candidates, family, fields):
     return [config for config in candidates if isinstance(config, family) and vars(config).items() >= fields.items()]
 
 
+def matching_fits(problem, target, family, fields):
+    """The best first. A field is the config's, or else the fit's own."""
+    return [
+        each
+        for each in planner.fits(problem, target)
+        if isinstance(config := each.fit.config, family)
+        and all(getattr(config if hasattr(config, name) else each.fit, name) == value for name, value in fields.items())
+    ]
+
+
 def forced(function, family, **fields):
-    """`function`, run with the best of the family's candidates that have these fields."""
+    """`function`, run with the best of the family's fits that have these fields."""
 
     @functools.wraps(function)
     def run(*operands, **options):
         request = REQUESTS[function](*operands, **options)
-        binding = Binding(request)
-        problem, target = problem_of(function, *operands, **options), binding.home.device.target
-        candidates = planner.schedule(problem, target).candidates
-        configs = matching(candidates, family, fields)
-        if not configs and not target.is_hopper:
-            on_hopper = planner.schedule(problem, Target.of(H100.arch, target.processors)).candidates
-            if matching(on_hopper, family, fields):
-                pytest.skip(f"{target.arch} lacks the instructions or the room for {family.__name__} with {fields}")
-        assert configs, f"no {family.__name__} with {fields} among {candidates}"
-        plan = ck.plan(function, *operands, config=configs[0], **options)
-        assert str(plan).startswith(family.route)
-        if function in (ck.pool, ck.pool_bwd):
-            return plan(operands[0], indices=options.get("indices"), out=request.out)
-        return plan(*operands[:2], ds=request.ds, out=request.out)
+        problem, target = problem_of(function, *operands, **options), Binding(request).home.device.target
+        found = matching_fits(problem, target, family, fields)
+        if not found and matching_fits(problem, Target.of(H100.arch, target.sms), family, fields):
+            pytest.skip(f"{target.arch} lacks the instructions or the room for {family.__name__} with {fields}")
+        assert found, f"no {family.__name__} with {fields} among {planner.candidates(problem, target)}"
+        with mock.patch.object(planner, "_forced", return_value=found[0]):
+            plan = ck.plan(function, *operands, config=found[0].fit.config, **options)
+            assert str(plan).startswith(family.route)
+            if function in (ck.pool, ck.pool_bwd):
+                return plan(operands[0], indices=options.get("indices"), out=request.out)
+            return plan(*operands[:2], ds=request.ds, out=request.out)
 
     return run
 
@@ -54,6 +62,22 @@ def problem_of(function, *operands, **options):
     return binding.request.described(binding.call()).problem
 
 
+class Planned:
+    """A schedule, with the configs and the fits that could have been chosen."""
+
+    def __init__(self, problem, target, config):
+        self.problem, self.target = problem, target
+        vars(self).update(vars(planner.schedule(problem, target, config)))
+
+    @property
+    def candidates(self):
+        return planner.candidates(self.problem, self.target)
+
+    @property
+    def fits(self):
+        return [each.fit for each in planner.fits(self.problem, self.target)]
+
+
 def schedule(function, *operands, target=H100, config=None, **options):
     """What a card would run on arrays like these NumPy ones. Nothing is compiled, and the arrays are not touched."""
-    return planner.schedule(problem_of(function, *operands, **options), target, config)
+    return Planned(problem_of(function, *operands, **options), target, config)

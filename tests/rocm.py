@@ -29,7 +29,7 @@ PROPERTIES = {
     "sharedMemPerBlock": 64 << 10,
     "warpSize": 64,
 }
-DEVICE = EmulatedDevice(Target.of("gfx90a", processors=4))
+DEVICE = EmulatedDevice(Target.of("gfx90a", sms=4))
 
 built = {}  # each kernel, by the code that hipRTC made of it
 functions = []  # the code of each handle

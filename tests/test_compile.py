@@ -67,7 +67,7 @@ def test_a_wide_dilation_compiles_as_quickly_as_a_narrow_one():
 @pytest.mark.parametrize("arch", [arch for arch in ARCHITECTURES if arch.startswith("sm_") and arch != "sm_86"])
 def test_every_kernel_builds(arch):
     """sm_86 is left out, since it has sm_89's limits and instructions."""
-    target = Target.of(arch, H100.processors)
+    target = Target.of(arch, H100.sms)
     found = {launch.kernel for launch in launches_for(target) + ([] if target.is_hopper else large_launches(target))}
     assert len({kernel.name for kernel in found}) >= 18
     for kernel in found:

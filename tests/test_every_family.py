@@ -7,23 +7,25 @@ import numpy as np
 import pytest
 
 import ckarray as ck
-from ckarray._plan import planner
-from ckarray._plan.general import General
+from ckarray._plan import planner, search
+from ckarray._plan.general import GeneralFamily
+from ckarray._problem.problems import Product
 
 from .support import BOUNDARIES, FORMS, check, for_executor, laid_out, random
 
 
-def any_config_first(rng, ranked):
-    """Each tuned family is as likely as another, however many configs it has. Its first may be a stand-in's."""
+def any_fit(rng, choose):
+    """Each tuned family is as likely as another, however many fits it has. Its first may be the planner's choice."""
 
-    def reranked(problem, target):
-        problem, configs = ranked(problem, target)
-        families = [*dict.fromkeys(type(config) for config in configs if not isinstance(config, General))]
-        family = rng.choice(families or [General])
-        kin = [config for config in configs if type(config) is family]
-        return problem, (rng.choice(kin[: rng.choice([1, None, None])]), *configs)
+    def chosen(problem, target):
+        simplified = problem.simplified() if isinstance(problem, Product) else problem
+        fits = search.ranked(planner.FAMILIES, simplified, target)
+        families = [*dict.fromkeys(each.family for each in fits if each.family is not GeneralFamily)]
+        family = rng.choice(families or [GeneralFamily])
+        kin = [each for each in (choose(problem, target), *fits) if each.family is family]
+        return rng.choice(kin[: rng.choice([1, None, None])])
 
-    return reranked
+    return chosen
 
 
 def layer(rng):
@@ -49,7 +51,7 @@ def unremembered(function):
 
 def check_a_layer(device, monkeypatch, seed):
     rng = seeded.Random(seed)
-    monkeypatch.setattr(planner, "_preferred", any_config_first(rng, planner._preferred))
+    monkeypatch.setattr(planner, "choose", any_fit(rng, planner.choose))
     param, layout = layer(rng), rng.choice(["channels_last", "channels_first"])
     x, w, y = param.input_shape(layout), param.weight_shape(layout), param.output_shape(layout)
     function, *shapes, result = rng.choice(

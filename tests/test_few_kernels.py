@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import ckarray as ck
-from ckarray._plan import planner
+from ckarray._plan import search
 from ckarray._plan.steps import Launch
 
 from .families import schedule
@@ -60,5 +60,6 @@ def test_200_sizes_take_at_most_16_kernels(layer):
 
 
 def test_it_is_the_stand_ins_that_keep_them_few(monkeypatch):
-    monkeypatch.setattr(planner, "stand_ins", lambda *arguments: ())
+    monkeypatch.setattr(search, "at_standard_sizes", lambda problem: ())
+    monkeypatch.setattr(search, "_shortlist", search._shortlist.__wrapped__)
     assert len(kernels_of("sliding pool", 30)) > 16

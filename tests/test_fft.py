@@ -225,7 +225,7 @@ def test_a_long_job_with_no_method_warns_at_the_callers_line(executor):
 
 def test_a_warm_call_does_not_warn_again(executor, monkeypatch):
     monkeypatch.setattr(cpu_fft, "is_missed", lambda *_: True)
-    monkeypatch.setattr(planner, "misses_fft", lambda *_: True)
+    monkeypatch.setattr(planner, "_misses_fft", lambda *_: True)
     x = executor.put(random(137, "float32"))
     with warnings.catch_warnings(record=True, action="always") as caught:
         for _ in range(3):

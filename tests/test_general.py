@@ -23,7 +23,7 @@ def test_each_tile(device, rows, columns, dtype, form):
 @pytest.mark.parametrize("k_batch", [2, 5, 64])
 def test_a_split_may_begin_inside_a_tap(device, k_batch):
     x, w, bias = random((2, 7, 6, 10), "float32"), random((6, 3, 3, 5), "float32"), random(6, "float32")
-    conv = forced(ck.grouped_conv, General, parts=min(k_batch, 3))  # the sum has three rounds
+    conv = forced(ck.grouped_conv, General, splits=min(k_batch, 3))  # the sum has three rounds
     check(device, conv, x, w, groups=2, padding=1, ds=[bias], epilogue=ep.chain(ep.add, ep.relu), k_batch=k_batch)
 
 

@@ -50,7 +50,7 @@ def assert_builds_cleanly(launch, arch):
 
 @pytest.mark.parametrize("arch", AMD)
 def test_every_kernel_builds(arch):
-    target = Target.of(arch, processors=104)
+    target = Target.of(arch, sms=104)
     found = {launch.kernel: launch for launch in launches_for(target) + large_launches(target)}
     assert len({kernel.name for kernel in found}) >= 18
     for launch in found.values():
@@ -60,13 +60,13 @@ def test_every_kernel_builds(arch):
 @pytest.mark.parametrize("arch", ["gfx90a", "gfx942"])
 def test_wide_products_take_mfma(arch):
     x = like((512, 512), "bfloat16")
-    (launch,) = schedule(ck.gemm, x, x, k_batch=1, target=Target.of(arch, processors=104)).steps
+    (launch,) = schedule(ck.gemm, x, x, k_batch=1, target=Target.of(arch, sms=104)).steps
     assert re.search(r"v_mfma_f32_16x16x16_?bf16", assembly(launch.kernel, arch))
 
 
 @pytest.mark.parametrize("arch", ["gfx90a", "gfx942"])
 def test_scratch_memory_is_noticed(monkeypatch, arch):
-    (launch,) = launches_for(Target.of(arch, processors=104), ["pool of runs"])
+    (launch,) = launches_for(Target.of(arch, sms=104), ["pool of runs"])
     monkeypatch.setattr(compiler, "OPTIONS", [*compiler.OPTIONS, "-O0"])
     with pytest.raises(AssertionError, match="pool_run"):
         assert_builds_cleanly(launch, arch)
@@ -76,7 +76,7 @@ def test_scratch_memory_is_noticed(monkeypatch, arch):
 def test_the_whole_vocabulary_builds(dtype):
     """The emulator supplies its own math functions, so only this shows that HIP has them."""
     cases = ARITHMETIC | ANALYTIC | POWER if "complex" in dtype else EVERYTHING
-    x, target = np.zeros((8, 8), dtype), Target.of("gfx1100", processors=48)
+    x, target = np.zeros((8, 8), dtype), Target.of("gfx1100", sms=48)
     options = {"ds": [x.real.astype("int8"), x, x], "epilogue": choice_among(cases), "target": target}
     config = matching(schedule(ck.gemm, x, x, **options).candidates, General, {})[-1]
     (launch,) = [step for step in schedule(ck.gemm, x, x, config=config, **options).steps if isinstance(step, Launch)]
@@ -86,11 +86,11 @@ def test_the_whole_vocabulary_builds(dtype):
 @pytest.mark.parametrize("arch", ["gfx906:sramecc-:xnack-", "gfx1030"])
 def test_an_unlisted_card_gets_kernels_that_build(arch):
     x = np.zeros((512, 512), "float16")
-    (launch,) = schedule(ck.gemm, x, x, k_batch=1, target=Target.of(arch.partition(":")[0], processors=60)).steps
+    (launch,) = schedule(ck.gemm, x, x, k_batch=1, target=Target.of(arch.partition(":")[0], sms=60)).steps
     assert f"amdgcn-amd-amdhsa--{arch}".encode() in compiler.build(launch.kernel, arch).code
 
 
 def test_an_error_brings_the_log():
-    (launch,) = launches_for(Target.of("gfx90a", processors=104), ["pool of runs"])
+    (launch,) = launches_for(Target.of("gfx90a", sms=104), ["pool of runs"])
     with pytest.raises(RuntimeError, match=r"(?s)hipRTC \d+\.\d+.* could not build pool_run for gfx90a.*planted"):
         compiler.build(launch.kernel._replace(config="#error planted"), "gfx90a")

@@ -35,7 +35,7 @@ def plant(monkeypatch):
 
 @pytest.mark.parametrize("arch", [*ARCHITECTURES, "sm_61", "sm_95", "sm_121", "sm_190", "gfx950", "gfx1201"])
 def test_a_card_lacks_only_the_families_whose_instructions_it_lacks(arch):
-    target = Target.of(arch, processors=80)
+    target = Target.of(arch, sms=80)
     lacking = {name for name in SAMPLES if not config_for(target, name)} - {"tiled half"}
     assert lacking == (set() if target.is_hopper else ON_HOPPER if target.has_mma else ON_HOPPER | BY_MMA)
 
@@ -98,7 +98,7 @@ def test_grids_stay_within_hips_32_bits(arch):
         (ck.pool, huge(15 * 10**6, 18, 514, dtype="float32"), (1, 3, 3), {"stride": 1}),
         (ck.grouped_conv, huge(1 << 18, 64, 64, 64), huge(64, 3, 3, 1), {"groups": 64}),
     ):
-        options["target"] = Target.of(arch, processors=304)
+        options["target"] = Target.of(arch, sms=304)
         for config in schedule(*call, **options).candidates:
             assert all(
                 step.blocks * step.threads < 1 << 32 for step in schedule(*call, config=config, **options).steps

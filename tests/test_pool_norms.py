@@ -96,7 +96,7 @@ def test_the_ends_of_the_range(executor, dtype):
 def slow_doubles(device, emulate):
     if device.name == "emulator":
         return emulate("sm_89")
-    if 2 * device.target.rates.double >= device.target.rates.single:
+    if 2 * device.target.peaks.double >= device.target.peaks.single:
         pytest.skip("this card sums the squares in float64: set CKARRAY_PLAN_AS=sm_89")
     return device
 

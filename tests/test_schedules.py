@@ -1,5 +1,6 @@
 """The planner's answers on disk."""
 
+import itertools
 import os
 import shutil
 import subprocess
@@ -11,6 +12,7 @@ import numpy as np
 import pytest
 
 import ckarray as ck
+from ckarray._plan import search
 from ckarray._plan.target import H100
 from ckarray._runtime import schedules
 from ckarray._runtime.schedules import planned, recalled
@@ -33,6 +35,7 @@ print("ckarray._plan.planner" in sys.modules, answer)
 @pytest.fixture
 def folder(tmp_path, monkeypatch):
     monkeypatch.setenv("CKARRAY_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setattr(search, "count", itertools.count().__next__)  # as if every problem needed a search
     return tmp_path / "cache"
 
 

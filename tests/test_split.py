@@ -25,5 +25,5 @@ def _general(a, b, **options):
 
 def test_the_weight_gradient_of_one_small_image_may_be_split():
     x = np.empty((1, 100, 100, 64), "int8")
-    candidates = schedule(ck.grouped_conv_bwd_weight, x, x, weight_shape=(64, 3, 3, 64), padding=1).candidates
-    assert any(config.parts > 1 for config in candidates if isinstance(config, General))
+    fits = schedule(ck.grouped_conv_bwd_weight, x, x, weight_shape=(64, 3, 3, 64), padding=1).fits
+    assert any(fit.splits > 1 for fit in fits if isinstance(fit.config, General))

@@ -8,7 +8,7 @@ from ckarray._plan.target import H100, Target
 @pytest.mark.parametrize(("arch", "kibibytes"), [("sm_75", 64), ("sm_80", 163), ("sm_86", 99), ("sm_90", 227)])
 def test_planning_as_an_older_card_takes_its_limits_and_keeps_the_processors(arch, kibibytes):
     older = H100.planned_as(arch)
-    assert (older.shared_bytes, older.processors) == (kibibytes << 10, 132)
+    assert (older.shared_bytes, older.sms) == (kibibytes << 10, 132)
     assert (older.is_hopper, older.has_mma) == (arch == "sm_90", arch != "sm_75")
 
 

@@ -6,6 +6,7 @@ import pytest
 import ckarray as ck
 import ckarray.epilogue as ep
 from ckarray._plan import arguments, planner, tiled
+from ckarray._plan.legacy import legacy
 from ckarray._plan.target import H100
 from ckarray._plan.tiled import Tiled
 
@@ -61,7 +62,7 @@ def test_a_weight_gradient_is_split_over_the_pixels(hopper_card, dtype, layout):
 
 
 def test_a_data_gradient_reverses_and_conjugates_its_taps(device, monkeypatch):
-    monkeypatch.setattr(planner, "FAMILIES", (tiled,))
+    monkeypatch.setattr(planner, "FAMILIES", (legacy(tiled), planner.Passes))
     param = ck.ConvParam(1, 2, 6, 5, (4,), (41,), 2, 1, 2, 2)
     _, w, dy = arrays(param, FIRST, "complex64")
     check(device, ck.grouped_conv_bwd_data, dy, w, param=param, layout=FIRST, k_batch=1)

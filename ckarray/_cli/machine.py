@@ -102,7 +102,7 @@ def describe(machine: Machine) -> dict[str, Any]:
         facts |= {
             "architecture": machine.arch,
             "planned_as": None if machine.arch.partition(":")[0] == target.arch else target.arch,
-            "processors": target.processors,
+            "processors": target.sms,
             "lanes": target.lanes,
             "shared_bytes": target.shared_bytes,
             "untested": None if machine.arch == H100.arch else _CHECK,

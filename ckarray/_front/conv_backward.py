@@ -1,5 +1,6 @@
 """`grouped_conv_bwd_data` and `grouped_conv_bwd_weight`."""
 
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, Unpack
@@ -192,7 +193,8 @@ def _describe_weight(
     windows = tuple(window.exchanged() for window in windows)
     x, dy = exchanged(orders.x, x), exchanged(orders.out, dy)
     x = replace(x, shape=(*x.shape[:2], *(window.length for window in windows), x.shape[-1]))
-    problem, results = describe_product(call, x, dy, windows, shape, lambda view: exchanged(orders.w, view), fused)
+    to_canonical = functools.partial(exchanged, orders.w)
+    problem, results = describe_product(call, x, dy, windows, shape, to_canonical, fused, is_weight_gradient=True)
     assert isinstance(problem, Product)
     if dtypes.kind(x.dtype) == dtypes.COMPLEX and problem.depth:
         # A Product can conjugate only its w, but Σ dy·conj(x) is conj(Σ conj(dy)·x).

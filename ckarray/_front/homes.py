@@ -69,19 +69,19 @@ class DeviceHome:
         from .._runtime.executable import Executable
 
         if config is None:
-            schedule, misses_fft = schedules.recalled(problem, self.device.target)
+            schedule = schedules.recalled(problem, self.device.target)
         else:
             from .._plan import planner
 
-            schedule, misses_fft = planner.schedule(problem, self.device.target, config), False
-        if misses_fft:
+            schedule = planner.schedule(problem, self.device.target, config)
+        if schedule.misses_fft:
             methods.suggest_auto()
         return Executable(schedule, self.device)
 
     def candidates(self, problem: Problem) -> tuple["Config", ...]:
         from .._plan import planner
 
-        return planner.schedule(problem, self.device.target).candidates
+        return planner.candidates(problem, self.device.target)
 
 
 Home = HostHome | DeviceHome

@@ -1,13 +1,14 @@
-"""What kernels are told: compile-time constants as a config struct, and the rest as words."""
+"""What kernels are told: compile-time constants as a config struct, and the rest as a record of named arguments."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from .._problem.dtypes import BOOL, DEVICE_NAMES, INT32, INT64
 from .._problem.problems import Window
 from .._problem.views import View, merge_axes
+from .steps import MAP_ALIGNMENT_WORDS, Argument, Kernel, Launch, TensorMap, word_count
 
 INDEX_LIMIT = (1 << 31) - (1 << 20)  # leaves room for a tile that hangs over the end
 
@@ -85,3 +86,53 @@ class Axes:
 def only(axis: int, step: int, rank: int) -> list[int]:
     """Steps for an offset that follows one axis."""
     return [step * (other == axis) for other in range(rank)]
+
+
+# A C++ struct by its fields' names, in their order. A list is an array, or the words of a `Divisor` or a `Number`.
+Record: TypeAlias = "dict[str, Field]"
+Field: TypeAlias = "Argument | Axes | Record | Sequence[Field]"
+
+
+class _Layout:
+    def __init__(self, record: Record) -> None:
+        self.arguments: list[Argument] = []
+        self.offsets: list[tuple[str, int]] = []
+        self.words = self._tensor_maps = 0
+        self._add("", record)
+
+    def _add(self, path: str, field: Field) -> None:
+        if isinstance(field, dict):
+            tensor_maps = self._tensor_maps
+            for name, value in field.items():
+                self.offsets.append((f"{path}.{name}" if path else name, 8 * self.words))
+                self._add(self.offsets[-1][0], value)
+            if self._tensor_maps > tensor_maps:  # their alignment pads the struct
+                self._add(path, [0] * (-self.words % MAP_ALIGNMENT_WORDS))
+        elif isinstance(field, Axes):
+            self.arguments += field.words
+            self.words += len(field.words)
+        elif isinstance(field, Argument):
+            self.arguments.append(field)
+            self.words += word_count(field)
+            self._tensor_maps += isinstance(field, TensorMap)
+        else:
+            for place, item in enumerate(field):
+                self._add(f"{path}[{place}]", item)
+
+
+def record_bytes(record: Record) -> int:
+    return 8 * _Layout(record).words
+
+
+def flat(record: Record) -> list[Argument]:
+    """For launches that do not name their arguments yet. It goes with the last of them."""
+    return _Layout(record).arguments
+
+
+def launch(
+    name: str, config: str, arguments: Record, *, blocks: int, threads: int, shared_bytes: int = 0, summary: str
+) -> Launch:
+    """Of cuda_src/kernels/<name>.cu. The compiler checks each of `arguments` against the kernel's `Arguments`."""
+    layout = _Layout(arguments)
+    kernel = Kernel(name, config, (*layout.offsets, ("", 8 * layout.words)))
+    return Launch(kernel, blocks, threads, tuple(layout.arguments), shared_bytes, summary)

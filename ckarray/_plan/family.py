@@ -1,8 +1,9 @@
-"""What a kernel family gives the planner."""
+"""What a kernel family gives the planner: its kernels, and how each fits a problem."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Generic, Self, TypeVar
 
 from .._problem.views import VECTOR_BYTES, View
 from .steps import Step
@@ -13,32 +14,68 @@ LAUNCH_CYCLES = 4000  # what one more launch adds to a call, on the card
 MAX_BLOCKS = (1 << 24) - 1  # of 256 threads, which HIP counts in 32 bits; a kernel loops over what is left
 
 
-class Config(ABC):
-    """One legal way to run a problem: a frozen dataclass, made by its family's `candidates(problem, target)`."""
+class Config:
+    """One of a family's kernels: a frozen dataclass of the choices that are compiled in. It holds no size."""
 
     route: ClassVar[str]
 
+
+class Fit(ABC):
+    """A kernel fitted to one problem: its grid, its split and whatever else is an argument. Arithmetic alone."""
+
+    config: Config
+
     @abstractmethod
-    def cycles(self, problem: Any, target: Target) -> float:
+    def cycles(self) -> float:
         """The cost model's estimate of the whole call."""
 
     @abstractmethod
-    def steps(self, problem: Any, target: Target, workspace: Workspace) -> list[Step]: ...
+    def steps(self, workspace: Workspace) -> list[Step]: ...
+
+
+C = TypeVar("C", bound=Config)
+
+
+class Family(ABC, Generic[C]):
+    """One problem as a family sees it on one card. What all its fits share is worked out here, once."""
+
+    # With dozens of nearly equal kernels, each image size would compile another. The search then keeps to a few.
+    has_many_kernels: ClassVar[bool] = False
+
+    @classmethod
+    @abstractmethod
+    def of(cls, problem: Any, target: Target) -> Self | None:
+        """`None`, and quickly, for a problem that the family does not take."""
+
+    @abstractmethod
+    def configs(self) -> Iterator[C]:
+        """The kernels that are worth a try at this size."""
+
+    @abstractmethod
+    def fits(self, config: C) -> Iterator[Fit]:
+        """The legal ones, if any. `config` may come from the same layer at any other size, stride or alignment."""
+
+    def every_fit(self) -> Iterator[Fit]:
+        return (fit for config in self.configs() for fit in self.fits(config))
+
+
+class OneWay(Family[Config], Fit):
+    """A family with nothing to choose, which is its own fit."""
+
+    def configs(self) -> Iterator[Config]:
+        yield self.config
+
+    def fits(self, config: Config) -> Iterator[Fit]:
+        yield self
 
 
 class Varied(Config):
-    """A config of a family with many kernels for one layer, of which the planner keeps to a few (stand_ins.py)."""
+    is_gradient: ClassVar[bool] = False
 
-    is_gradient: ClassVar[bool] = False  # whether its problems are weight gradients, whose taps are the pixels
 
-    @staticmethod
-    @abstractmethod
-    def every(problem: Any, target: Target) -> "Iterator[Varied]":
-        """Its family's candidates."""
-
-    @abstractmethod
-    def refitted(self, problem: Any, target: Target) -> Iterator[Config]:
-        """The legal configs with the same kernel, for the same layer at another size."""
+def estimate_registers(live_bytes: float, addressing: int) -> int:
+    """Of a thread that keeps `live_bytes` of values at once, beside `addressing` registers of indices and pointers."""
+    return round_up(addressing + math.ceil(live_bytes / 4), 8)
 
 
 def spread(view: View) -> float:

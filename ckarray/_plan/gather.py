@@ -3,12 +3,17 @@
 from collections.abc import Sequence
 
 from .._problem.problems import Product
-from .arguments import Axes, only
+from .arguments import Axes, Record, flat, only
 from .steps import Address, Argument
 
 
 def gather(problem: Product, exchanged: bool = False, merge: bool = True) -> tuple[dict[str, int], list[Argument]]:
-    """The ranks and the words of a `Gather`. `exchanged` counts the rows by (o, r) and the terms by (c, t)."""
+    ranks, record = gather_record(problem, exchanged, merge)
+    return ranks, flat(record)
+
+
+def gather_record(problem: Product, exchanged: bool = False, merge: bool = True) -> tuple[dict[str, int], Record]:
+    """The ranks and the arguments of a `Gather`. `exchanged` counts the rows by (o, r) and the terms by (c, t)."""
 
     def turned(lengths: Sequence[int], steps: Sequence[Sequence[int]], by: int) -> Axes:
         lengths, *steps = ([*each[by * exchanged :], *each[: by * exchanged]] for each in (lengths, *steps))
@@ -22,7 +27,14 @@ def gather(problem: Product, exchanged: bool = False, merge: bool = True) -> tup
     distances = [only(axis, window.dilation, axes) for axis, window in enumerate(windows)]
     terms = turned(w.shape[first + 1 :], [only(axes - 1, x.strides[-1], axes), w.strides[first + 1 :], *distances], -1)
     spatial = zip(windows, x.strides[first + 1 : -1], strict=True)
-    geometry = [word for window, step in spatial for word in (window.length, window.left, step)] or [0, 0, 0]
-    words: list[Argument] = [Address.of(x), Address.of(w), w.strides[first]]
-    words += [*batches.words, *rows.words, *terms.words, *geometry]
-    return {"batch_rank": batches.rank, "row_rank": rows.rank, "term_rank": terms.rank}, words
+    geometry = [(window.length, window.left, step) for window, step in spatial] or [(0, 0, 0)]
+    record: Record = {
+        "x": Address.of(x),
+        "w": Address.of(w),
+        "column_step": w.strides[first],
+        "batches": batches,
+        "rows": rows,
+        "terms": terms,
+        "windows": [{"length": length, "left": left, "step": step} for length, left, step in geometry],
+    }
+    return {"batch_rank": batches.rank, "row_rank": rows.rank, "term_rank": terms.rank}, record

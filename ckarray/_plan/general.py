@@ -3,23 +3,22 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Self
 
 from .._problem import dtypes
 from .._problem.problems import Problem, Product
 from .._problem.views import View
 from . import split
-from .arguments import Axes, boundary_names, config_struct, constant, index_type, only
-from .family import LAUNCH_CYCLES, MAX_BLOCKS, Config, ceil_div, overlapped
-from .gather import gather
-from .steps import Kernel, Launch, Step
+from .arguments import Axes, Record, boundary_names, config_struct, constant, index_type, launch, only
+from .family import MAX_BLOCKS, Config, Family, Fit, ceil_div, overlapped
+from .gather import gather_record
+from .output import Output
+from .steps import Step
 from .target import Target
 from .workspace import Workspace
 
-_TERMS = 16  # of the sum, in a round
-_SLOWNESS = 1.15  # of the model's count, as measured
-_GATHERING = (1, 1.15, 1.5, 1.55)  # a further slowness, by the number of windows
-_WIDE_GATHERING = 1.2  # and in double precision
-_BLOCKS_AT_ONCE = 4  # on one processor
+_TILE_K = 16
+_BLOCKS_PER_SM = 4
 # A block's rows and columns, and a thread's. The narrow ones waste less on few filters and on small matrices.
 _TILES = {(64, 64): (4, 4), (64, 16): (4, 1), (16, 16): (1, 1), (128, 4): (1, 4), (128, 1): (1, 1)}
 
@@ -30,42 +29,63 @@ class General(Config):
 
     tile_rows: int
     tile_columns: int
-    parts: int = 1
-    transposed: bool = False
 
-    def _grid(self, problem: Product) -> tuple[int, int]:
-        rows, columns = (problem.columns, problem.rows) if self.transposed else (problem.rows, problem.columns)
-        return ceil_div(rows, self.tile_rows), ceil_div(columns, self.tile_columns)
 
-    def cycles(self, problem: Product, target: Target) -> float:
-        tiles = self.parts * problem.batches * math.prod(self._grid(problem))
-        rounds = ceil_div(problem.depth, _TERMS * self.parts) + 1  # the epilogue takes about as long as one
-        multiplies = self.tile_rows * self.tile_columns / 64 * (problem.accumulator.itemsize // 4) ** 1.5
-        busy = _TERMS * (multiplies * target.slowness(problem.accumulator) + 0.3 * (self.tile_rows + self.tile_columns))
-        on_each = ceil_div(tiles, target.processors)
-        round_cycles = max(on_each * busy, ceil_div(on_each, _BLOCKS_AT_ONCE) * (busy + 1000))  # or memory's latency
+class GeneralFamily(Family[General]):
+    def __init__(self, problem: Product, target: Target) -> None:
+        is_wide = not problem.windows and problem.rows < min(problem.columns, 64)
+        self.problem, self.target = problem.transposed() if is_wide else problem, target
+        self.k_tiles = ceil_div(problem.depth, _TILE_K)
+
+    @classmethod
+    def of(cls, problem: Problem, target: Target) -> Self | None:
+        return cls(problem, target) if isinstance(problem, Product) and problem.depth else None
+
+    def configs(self) -> Iterator[General]:
+        return (General(*tile) for tile in _TILES)
+
+    def fits(self, config: General) -> Iterator[Fit]:
+        problem, slots = self.problem, self.target.sms * _BLOCKS_PER_SM
+        grid = ceil_div(problem.rows, config.tile_rows), ceil_div(problem.columns, config.tile_columns)
+        for splits in split.split_counts(problem, self.k_tiles, problem.batches * math.prod(grid), slots):
+            yield GeneralFit(config, problem, self.target, grid, splits)
+
+
+@dataclass
+class GeneralFit(Fit):
+    config: General
+    problem: Product
+    target: Target
+    grid: tuple[int, int]
+    splits: int
+
+    @property
+    def tiles(self) -> int:
+        return self.splits * self.problem.batches * math.prod(self.grid)
+
+    def cycles(self) -> float:
+        config, problem, target, rates = self.config, self.problem, self.target, self.target.rates["general"]
+        k_tiles = ceil_div(problem.depth, _TILE_K * self.splits) + 1  # the epilogue takes about as long as one
+        multiplies = config.tile_rows * config.tile_columns / 64 * (problem.accumulator.itemsize // 4) ** 1.5
+        fetching = rates.fetch_cycles * (config.tile_rows + config.tile_columns)
+        busy = _TILE_K * (multiplies * target.slowness(problem.accumulator) + fetching)
+        blocks = ceil_div(self.tiles, target.sms)
+        k_tile_cycles = max(blocks * busy, ceil_div(blocks, _BLOCKS_PER_SM) * (busy + rates.latency_cycles))
         if problem.windows:
-            round_cycles *= _GATHERING[len(problem.windows)] * (
-                _WIDE_GATHERING if problem.accumulator.itemsize > 4 else 1
-            )
+            by_rank = rates.gather_1d_slowness, rates.gather_2d_slowness, rates.gather_3d_slowness
+            k_tile_cycles *= by_rank[len(problem.windows) - 1]
+            k_tile_cycles *= rates.wide_gather_slowness if problem.accumulator.itemsize > 4 else 1
         memory = target.memory_cycles(problem.x, problem.w, problem.out, *problem.ds)
-        return (
-            LAUNCH_CYCLES
-            + _SLOWNESS * overlapped(rounds * round_cycles, memory)
-            + split.reducer_cycles(problem, self.parts, target)
-        )
+        kernel = rates.slowness * overlapped(k_tiles * k_tile_cycles, memory)
+        return target.launch_cycles + kernel + split.reducer_cycles(problem, self.splits, target)
 
-    def steps(self, problem: Product, target: Target, workspace: Workspace) -> list[Step]:
-        down, across = self._grid(problem)
-        problem = problem.transposed() if self.transposed else problem
-        output, reduction = split.split_output(problem, self.parts, workspace)
-        thread_rows, thread_columns = _TILES[self.tile_rows, self.tile_columns]
-        tiles = self.parts * problem.batches * down * across
-        index = index_type((problem.x, problem.w, *output.arrays), problem.windows, tiles, problem.depth)
-        part_rounds = ceil_div(ceil_div(problem.depth, _TERMS), self.parts)
-        tile_axes = self._tile_axes(problem, down, across)
-        ranks, operands = gather(problem)
-        config = config_struct(
+    def steps(self, workspace: Workspace) -> list[Step]:
+        config, problem = self.config, self.problem
+        output, reduction = split.split_output(problem, self.splits, workspace)
+        thread_rows, thread_columns = _TILES[config.tile_rows, config.tile_columns]
+        index = index_type((problem.x, problem.w, *output.arrays), problem.windows, self.tiles, problem.depth)
+        tile_axes, (ranks, operands) = self._tile_axes(), gather_record(problem)
+        source = config_struct(
             ["tile/numbers.cuh", "operand/window.cuh"],
             Index=index,
             X=problem.x.dtype,
@@ -73,55 +93,53 @@ class General(Config):
             Boundaries=boundary_names(problem.windows),
             complex_fill=bool(problem.fill.imag),
             conjugate_w=problem.conjugate_w,
-            tile_rows=self.tile_rows,
-            tile_columns=self.tile_columns,
+            tile_rows=config.tile_rows,
+            tile_columns=config.tile_columns,
             thread_rows=thread_rows,
-            x_terms_adjacent=_terms_adjacent(problem.x, -2, problem.channels),
-            w_terms_adjacent=_terms_adjacent(problem.w, problem.batch_rank, problem.depth),
+            x_k_major=_is_k_major(problem.x, -2, problem.channels),
+            w_k_major=_is_k_major(problem.w, problem.batch_rank, problem.depth),
             tile_rank=tile_axes.rank,
             **ranks,
         )
-        # Blocks of about the square root of the sum's length make the two levels' errors equal.
-        exact = dtypes.kind(problem.accumulator) == dtypes.INTEGER
-        block_rounds = 1 << 20 if exact else max(4, math.isqrt(part_rounds // _TERMS))
-        sizes = tiles, problem.depth, problem.columns, part_rounds * _TERMS, block_rounds
-        launch = Launch(
-            Kernel("product_general", config + output.declaration(index, thread_columns)),
-            blocks=min(tiles, MAX_BLOCKS),
-            threads=self.tile_rows // thread_rows * self.tile_columns // thread_columns,
-            arguments=(
-                *sizes,
-                *tile_axes.words,
-                *operands,
-                *constant(problem.fill, problem.accumulator),
-                *output.arguments(),
-            ),
-            summary=f"tile {self.tile_rows}x{self.tile_columns}x{_TERMS}, split {self.parts}",
+        product = launch(
+            "product_general",
+            source + output.declaration(index, thread_columns),
+            self._arguments(tile_axes, operands, output),
+            blocks=min(self.tiles, MAX_BLOCKS),
+            threads=config.tile_rows // thread_rows * config.tile_columns // thread_columns,
+            summary=f"tile {config.tile_rows}x{config.tile_columns}x{_TILE_K}, split {self.splits}",
         )
-        return [launch, *reduction]
+        return [product, *reduction]
 
-    def _tile_axes(self, problem: Product, down: int, across: int) -> Axes:
-        """Gives a tile's layer, batch, part, row and column."""
-        lengths = [self.parts, problem.batches, down, across]
+    def _arguments(self, tile_axes: Axes, operands: Record, output: Output) -> Record:
+        problem = self.problem
+        split_k_tiles = ceil_div(ceil_div(problem.depth, _TILE_K), self.splits)
+        # Blocks of about the square root of the sum's length make the two levels' errors equal.
+        is_exact = dtypes.kind(problem.accumulator) == dtypes.INTEGER
+        return {
+            "tiles": self.tiles,
+            "depth": problem.depth,
+            "columns": problem.columns,
+            "split_depth": split_k_tiles * _TILE_K,
+            "block_k_tiles": 1 << 20 if is_exact else max(4, math.isqrt(split_k_tiles // _TILE_K)),
+            "tile_axes": tile_axes,
+            "operands": operands,
+            "fill": constant(problem.fill, problem.accumulator),
+            "result": output.record(),
+        }
+
+    def _tile_axes(self) -> Axes:
+        """Gives a tile's batch in the result, its batch in the operands, its split, row and column."""
+        problem = self.problem
+        lengths = [self.splits, problem.batches, *self.grid]
         steps = [[problem.batches, 1, 0, 0], only(1, 1, 4), only(0, 1, 4)]
-        steps += [only(2, self.tile_rows, 4), only(3, self.tile_columns, 4)]
-        # Groups that interleave in memory run together, so that each line of x is fetched once.
+        steps += [only(2, self.config.tile_rows, 4), only(3, self.config.tile_columns, 4)]
+        # Groups that interleave in memory run together, so that each cache line of x is fetched once.
         interleaved = problem.batch_rank and abs(problem.x.strides[problem.batch_rank - 1]) < abs(problem.x.strides[-2])
         order = (0, 2, 1, 3) if interleaved else (0, 1, 2, 3)
         return Axes([lengths[axis] for axis in order], [[step[axis] for axis in order] for step in steps])
 
 
-def _terms_adjacent(operand: View, line_axis: int, run: int) -> bool:
-    """Whether a warp reads more of each cache line by going along the sum than across the lines."""
-    return run > 1 and (operand.shape[line_axis] == 1 or abs(operand.strides[-1]) <= abs(operand.strides[line_axis]))
-
-
-def candidates(problem: Problem, target: Target) -> Iterator[Config]:
-    if not isinstance(problem, Product) or not problem.depth:
-        return
-    transposed = not problem.windows and problem.rows < min(problem.columns, 64)
-    rounds, slots = ceil_div(problem.depth, _TERMS), target.processors * _BLOCKS_AT_ONCE
-    for tile in _TILES:
-        tiles = problem.batches * math.prod(General(*tile, transposed=transposed)._grid(problem))
-        for parts in sorted(split.part_counts(problem, rounds, tiles, slots)):
-            yield General(*tile, parts, transposed)
+def _is_k_major(operand: View, row_axis: int, run: int) -> bool:
+    """Whether a warp reads more of each cache line by going along K than across the rows."""
+    return run > 1 and (operand.shape[row_axis] == 1 or abs(operand.strides[-1]) <= abs(operand.strides[row_axis]))

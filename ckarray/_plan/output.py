@@ -11,7 +11,7 @@ from .._problem.problems import Fused, Product
 from .._problem.program import Program
 from .._problem.views import View
 from ..epilogue._emit import emit
-from .arguments import Axes, element_name
+from .arguments import Axes, Record, element_name, flat
 from .steps import Address, Argument, Number
 
 
@@ -57,18 +57,20 @@ class Output:
         sizes = f"{DEVICE_NAMES[index]}, {width}, {layers.rank}, {rows.rank}"
         return f'#include "tile/output.cuh"\n{epilogue}using Result = Output<Epilogue, {sizes}, {arrays}>;\n'
 
-    def arguments(self) -> list[Argument]:
+    def record(self) -> Record:
         layers, rows = self._axes()
-        numbers: list[Argument] = [Number(node.inputs[0], node.dtype) for node in self.program.numbers]
-        return [
-            math.prod(self.out.shape[self.layer_rank : -1]),
-            self.out.shape[-1],
-            *map(Address.of, self.arrays),
-            *(array.strides[-1] for array in self.arrays),
-            *layers.words,
-            *rows.words,
-            *(numbers or [0]),
-        ]
+        return {
+            "rows": math.prod(self.out.shape[self.layer_rank : -1]),
+            "columns": self.out.shape[-1],
+            "bases": [*map(Address.of, self.arrays)],
+            "column_steps": [array.strides[-1] for array in self.arrays],
+            "layer_axes": layers,
+            "row_axes": rows,
+            "numbers": [Number(node.inputs[0], node.dtype) for node in self.program.numbers] or [0],
+        }
+
+    def arguments(self) -> list[Argument]:
+        return flat(self.record())
 
 
 def row_rank(problem: Fused) -> int:

@@ -1,8 +1,7 @@
-"""Chooses among the kernel families."""
+"""From a problem to its schedule."""
 
-import functools
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from typing import Self
 
 from .._problem.problems import Compound, Problem, Product
 from .._problem.views import View, memory_order
@@ -18,39 +17,99 @@ from . import (
     overlap_save,
     pointwise,
     pooling,
+    search,
     split,
     stencil,
     tiled,
 )
 from .copy_view import copy
-from .family import Config, Varied, spread
+from .family import Config, OneWay, spread
+from .legacy import legacy
 from .pooling import gradient as pool_gradient
-from .stand_ins import stand_ins
+from .search import Families, Scored
 from .steps import Schedule, Step
 from .target import Target
 from .thin import skinny, tiny
 from .workspace import Workspace
 
 _LONG_JOB_CYCLES = 2_000_000  # about a millisecond
-# How far behind the best estimate a kernel from a stand-in may be, before a size gets one of its own.
-_MOST_SLOWNESS, _SPARE_CYCLES = 1.2, 4000
 
-FAMILIES = (
-    hopper,
-    pointwise,
-    bundled,
-    stencil,
-    narrow,
-    narrow_gradient,
-    depthwise_gradient,
-    skinny,
-    tiny,
-    tiled,
-    general,
-    split,
-    fold,
-    pooling,
-    pool_gradient,
+
+@dataclass(frozen=True)
+class InPasses(Config):
+    route = "in passes"
+
+
+class Passes(OneWay):
+    """A compound problem as simpler ones, each by its own best kernel."""
+
+    config = InPasses()
+
+    def __init__(self, problem: Compound, target: Target) -> None:
+        self.problem, self.target = problem, target
+
+    @classmethod
+    def of(cls, problem: Problem, target: Target) -> Self | None:
+        return cls(problem, target) if isinstance(problem, Compound) else None
+
+    def cycles(self) -> float:
+        passes = self.problem.passes(Workspace().array)
+        # A pass that writes parts of sectors makes the memory read them first, and write all of them again.
+        rewriting = sum(2 * (spread(each.out) - 1) * self.target.memory_cycles(each.out) for each in passes)
+        return rewriting + sum(choose(each, self.target).cycles for each in passes)
+
+    def steps(self, workspace: Workspace) -> list[Step]:
+        steps: list[Step] = []
+        for scored in self._sharing(self.problem.passes(workspace.array)):
+            with workspace.scratch():
+                steps += scored.fit.steps(workspace)
+        return steps
+
+    def _sharing(self, passes: list[Problem]) -> list[Scored]:
+        """A stride's residue takes the kernel of a longer one, where that is good enough."""
+        chosen = [choose(each, self.target) for each in passes]
+        depths = {
+            place: each.depth for place, each in enumerate(passes) if isinstance(each, Product) and each.is_residue
+        }
+        taken: dict[Config, Scored] = {}
+        for place in sorted(depths, key=lambda place: (depths[place], place), reverse=True):
+            shared = (search.refitted(each, _simplified(passes[place]), self.target) for each in taken.values())
+            chosen[place] = next(
+                (each for each in shared if each and search.is_near(each, chosen[place])), chosen[place]
+            )
+            taken.setdefault(chosen[place].fit.config, chosen[place])
+        return chosen
+
+
+FFT = legacy(fft)
+FAMILIES: Families = (
+    legacy(hopper),
+    legacy(pointwise),
+    #
+    legacy(bundled, is_varied=True),
+    #
+    legacy(stencil, is_varied=True),
+    #
+    legacy(narrow, is_varied=True),
+    #
+    legacy(narrow_gradient, is_varied=True),
+    #
+    legacy(depthwise_gradient, is_varied=True),
+    #
+    legacy(skinny),
+    legacy(tiny),
+    legacy(tiled),
+    #
+    general.GeneralFamily,
+    split.EmptySumFamily,
+    #
+    legacy(fold),
+    #
+    legacy(pooling, is_varied=True),
+    legacy(pool_gradient),
+    #
+    FFT,
+    Passes,
 )
 
 
@@ -58,108 +117,54 @@ def schedule(problem: Problem, target: Target, config: Config | None = None) -> 
     if not problem.out.size:
         return Schedule((), 0, "nothing to do: the result is empty")
     workspace = Workspace()
-    problem, before, after = _staged(problem, workspace)
-    problem, candidates = _preferred(problem, target)
-    if config is None:
-        config = candidates[0]
-    elif config not in candidates:
-        raise ValueError(f"config must be one of the plan's candidates, such as {candidates[0]}, not {config!r}")
-    steps = (*before, *config.steps(problem, target, workspace), *after)
-    return Schedule(steps, workspace.nbytes, config.route, config.cycles(problem, target), candidates)
+    staged, before, after = _staged(problem, workspace)
+    chosen = choose(staged, target) if config is None else _forced(config, fits(problem, target))
+    steps = (*before, *chosen.fit.steps(workspace), *after)
+    misses_fft = config is None and _misses_fft(problem, target, chosen.cycles)
+    return Schedule(steps, workspace.nbytes, chosen.fit.config.route, chosen.cycles, misses_fft)
 
 
-def misses_fft(problem: Problem, target: Target) -> bool:
-    def cycles(product: Product) -> float:
-        seen, candidates = _ranked(product, target)
-        return candidates[0].cycles(seen, target)
-
-    return overlap_save.is_missed(problem, cycles, _LONG_JOB_CYCLES)
-
-
-def _ranked(problem: Problem, target: Target) -> tuple[Problem, tuple[Config, ...]]:
-    """The problem as the families see it, and their configs for it, the best first."""
-    if isinstance(problem, Product):
-        problem = problem.simplified()
-    found = [candidate for family in FAMILIES for candidate in family.candidates(problem, target)]
-    if transforms := list(fft.candidates(problem, target)):
-        found = transforms if getattr(problem, "method", None) == "fft" else found + transforms
-    found += [InPasses()] * isinstance(problem, Compound)
-    return problem, tuple(sorted(found, key=lambda candidate: candidate.cycles(problem, target)))
-
-
-def _preferred(problem: Problem, target: Target) -> tuple[Problem, tuple[Config, ...]]:
-    """As `_ranked`, but led by a kernel that the layer's other sizes use too, if one is good enough."""
-    problem, candidates = _ranked(problem, target)
-    best = candidates[0]
-    if not (isinstance(best, Varied) and problem.windows):
-        return problem, candidates
-
-    def cycles(config: Config) -> float:
-        return config.cycles(problem, target)
-
-    least = cycles(best)
-    leaders = {type(config): config for config in reversed(candidates) if isinstance(config, Varied)}
-    rivals = [
-        kind
-        for kind, leader in leaders.items()
-        if kind.is_gradient == best.is_gradient and cycles(leader) <= least + _SPARE_CYCLES
-    ]
-    winners = dict.fromkeys(_winner(rivals, each, target) for each in stand_ins(problem, best.is_gradient))
-    usual = min(
-        (each for winner in winners if winner for each in winner.refitted(problem, target)), key=cycles, default=best
-    )
-    choice = usual if _is_near(usual, best, problem, target) else best
-    return problem, (choice, *(config for config in candidates if config != choice))
-
-
-def _winner(kinds: Iterable[type[Varied]], problem: Problem, target: Target) -> Varied | None:
-    found = (_best_of(kind, problem, target) for kind in kinds)
-    return min(filter(None, found), key=lambda pair: pair[0], default=(0, None))[1]
-
-
-@functools.lru_cache(maxsize=256)
-def _best_of(kind: type[Varied], problem: Problem, target: Target) -> tuple[float, Varied] | None:
-    scored = ((config.cycles(problem, target), config) for config in kind.every(problem, target))
-    return min(scored, key=lambda pair: pair[0], default=None)
-
-
-@dataclass(frozen=True)
-class InPasses(Config):
-    """A compound problem's passes, each by its own best config."""
-
-    route = "in passes"
-
-    def cycles(self, problem: Compound, target: Target) -> float:
-        passes = [_ranked(each, target) for each in problem.passes(Workspace().array)]
-        # A pass that writes parts of sectors makes the memory read them first, and write all of them again.
-        rewriting = sum(2 * (spread(each.out) - 1) * target.memory_cycles(each.out) for each, _ in passes)
-        return rewriting + sum(candidates[0].cycles(each, target) for each, candidates in passes)
-
-    def steps(self, problem: Compound, target: Target, workspace: Workspace) -> list[Step]:
-        steps: list[Step] = []
-        for each, config in _sharing([_preferred(each, target) for each in problem.passes(workspace.array)], target):
-            with workspace.scratch():
-                steps += config.steps(each, target, workspace)
-        return steps
-
-
-def _sharing(passes: list[tuple[Problem, tuple[Config, ...]]], target: Target) -> list[tuple[Problem, Config]]:
-    """Each pass with its config. A residue takes that of a longer one, where it is good enough."""
-    chosen = [(each, candidates[0]) for each, candidates in passes]
-    residues = [
-        (each.depth, place) for place, (each, _) in enumerate(passes) if isinstance(each, Product) and each.is_residue
-    ]
-    taken: list[Config] = []
-    for _, place in sorted(residues, reverse=True):
-        each, candidates = passes[place]
-        shared = (config for config in taken if config in candidates and _is_near(config, candidates[0], each, target))
-        taken.append(next(shared, candidates[0]))
-        chosen[place] = each, taken[-1]
+def choose(problem: Problem, target: Target) -> Scored:
+    problem = _simplified(problem)
+    chosen = search.best((FFT,), problem, target) if _asks_for_fft(problem) else None
+    chosen = chosen or search.best(FAMILIES, problem, target)
+    assert chosen, "a general kernel takes what the others refuse"
     return chosen
 
 
-def _is_near(config: Config, best: Config, problem: Problem, target: Target) -> bool:
-    return config.cycles(problem, target) <= _MOST_SLOWNESS * best.cycles(problem, target) + _SPARE_CYCLES
+def fits(problem: Problem, target: Target) -> list[Scored]:
+    """The planner's choice, and then every legal fit by its estimate."""
+    if not problem.out.size:
+        return []
+    problem = _simplified(_staged(problem, Workspace())[0])
+    transforms = search.ranked((FFT,), problem, target) if _asks_for_fft(problem) else []
+    return [choose(problem, target), *(transforms or search.ranked(FAMILIES, problem, target))]
+
+
+def candidates(problem: Problem, target: Target) -> tuple[Config, ...]:
+    return tuple(dict.fromkeys(each.fit.config for each in fits(problem, target)))
+
+
+def _forced(config: Config, found: list[Scored]) -> Scored:
+    for each in found:
+        if each.fit.config == config:
+            return each
+    raise ValueError(f"config must be one of the plan's candidates, such as {found[0].fit.config}, not {config!r}")
+
+
+def _simplified(problem: Problem) -> Problem:
+    return problem.simplified() if isinstance(problem, Product) else problem
+
+
+def _asks_for_fft(problem: Problem) -> bool:
+    return isinstance(problem, Product) and problem.method == "fft"
+
+
+def _misses_fft(problem: Problem, target: Target, cycles: float) -> bool:
+    def cost(product: Product) -> float:
+        return choose(product, target).cycles
+
+    return cycles > _LONG_JOB_CYCLES and overlap_save.is_missed(problem, cost, _LONG_JOB_CYCLES)
 
 
 def _staged(problem: Problem, workspace: Workspace) -> tuple[Problem, list[Step], list[Step]]:

@@ -4,6 +4,7 @@ import functools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import Any
 
 from .._problem.problems import Problem, Product
 from .._problem.program import Program
@@ -23,7 +24,7 @@ _MOST_PART_BYTES = 8 << 20  # leaves the GEMM room for its own copies and parts
 class AsGemm(Config):
     route = "a pointwise convolution as a GEMM"
 
-    config: Config
+    config: Any
 
     def cycles(self, problem: Product, target: Target) -> float:
         gemm, parts = _surveyed(problem)

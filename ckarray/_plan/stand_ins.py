@@ -1,51 +1,94 @@
-"""A layer at a few standard sizes.
+"""The same layer at other sizes, on which the search is run in a problem's place.
 
-Some families have dozens of kernels that are nearly as good as each other, and each size would pick another. Those
-that win at these sizes serve the layer at all others, so a stream of images compiles few kernels.
+A stand-in keeps what decides which kernels are legal and good: dtypes, channels, filters, the order of the axes in
+memory, and alignment. It is only ever scored, so its arrays need not exist.
 """
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
+from typing import Any
 
-from .._problem.adjoint import Adjoint
-from .._problem.pooling import Pooling
+from .._problem.adjoint import Adjoint, Fold
+from .._problem.pooling import Pooling, Unpooling
 from .._problem.problems import Fused, Problem, Product, Window
-from .._problem.views import VECTOR_BYTES, View, memory_order
+from .._problem.views import VECTOR_BYTES, View
 
+_LONGEST_EXACT = 16  # up to here each length is a range of its own, since it decides which kernels apply
+_LONGEST_EXACT_SIDE = 32  # the same for a side of a GEMM
 # The pixels of an image, and the elements of a batch: large, middling and small images on a full card, and a small job.
-_SIZES = ((1 << 18, 1 << 26), (3600, 1 << 25), (200, 1 << 23), (2500, 1 << 19))
+_STANDARD_SIZES = ((1 << 18, 1 << 26), (3600, 1 << 25), (200, 1 << 23), (2500, 1 << 19))
+
+Lengths = Mapping[int, int]  # by axis
 
 
-def stand_ins(problem: Problem, is_gradient: bool) -> Iterator[Problem]:
-    """They depend on the layer, and on whether its rows are aligned, but not on the problem's own size."""
-    x, rank = problem.x, len(problem.windows)
-    first = x.ndim - rank - isinstance(problem, Fused)
-    space = range(first, first + rank)
-    images = [x.ndim - 1] if is_gradient else _image_axes(problem, space)
-    channels = max(
-        math.prod(length for axis, length in enumerate(view.shape) if axis not in (*images, *space))
-        for view in (x, getattr(problem, "w" if is_gradient else "out"))
-    )
-    # The array whose lengths the windows slide over.
-    slid = problem.out if isinstance(problem, Adjoint) else x
-    for pixels, elements in _SIZES:
-        count = max(elements // (channels * pixels), 1) if images else 1
-        extent = round(max(pixels, 0 if images else elements // channels) ** (1 / rank))
-        windows = tuple(_window(w, extent, slid, axis, is_gradient) for axis, w in enumerate(problem.windows, first))
-        batch = dict.fromkeys(images, 1) | dict.fromkeys(images[-1:], count)
-        lengths, taps, outputs = (
-            batch | {axis: getattr(window, name) for axis, window in enumerate(windows, first)}
-            for name in ("length", "taps", "outputs")
-        )
-        if isinstance(problem, Adjoint):
-            lengths, outputs = outputs, lengths
-        yield _resized(replace(problem, windows=windows), lengths, taps if is_gradient else outputs, is_gradient)
+def stand_in(problem: Problem) -> Problem:
+    """The one that all sizes near this problem's share."""
+    if isinstance(problem, Fold) or not problem.x.size:
+        return problem
+    if isinstance(problem, Product) and not problem.windows:
+        return _gemm(problem)
+    images = {axis: _middle(problem.x.shape[axis], 2, 1) for axis in _image_axes(problem)}
+    return _resized(problem, images, lambda outputs: _middle(outputs, 2, _LONGEST_EXACT))
 
 
-def _image_axes(problem: Problem, space: range) -> list[int]:
+def at_standard_sizes(problem: Problem) -> Iterator[Problem]:
+    """They depend on the layer and its alignment alone, so the kernels that win there serve a stream of images."""
+    images, space = _image_axes(problem), _space(problem)
+    views = problem.x, problem.w if isinstance(problem, Product) and problem.is_weight_gradient else problem.out
+    channels = max(math.prod(n for axis, n in enumerate(view.shape) if axis not in (*images, *space)) for view in views)
+    for pixels, elements in _STANDARD_SIZES:
+        count = max(elements // (channels * pixels), 1)
+        side = round(max(pixels, 0 if images else elements // channels) ** (1 / len(space)))
+        counts = dict.fromkeys(images, 1) | dict.fromkeys(images[-1:], count)
+        yield _resized(problem, counts, lambda _, side=side: side)  # type: ignore[misc]
+
+
+def _middle(length: int, octaves: int, longest_exact: int) -> int:
+    """Of the range that holds `length`. Past the exact lengths, each range spans so many octaves."""
+    if length <= longest_exact:
+        return length
+    ranges_below = ((length // longest_exact).bit_length() - 1) // octaves
+    middle = longest_exact * 2 ** (octaves * (ranges_below + 0.5))
+    return math.ceil(0.96 * middle)  # off a power of two, which every tile would divide
+
+
+def _vector_length(axis: int, *views: View) -> int:
+    """The elements along `axis` after which its alignment repeats."""
+    return VECTOR_BYTES // math.gcd(VECTOR_BYTES, *(view.strides[axis] for view in views))
+
+
+def _aligned_like(length: int, near: int, vector: int) -> int:
+    """The first length from `near` on that is as far a multiple of `vector` as `length` is."""
+    return next(n for n in range(near, near + vector) if math.gcd(n, vector) == math.gcd(length, vector))
+
+
+def _gemm(problem: Product) -> Product:
+    x, w, out = problem.x, problem.w, problem.out
+
+    def side(length: int, vector: int) -> int:
+        near = _middle(length, 1, _LONGEST_EXACT_SIDE)
+        return length if length <= _LONGEST_EXACT_SIDE else _aligned_like(length, near, vector)
+
+    rows = side(problem.rows, _vector_length(-2, x, out))
+    columns = side(problem.columns, max(_vector_length(-2, w), _vector_length(-1, out)))
+    depth = side(problem.channels, _vector_length(-1, x, w))
+    batch = [_middle(length, 1, 2) for length in problem.batch_shape]
+    out, *ds = (_with_lengths(view, dict(enumerate((*batch, rows, columns)))) for view in (out, *problem.ds))
+    x, w = (_with_lengths(view, dict(enumerate((*batch, n, depth)))) for view, n in ((x, rows), (w, columns)))
+    return replace(problem, x=x, w=w, out=out, ds=tuple(ds))
+
+
+def _space(problem: Problem) -> range:
+    stop = problem.x.ndim - isinstance(problem, Fused)
+    return range(stop - len(problem.windows), stop)
+
+
+def _image_axes(problem: Problem) -> list[int]:
     """Those that lie outside the windows' axes in memory, and share their filters."""
-    x, w = problem.x, getattr(problem, "w", None)
+    x, w, space = problem.x, getattr(problem, "w", None), _space(problem)
+    if isinstance(problem, Product) and problem.is_weight_gradient:
+        return [x.ndim - 1]
     outermost = max(abs(x.strides[axis]) for axis in space)
     axes = [axis for axis in range(space.start) if x.shape[axis] == 1 or abs(x.strides[axis]) >= outermost]
     if not isinstance(problem, Fused):
@@ -54,40 +97,65 @@ def _image_axes(problem: Problem, space: range) -> list[int]:
     return [*shared, problem.batch_rank]
 
 
-def _window(window: Window, extent: int, slid: View, axis: int, is_gradient: bool) -> Window:
-    """With about `extent` outputs."""
-    if is_gradient:
-        return _window(window.exchanged(), extent, slid, axis, False).exchanged()
-    pad = max(window.left, 0)
-    length = extent * window.stride + max(window.span - 1 - 2 * pad, 0)
-    if abs(slid.strides[axis]) == slid.dtype.itemsize:
-        vector = VECTOR_BYTES // slid.dtype.itemsize
-        length += -length % vector if window.length % vector == 0 else 1 - length % 2
-    outputs = (length + 2 * pad - window.span) // window.stride + 1
-    return replace(window, length=length, outputs=outputs, left=pad, right=pad)
+def _with_outputs(window: Window, least: int, vectors: tuple[int, int]) -> Window:
+    """With at least so many outputs. Its length and outputs stay as far multiples of `vectors` as they are."""
+    if least == window.outputs:
+        return window
+    wanted = tuple(map(math.gcd, (window.length, window.outputs), vectors))
+    overhang = window.span - window.stride - window.left - window.right
+    sizes = (
+        (max(outputs * window.stride + overhang, 1) + unread, outputs)
+        for outputs in range(least, least + max(vectors))
+        for unread in range(min(window.stride, vectors[0]))
+    )
+    plain = max(least * window.stride + overhang, 1), least
+    length, outputs = next((size for size in sizes if tuple(map(math.gcd, size, vectors)) == wanted), plain)
+    return replace(window, length=length, outputs=outputs)
 
 
-def _resized(problem: Problem, inputs: Mapping[int, int], results: Mapping[int, int], is_gradient: bool) -> Problem:
-    x = _dense(problem.x, inputs)
-    if isinstance(problem, Pooling):
-        ravel = _dense(replace(problem.x, strides=problem.index_strides), inputs).strides
-        indices = problem.indices and _dense(problem.indices, results)
-        return replace(problem, x=x, out=_dense(problem.out, results), indices=indices, index_strides=ravel)
-    assert isinstance(problem, Fused)
-    if isinstance(problem, Product | Adjoint):
-        shared = {axis: 1 for axis in inputs if axis < problem.batch_rank}
-        problem = replace(problem, w=_dense(problem.w, results if is_gradient else shared))
-    if is_gradient:
-        return replace(problem, x=x)
-    return replace(problem, x=x, out=_dense(problem.out, results), ds=tuple(_dense(d, results) for d in problem.ds))
+def _resized(problem: Problem, images: Lengths, outputs_for: Callable[[int], int]) -> Problem:
+    """With these counts of images, and along each window's axis about `outputs_for` its present outputs."""
+    is_gradient = isinstance(problem, Product) and problem.is_weight_gradient
+    # The fields whose arrays have the windows' lengths, and those that have the forward pass's outputs.
+    inputs, results = ["x"], ["w"] if is_gradient else ["out", "ds", "indices"]
+    if isinstance(problem, Adjoint | Unpooling):
+        inputs, results = ["out", "ds"], ["x", "indices"]
+    windows, lengths, outputs = [], {**images}, {**images}
+    for axis, window in zip(_space(problem), problem.windows, strict=True):
+        window = window.exchanged() if is_gradient else window
+        vectors = _vector_length(axis, getattr(problem, inputs[0])), _vector_length(axis, getattr(problem, results[0]))
+        window = _with_outputs(window, outputs_for(window.outputs), vectors)
+        outputs[axis], window = window.outputs, window.exchanged() if is_gradient else window
+        lengths[axis] = window.length
+        windows.append(window)
+
+    fields: dict[str, Any] = {"windows": tuple(windows)}
+    for names, sizes in (inputs, lengths), (results, outputs):
+        for name in names:
+            if isinstance(views := getattr(problem, name, None), View):
+                fields[name] = _with_lengths(views, sizes)
+            elif views:
+                fields[name] = tuple(_with_lengths(view, sizes) for view in views)
+    if isinstance(problem, Product | Adjoint) and not is_gradient:
+        fields["w"] = _with_lengths(problem.w, {axis: n for axis, n in images.items() if axis < problem.batch_rank})
+    if isinstance(problem, Pooling | Unpooling):
+        ravel = replace(getattr(problem, inputs[0]), strides=problem.index_strides)
+        fields["index_strides"] = _with_lengths(ravel, lengths, 1).strides
+    return replace(problem, **fields)
 
 
-def _dense(view: View, lengths: Mapping[int, int]) -> View:
-    """With these axes' lengths changed, in the same order in memory. What was broadcast still is."""
-    shape = tuple(lengths.get(axis, length) for axis, length in enumerate(view.shape))
+def _with_lengths(view: View, lengths: Lengths, itemsize: int = 0) -> View:
+    """In the same order in memory. An axis that was broadcast, reversed or after a gap still is, and is as aligned."""
+    shape = tuple([lengths.get(axis, length) for axis, length in enumerate(view.shape)])
+    strides = [0] * view.ndim
+    old_extent = extent = itemsize or view.dtype.itemsize
     is_whole = view.distinct_size == view.size
-    order = [axis for axis in reversed(memory_order(view)) if view.strides[axis] or is_whole]
-    step, strides = abs(view.strides[order[0]]) if order else 0, [0] * view.ndim
-    for axis in order:
-        strides[axis], step = step, step * shape[axis]
-    return replace(view, shape=shape, strides=tuple(strides), offset=view.offset % VECTOR_BYTES)
+    for axis in sorted(range(view.ndim), key=lambda axis: (view.shape[axis] == 1, abs(view.strides[axis]), -axis)):
+        step = abs(view.strides[axis]) if view.shape[axis] > 1 else old_extent * is_whole
+        if not step or shape[axis] == view.shape[axis] == 1:
+            continue
+        if step != old_extent:
+            extent += -extent % VECTOR_BYTES + math.gcd(step, VECTOR_BYTES)
+        strides[axis] = -extent if view.strides[axis] < 0 else extent
+        old_extent, extent = step * view.shape[axis], extent * shape[axis]
+    return View(view.slot, view.dtype, shape, tuple(strides), view.offset % VECTOR_BYTES, view.slot_alignment)

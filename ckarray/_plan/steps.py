@@ -1,7 +1,7 @@
 """A schedule is plain data: steps over the call's arrays and one workspace."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,6 +15,7 @@ class Kernel(NamedTuple):
 
     name: str
     config: str
+    offsets: tuple[tuple[str, int], ...] = ()  # of the fields of its `Arguments`, and under "" their whole size
 
 
 class Address(NamedTuple):
@@ -63,6 +64,12 @@ class TensorMap(NamedTuple):
 Argument = int | Address | Number | TensorMap
 
 
+def word_count(argument: Argument) -> int:
+    if isinstance(argument, Number):
+        return -(-argument.dtype.itemsize // 8)
+    return MAP_WORDS if isinstance(argument, TensorMap) else 1
+
+
 @dataclass(frozen=True)
 class Launch:
     kernel: Kernel
@@ -98,4 +105,4 @@ class Schedule:
     workspace_bytes: int
     route: str = ""
     cycles: float = 0  # the cost model's estimate
-    candidates: tuple[Any, ...] = ()  # the configs that could have been chosen, the best first
+    misses_fft: bool = False  # `method` was left unsaid in a long job that an FFT would make far faster

@@ -2,22 +2,25 @@
 
 import functools
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Self
 
 import numpy as np
 
 from .._problem import dtypes
 from .._problem.views import View, distinct_bytes
+from .rates import Rates, h100
 
-REGISTERS = 65536  # of a processor
+REGISTERS = 65536  # of an SM
+MOST_THREAD_REGISTERS = 256
+_MOST_BLOCKS = 16  # on an SM; some cards hold 32
 SECTOR_BYTES = 32  # the least that is read from memory, or written to it
 LINE_BYTES = 128  # of the caches
 BANK_BYTES = 128  # of all of shared memory's banks side by side
 _RESERVED_BYTES = 1024  # of shared memory, for each block on NVIDIA's cards
 
 
-class Rates(NamedTuple):
+class Peaks(NamedTuple):
     """For a processor and a cycle: bytes of memory, then multiply-adds.
 
     A matrix rate is that of mma.sync or MFMA, and 0 where there is no such instruction or we use none.
@@ -37,24 +40,24 @@ class Architecture(NamedTuple):
     lanes: int  # of a warp or a wave
     shared_kibibytes: int  # the most that one block may ask for
     threads: int  # that a processor holds
-    rates: Rates
+    peaks: Peaks
 
 
 # Hopper's rates are measured. The others are from the makers' data sheets, for the card that is named.
 ARCHITECTURES = {
-    "sm_75": Architecture(32, 64, 1024, Rates(5.2, 64, 2)),  # RTX 2080 Ti
-    "sm_80": Architecture(32, 163, 2048, Rates(12, 64, 32, 1024, 512, 0, 64, 2048)),  # A100
-    "sm_86": Architecture(32, 99, 1536, Rates(6.1, 128, 2, 256, 128, 0, 2, 1024)),  # RTX 3090
-    "sm_89": Architecture(32, 99, 1536, Rates(2.8, 128, 2, 256, 128, 0, 2, 1024)),  # RTX 4090
-    "sm_90a": Architecture(32, 227, 2048, Rates(1700 / 132, 128, 64, 1350, 675, 0, 128, 2700)),  # H100
-    "sm_100": Architecture(32, 227, 2048, Rates(24, 128, 64, 1024, 512, 0, 64, 2048)),  # B200
-    "sm_120": Architecture(32, 99, 1536, Rates(3.9, 128, 2, 256, 128, 0, 2, 1024)),  # RTX 5090
-    "gfx90a": Architecture(64, 64, 2048, Rates(7.4, 64, 64, 512, 0, 128, 128)),  # MI210
-    "gfx942": Architecture(64, 64, 2048, Rates(6.6, 64, 64, 1024, 0, 128, 128)),  # MI300X
-    "gfx1100": Architecture(32, 64, 2048, Rates(7.2, 128, 4)),  # RX 7900 XTX, whose processor is a pair of units
+    "sm_75": Architecture(32, 64, 1024, Peaks(5.2, 64, 2)),  # RTX 2080 Ti
+    "sm_80": Architecture(32, 163, 2048, Peaks(12, 64, 32, 1024, 512, 0, 64, 2048)),  # A100
+    "sm_86": Architecture(32, 99, 1536, Peaks(6.1, 128, 2, 256, 128, 0, 2, 1024)),  # RTX 3090
+    "sm_89": Architecture(32, 99, 1536, Peaks(2.8, 128, 2, 256, 128, 0, 2, 1024)),  # RTX 4090
+    "sm_90a": Architecture(32, 227, 2048, Peaks(1700 / 132, 128, 64, 1350, 675, 0, 128, 2700)),  # H100
+    "sm_100": Architecture(32, 227, 2048, Peaks(24, 128, 64, 1024, 512, 0, 64, 2048)),  # B200
+    "sm_120": Architecture(32, 99, 1536, Peaks(3.9, 128, 2, 256, 128, 0, 2, 1024)),  # RTX 5090
+    "gfx90a": Architecture(64, 64, 2048, Peaks(7.4, 64, 64, 512, 0, 128, 128)),  # MI210
+    "gfx942": Architecture(64, 64, 2048, Peaks(6.6, 64, 64, 1024, 0, 128, 128)),  # MI300X
+    "gfx1100": Architecture(32, 64, 2048, Peaks(7.2, 128, 4)),  # RX 7900 XTX, whose processor is a pair of units
 }
 # With no matrix rate it gets the general kernels, which are right for waves of any width.
-_UNKNOWN = Architecture(32, 48, 1024, Rates(6, 64, 16))
+_UNKNOWN = Architecture(32, 48, 1024, Peaks(6, 64, 16))
 _CDNA_3_OR_LATER = re.compile("gfx9[4-9a-f].")  # gfx90c, which follows gfx90a, has no MFMA
 
 
@@ -78,17 +81,18 @@ def _architecture(arch: str) -> Architecture:
 @dataclass(frozen=True)
 class Target:
     arch: str  # as the compiler names it: sm_90a, sm_80, gfx942
-    processors: int
+    sms: int
     shared_bytes: int  # the most that one block may ask for
     memory_rate: float  # bytes in a cycle, for the whole card
     lanes: int  # of a warp or a wave
+    rates: Rates = field(default_factory=h100)
 
     @classmethod
-    def of(cls, arch: str, processors: int, shared_bytes: int = 0, lanes: int = 0) -> Self:
+    def of(cls, arch: str, sms: int, shared_bytes: int = 0, lanes: int = 0) -> Self:
         """`shared_bytes` and `lanes` are the table's, unless the card has told its own."""
         known = _architecture(arch)
         shared_bytes = shared_bytes or known.shared_kibibytes << 10
-        return cls(arch, processors, shared_bytes, known.rates.memory * processors, lanes or known.lanes)
+        return cls(arch, sms, shared_bytes, known.peaks.memory * sms, lanes or known.lanes)
 
     def planned_as(self, arch: str) -> "Target":
         """This card, held to the features and limits of an older one."""
@@ -99,7 +103,8 @@ class Target:
                 f"CKARRAY_PLAN_AS is {arch!r}, but this {self.arch} card can run the kernels of "
                 f"{', '.join(older) or 'no other architecture'}; change it, or unset it"
             )
-        return Target.of(arch, self.processors, min(self.shared_bytes, ARCHITECTURES[arch].shared_kibibytes << 10))
+        shared_bytes = min(self.shared_bytes, ARCHITECTURES[arch].shared_kibibytes << 10)
+        return replace(Target.of(arch, self.sms, shared_bytes), rates=self.rates)
 
     def _can_run(self, arch: str) -> bool:
         """No later card has Hopper's wgmma."""
@@ -107,8 +112,8 @@ class Target:
         return both_nvidia and arch != "sm_90a" and capability(arch) < capability(self.arch)
 
     @property
-    def rates(self) -> Rates:
-        return _architecture(self.arch).rates
+    def peaks(self) -> Peaks:
+        return _architecture(self.arch).peaks
 
     @property
     def threads(self) -> int:
@@ -125,7 +130,11 @@ class Target:
     @property
     def has_mma(self) -> bool:
         """Whether it has ldmatrix, and mma.sync in bfloat16 and TF32."""
-        return self.rates.tf32_matrix > 0
+        return self.peaks.tf32_matrix > 0
+
+    @property
+    def launch_cycles(self) -> float:
+        return self.rates["card"].launch_cycles
 
     def memory_cycles(self, *views: View) -> float:
         """To read or write each distinct element once."""
@@ -134,13 +143,22 @@ class Target:
     def slowness(self, accumulator: np.dtype) -> float:
         """Of a multiply-add, against the H100 that the cost models were fitted on."""
         is_double = accumulator in (dtypes.FLOAT64, dtypes.COMPLEX128)
-        return H100.rates.double / self.rates.double if is_double else H100.rates.single / self.rates.single
+        return H100.peaks.double / self.peaks.double if is_double else H100.peaks.single / self.peaks.single
 
     def matrix_slowness(self, operand: np.dtype) -> float:
         """The same of mma.sync, in TF32 or in 16-bit floats."""
         if operand == dtypes.FLOAT32:
-            return H100.rates.tf32_matrix / self.rates.tf32_matrix
-        return H100.rates.half_matrix / self.rates.half_matrix
+            return H100.peaks.tf32_matrix / self.peaks.tf32_matrix
+        return H100.peaks.half_matrix / self.peaks.half_matrix
+
+    def blocks_per_sm(self, threads: int, registers: int, shared_bytes: int) -> int:
+        """The occupancy, which is 0 for a block that does not fit. `registers` are a thread's."""
+        if registers > MOST_THREAD_REGISTERS:
+            return 0
+        # Each of four schedulers gives its own registers to whole warps, eight for each lane at a time.
+        warps = 4 * (REGISTERS // 4 // (32 * (registers + -registers % 8)))
+        by_registers = warps // -(-threads // 32)
+        return min(by_registers, self.blocks_holding(shared_bytes), self.threads // threads, _MOST_BLOCKS)
 
     def blocks_holding(self, shared_bytes: int) -> int:
         """How many blocks with so much shared memory fit on a processor."""
@@ -148,4 +166,4 @@ class Target:
         return (self.shared_bytes + reserved) // max(shared_bytes + reserved, 1)
 
 
-H100 = Target.of("sm_90a", processors=132)
+H100 = Target.of("sm_90a", sms=132)

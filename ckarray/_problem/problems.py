@@ -122,6 +122,8 @@ class Product(Fused):
     method: str | None = "direct"  # or "fft", "auto", or None: direct, with a warning if that is far slower
     # One of a stride's several. They share a kernel, which must do without what their lengths happen to allow.
     is_residue: bool = False
+    # x's channels are its rows, the images its channels, and dy is w. Its windows are the layer's, `exchanged`.
+    is_weight_gradient: bool = False
 
     def with_inputs(self, change: Callable[[View], View]) -> Self:
         return replace(super().with_inputs(change), w=change(self.w))
@@ -146,7 +148,7 @@ class Product(Fused):
 
     @property
     def pixels(self) -> int:
-        """Of an image of the result. A weight gradient has fewer than taps."""
+        """Of an image of the result."""
         return math.prod(window.outputs for window in self.windows)
 
     @property

@@ -8,24 +8,17 @@ import numpy as np
 
 from .._plan.steps import (
     MAP_ALIGNMENT_WORDS,
-    MAP_WORDS,
     WORKSPACE,
     Address,
-    Argument,
     Launch,
     Number,
     Schedule,
     Step,
     TensorMap,
     Transform,
+    word_count,
 )
 from .device import Device
-
-
-def _word_count(argument: Argument) -> int:
-    if isinstance(argument, Number):
-        return -(-argument.dtype.itemsize // 8)
-    return MAP_WORDS if isinstance(argument, TensorMap) else 1
 
 
 def _aligned_words(count: int) -> np.ndarray:
@@ -36,7 +29,7 @@ def _aligned_words(count: int) -> np.ndarray:
 
 class _PreparedLaunch:
     def __init__(self, launch: Launch, device: Device) -> None:
-        count = sum(map(_word_count, launch.arguments))
+        count = sum(map(word_count, launch.arguments))
         if isinstance(launch.arguments[0], TensorMap):  # its alignment pads the struct
             count += -count % MAP_ALIGNMENT_WORDS
         words = _aligned_words(count)
@@ -46,7 +39,7 @@ class _PreparedLaunch:
         self._lock = threading.Lock()  # the record is shared, until the launch has copied it
         place = 0
         for argument in launch.arguments:
-            own = words[place : place + _word_count(argument)]
+            own = words[place : place + word_count(argument)]
             if isinstance(argument, Address):
                 self._addresses.append((place, *argument))
             elif isinstance(argument, TensorMap):

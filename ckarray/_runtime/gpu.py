@@ -5,11 +5,13 @@ import os
 import threading
 from collections.abc import Callable
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from typing import Any
 
 import cupy
 import numpy as np
 
+from .._plan import rates
 from .._plan.steps import Kernel, Launch, TensorMap, Transform
 from .._plan.target import Target
 from .._problem.dtypes import FLOAT8S, UINT8
@@ -56,6 +58,8 @@ class Gpu(Device):
     def __init__(self, device_id: int) -> None:
         self._id = device_id
         self.arch, card = _card(device_id)
+        if tuned := os.environ.get("CKARRAY_RATES"):
+            card = replace(card, rates=rates.from_file(tuned))
         older = os.environ.get("CKARRAY_PLAN_AS", "").strip().lower()
         self.target = card.planned_as(older) if older else card
         self._function = functools.lru_cache(_MAX_KERNELS)(self._load)

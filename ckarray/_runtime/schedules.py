@@ -3,9 +3,7 @@
 import functools
 import hashlib
 import pickle
-from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
 
 from .._plan.steps import Schedule
 from .._plan.target import Target
@@ -17,28 +15,27 @@ _MOST_BYTES = 64 << 10  # of one
 _PLANNER_FOLDERS = ("_plan", "_problem", "epilogue")
 
 
-class Answer(NamedTuple):
-    schedule: Schedule  # without its candidates, whose classes would load the planner
-    misses_fft: bool
-
-
-def planned(problem: Problem, target: Target) -> Answer:
+def planned(problem: Problem, target: Target) -> Schedule:
     from .._plan import planner
 
-    return Answer(replace(planner.schedule(problem, target), candidates=()), planner.misses_fft(problem, target))
+    return planner.schedule(problem, target)
 
 
-def recalled(problem: Problem, target: Target) -> Answer:
+def recalled(problem: Problem, target: Target) -> Schedule:
     """What `planned` gives, from the cache if it is there. The cache returns only what this user wrote."""
     key = hashlib.sha256(repr((problem, target, _planner_version())).encode()).digest()
     path = cache.cache_dir() / f"{cache.user_id()}-{int.from_bytes(key) % _SLOTS}.schedule"
     entry = cache.read(path)
     if entry and entry.startswith(key):
         return pickle.loads(entry.removeprefix(key))
-    answer = planned(problem, target)
-    if len(entry := key + pickle.dumps(answer)) <= _MOST_BYTES:
-        cache.keep(path, entry)
-    return answer
+    from .._plan import search
+
+    searches = search.count()
+    schedule = planned(problem, target)
+    # With no search, planning is quicker than writing. A process that then has to search for it writes it.
+    if search.count() > searches and len(content := key + pickle.dumps(schedule)) <= _MOST_BYTES:
+        cache.keep(path, content)
+    return schedule
 
 
 @functools.cache

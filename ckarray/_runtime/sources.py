@@ -20,7 +20,12 @@ def _read(name: str) -> str:
 
 
 def source(kernel: Kernel) -> str:
-    return _read(f"kernels/{kernel.name}.cu")
+    """With a check of where the planner puts each of its arguments."""
+    checks = (
+        f"CK_ARGUMENT_AT({path}, {offset});\n" if path else f"static_assert(sizeof(Arguments) == {offset});\n"
+        for path, offset in kernel.offsets
+    )
+    return _read(f"kernels/{kernel.name}.cu") + "".join(checks)
 
 
 def headers(kernel: Kernel, text: str | None = None) -> dict[str, str]:

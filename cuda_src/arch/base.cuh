@@ -22,3 +22,6 @@ constexpr int least_warp = 32;
 // No instruction: the compiler's front end moves no access past it. Left alone, it may gather the loads of a long
 // unrolled loop at its start, and spill.
 CK_DEVICE void keep_accesses_apart() { asm volatile("" ::: "memory"); }
+
+// The planner appends one for each field that it fills, so that the two cannot disagree on a kernel's `Arguments`.
+#define CK_ARGUMENT_AT(field, offset) static_assert(CK_OFFSET_OF(Arguments, field) == offset, #field)

@@ -5,6 +5,7 @@
 #define CK_DEVICE __device__ __forceinline__
 #define CK_OUTLINED __device__ __noinline__
 #define CK_KERNEL(threads, least_blocks) extern "C" __global__ void __launch_bounds__(threads, least_blocks)
+#define CK_OFFSET_OF(Struct, field) u64(__INTADDR__(&((Struct*)0)->field))  // NVRTC has no offsetof
 #if CK_ARCH >= 700
 #define CK_ARGUMENTS const __grid_constant__
 #else

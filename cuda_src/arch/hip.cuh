@@ -6,6 +6,8 @@
 #define CK_KERNEL(threads, least_blocks) extern "C" __global__ void __launch_bounds__(threads)
 #define CK_ARGUMENTS const
 #define CK_HAS_PAIRS 0
+#pragma clang diagnostic ignored "-Winvalid-offsetof"  // for a struct with fields in its base too
+#define CK_OFFSET_OF __builtin_offsetof
 
 // HIP's own memcpy is a loop over bytes, and its rsqrt is only for double. A template gives way if a release adds one.
 #define memcpy __builtin_memcpy

@@ -1,8 +1,8 @@
 // Any GEMM or convolution, on the ordinary cores of any card: the kernel for whatever the tuned ones refuse.
 //
-// A block computes tile_rows × tile_columns of one layer. For each 16 terms of the sum its threads gather both
-// operands into shared memory, and each then updates its thread_rows × thread_columns sums. Two block barriers a round
-// separate the phases; the next round's terms are decoded while this one is multiplied.
+// A block computes tile_rows × tile_columns of one batch. For each K tile of 16 its threads gather both operands into
+// shared memory, and each then updates its thread_rows × thread_columns accumulators. Two block barriers separate those
+// phases. The next K tile's offsets are decoded while this one is multiplied.
 #include "generated/config.cuh"
 #include "operand/gather.cuh"
 
@@ -10,7 +10,7 @@ using Index = Config::Index;
 using Sum = Epilogue::Accumulator;
 using Operands = Gather<Index, Config::Boundaries, Config::batch_rank, Config::row_rank, Config::term_rank>;
 
-constexpr int tile_rows = Config::tile_rows, tile_columns = Config::tile_columns, tile_terms = 16;
+constexpr int tile_rows = Config::tile_rows, tile_columns = Config::tile_columns, tile_k = 16;
 constexpr int thread_rows = Config::thread_rows, thread_columns = Result::width;
 constexpr int threads_across = tile_columns / thread_columns, threads = tile_rows / thread_rows * threads_across;
 static_assert(threads >= tile_rows, "each row of the tile is decoded by a thread of its own");
@@ -20,40 +20,39 @@ using WFactor = FactorOf<Config::W, Sum>;
 
 struct Arguments {
   i64 tiles, depth;
-  i64 columns;                                  // of w; the parts of a split sum have a few more
-  i64 part_terms;                               // of each part of a split sum
-  i64 block_rounds;                             // summed apart from the total, so that rounding errors do not pile up
-  Axes<Index, Config::tile_rank, 5> tile_axes;  // layer, batch, part, row and column
+  i64 columns;                                  // of w; split-K's partial results have a few more
+  i64 split_depth;                              // each split's share of K
+  i64 block_k_tiles;                            // summed apart from the total, so that rounding errors do not pile up
+  Axes<Index, Config::tile_rank, 5> tile_axes;  // the result's batch, the operands', split, row and column
   Operands operands;
   Number<Sum> fill;
   Result result;
 };
 
-// One operand's share of a round, by term and then by line (a row or a column).
-template <class Factor, int Lines, int PerThread, bool TermsAdjacent>
-struct Panel {
+// One operand's tile in shared memory, by K and then by row. The rows of w are the result's columns.
+template <class Factor, int Rows, int PerThread, bool KMajor>
+struct Tile {
   using Group = Vector<Factor, PerThread>;
-  Group groups[tile_terms][Lines / PerThread + 1];  // the extra one spreads the terms over the banks
+  Group groups[tile_k][Rows / PerThread + 1];  // the extra one spreads the terms over the banks
 
-  // Neighbouring threads read neighbouring addresses. `read(line, term)` is asked only for elements that exist.
+  // Neighbouring threads read neighbouring addresses. `read(row, term)` is asked only for elements that exist.
   template <class Read>
-  CK_DEVICE void fill(Index lines, Index terms, Read read) {
+  CK_DEVICE void fill(Index rows, Index terms, Read read) {
 #pragma unroll
-    for (int first = 0; first < Lines * tile_terms; first += threads) {
+    for (int first = 0; first < Rows * tile_k; first += threads) {
       const int at = first + threadIdx.x;
-      const int line = TermsAdjacent ? at / tile_terms : at % Lines,
-                term = TermsAdjacent ? at % tile_terms : at / Lines;
-      if (Lines * tile_terms % threads && at >= Lines * tile_terms) break;
-      groups[term][line / PerThread][line % PerThread] = line < lines && term < terms ? read(line, term) : Factor{};
+      const int row = KMajor ? at / tile_k : at % Rows, term = KMajor ? at % tile_k : at / Rows;
+      if (Rows * tile_k % threads && at >= Rows * tile_k) break;
+      groups[term][row / PerThread][row % PerThread] = row < rows && term < terms ? read(row, term) : Factor{};
     }
   }
 };
 
 CK_KERNEL(threads, 1) product_general(CK_ARGUMENTS Arguments arguments) {
-  __shared__ Panel<XFactor, tile_rows, thread_rows, Config::x_terms_adjacent> x_panel;
-  __shared__ Panel<WFactor, tile_columns, thread_columns, Config::w_terms_adjacent> w_panel;
+  __shared__ Tile<XFactor, tile_rows, thread_rows, Config::x_k_major> x_tile;
+  __shared__ Tile<WFactor, tile_columns, thread_columns, Config::w_k_major> w_tile;
   __shared__ Operands::Row rows[tile_rows];
-  __shared__ Operands::Term terms[tile_terms];
+  __shared__ Operands::Term terms[tile_k];
   const Operands& operands = arguments.operands;
   const Result& result = arguments.result;
   const int thread = threadIdx.x, down = thread / threads_across, across = thread % threads_across;
@@ -61,12 +60,12 @@ CK_KERNEL(threads, 1) product_general(CK_ARGUMENTS Arguments arguments) {
   for (i64 tile = blockIdx.x; tile < arguments.tiles; tile += gridDim.x) {
     const auto place = arguments.tile_axes.offsets(Index(tile));
     const auto batch = operands.batches.offsets(place[1]);
-    const Index layer = place[0], first_row = place[3], first_column = place[4];
+    const Index out_batch = place[0], first_row = place[3], first_column = place[4];
     const Index rows_left = Index(result.rows) - first_row, columns_left = Index(arguments.columns) - first_column;
-    const Index first_term = place[2] * Index(arguments.part_terms);
-    const Index end = first_term + min(Index(arguments.part_terms), Index(arguments.depth) - first_term);
+    const Index first_term = place[2] * Index(arguments.split_depth);
+    const Index end = first_term + min(Index(arguments.split_depth), Index(arguments.depth) - first_term);
     const auto decode_terms = [&](Index first) {
-      if (thread < tile_terms && first + thread < end) terms[thread] = operands.terms.offsets(first + thread);
+      if (thread < tile_k && first + thread < end) terms[thread] = operands.terms.offsets(first + thread);
     };
     if (thread < tile_rows && thread < rows_left) rows[thread] = operands.rows.offsets(first_row + thread);
     decode_terms(first_term);
@@ -74,22 +73,22 @@ CK_KERNEL(threads, 1) product_general(CK_ARGUMENTS Arguments arguments) {
     Result::Sums totals[thread_rows] = {};
     for (Index next = first_term; next < end;) {
       Result::Sums sums[thread_rows] = {};
-      for (int round = 0; round < int(arguments.block_rounds) && next < end; ++round, next += tile_terms) {
+      for (int k_tile = 0; k_tile < int(arguments.block_k_tiles) && next < end; ++k_tile, next += tile_k) {
         __syncthreads();
-        x_panel.fill(rows_left, end - next, [&](int row, int term) {
+        x_tile.fill(rows_left, end - next, [&](int row, int term) {
           return operands.read_x<Config::X>(batch[0], rows[row], terms[term], arguments.fill.value<XFactor>());
         });
-        w_panel.fill(columns_left, end - next, [&](int column, int term) {
+        w_tile.fill(columns_left, end - next, [&](int column, int term) {
           const WFactor tap =
               convert<WFactor>(operands.read_w<Config::W>(batch[1], first_column + column, terms[term]));
           return Config::conjugate_w ? conjugate(tap) : tap;
         });
         __syncthreads();
-        decode_terms(next + tile_terms);
+        decode_terms(next + tile_k);
 #pragma unroll 4
-        for (int term = 0; term < tile_terms; ++term) {
-          const auto x = x_panel.groups[term][down];
-          const auto w = w_panel.groups[term][across];
+        for (int term = 0; term < tile_k; ++term) {
+          const auto x = x_tile.groups[term][down];
+          const auto w = w_tile.groups[term][across];
 #pragma unroll
           for (int i = 0; i < thread_rows; ++i)
 #pragma unroll
@@ -105,7 +104,7 @@ CK_KERNEL(threads, 1) product_general(CK_ARGUMENTS Arguments arguments) {
 #pragma unroll
     for (int i = 0; i < thread_rows; ++i) {
       if (down * thread_rows + i >= rows_left) break;
-      const Result::Row row = result.row(layer, first_row + down * thread_rows + i);
+      const Result::Row row = result.row(out_batch, first_row + down * thread_rows + i);
       const Index column = first_column + across * thread_columns;
       result.write(result.finish(totals[i], row, column), row, column);
     }

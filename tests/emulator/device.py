@@ -21,7 +21,7 @@ from . import build, memory, tensor_maps
 from .memory import EmulatedArray
 
 # With so few processors, a persistent kernel loops over several tiles even in a small test.
-SMALL_H100 = replace(H100, processors=4)
+SMALL_H100 = replace(H100, sms=4)
 
 
 class KernelFault(RuntimeError):

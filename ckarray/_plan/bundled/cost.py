@@ -56,7 +56,7 @@ def _box_cycles(tiling: Tiling) -> float:
 @functools.lru_cache(maxsize=256)
 def cycles(tiling: Tiling) -> float:
     shape, problem, tile = tiling.shape, tiling.problem, tiling.tile
-    on_each = ceil_div(tiling.slabs * tiling.slab_blocks, tiling.target.processors)
+    on_each = ceil_div(tiling.slabs * tiling.slab_blocks, tiling.target.sms)
     together, turns = min(on_each, tiling.resident), ceil_div(tiling.boxes, tiling.slab_blocks)
     waiting = _BARRIER_CYCLES if shape.stages > 1 else _COPY_CYCLES if tile.copy_width else _GATHER_CYCLES
     turn = _box_cycles(tiling) * (together + _FEW_WARPS / tiling.busy_warps) + waiting

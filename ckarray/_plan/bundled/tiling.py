@@ -113,7 +113,7 @@ class Tiling:
     @property
     def slab_blocks(self) -> int:
         """As few as take the same number of turns on a full card."""
-        most = max(self.resident * self.target.processors // self.slabs, 1)
+        most = max(self.resident * self.target.sms // self.slabs, 1)
         return ceil_div(self.boxes, ceil_div(self.boxes, most))
 
     @property

@@ -123,7 +123,7 @@ def _split(gradient: Gradient, found: Iterable[Tiling], target: Target) -> Itera
     @cache
     def splits(tiles: int, blocks: int, slots: int) -> list[int]:
         """Those that fill the card, and none, which spares a small job the reducer."""
-        counts = split.part_counts(product, tiles, blocks, slots)
+        counts = split.split_counts(product, tiles, blocks, slots)
         return [n for n in counts if 3 * n * blocks > slots or n == max(counts) or (n == 1 and tiles < _FEW_TILES)]
 
     for tiling in found:
@@ -135,7 +135,7 @@ def _split(gradient: Gradient, found: Iterable[Tiling], target: Target) -> Itera
         for stages, resident in fitting.items():
             estimate, parts = min(
                 (cost.cycles(stages, resident, parts) + reducing(parts), parts)
-                for parts in splits(tiling.tiles, tiling.blocks, resident * target.processors)
+                for parts in splits(tiling.tiles, tiling.blocks, resident * target.sms)
             )
             yield DepthwiseGradient(**vars(tiling.tile), stages=stages, parts=parts, estimate=estimate)
 

@@ -52,7 +52,7 @@ class Cost:
         self._tiling, work, boxes = tiling, tiling.work(), (tiling.x, tiling.dy)
         copying = sum(b.copies * (_COPY_INSTRUCTIONS if b.is_asynchronous else _PASSING_INSTRUCTIONS) for b in boxes)
         self._instructions = _TILE_INSTRUCTIONS + work.instructions + copying / tiling.threads
-        problem, self._processors = tiling.gradient.problem, target.processors
+        problem, self._processors = tiling.gradient.problem, target.sms
         slowness = (
             target.matrix_slowness(problem.x.dtype) if tiling.tile.by_mma else target.slowness(problem.accumulator)
         )

@@ -140,7 +140,7 @@ class _Pieces:
         summing = terms * math.prod(self.taps) / 2 / _MULTIPLY_ADDS + (terms - pieces * y) / _CACHE_BYTES
         made = x_times + w_times + pieces
         busy = _MEMORY_SLOWNESS * (buffers + operands) / target.memory_rate
-        busy += summing * target.slowness(problem.accumulator) / target.processors
+        busy += summing * target.slowness(problem.accumulator) / target.sms
         busy += LAUNCH_CYCLES * (made * (1 + sum(map(int, passes))) + pieces)
         return max(busy, _HOST_CYCLES * (2 * made + pieces - 1))
 

@@ -64,7 +64,7 @@ class Hopper(Tile, Config):
         assert operands is not None
         tilings = _tilings(self, operands, target)
         outputs = [split.split_output(tiling.problem, self.parts, workspace) for tiling in tilings]
-        empty = [step for each in operands.empty_sums for step in split.EmptySum().steps(each, target, workspace)]
+        empty = [step for each in operands.empty_sums for step in split.split_output(each, 0, workspace)[1]]
         launch = launch_of(tilings, [output for output, _ in outputs])
         return [*empty, *operands.packing, launch, *outputs[0][1]]
 
@@ -148,10 +148,10 @@ def _fits(tiling: Tiling) -> bool:
 
 def _part_counts(tilings: list[Tiling]) -> list[int]:
     first, *others = tilings
-    problem, processors, blocks = first.problem, first.target.processors, first.tiles * first.tile.cluster
+    problem, processors, blocks = first.problem, first.target.sms, first.tiles * first.tile.cluster
     if others or first.tile.slides > 1:
         return [1]
-    counts = sorted(split.part_counts(problem, first.rounds, blocks, processors))
+    counts = sorted(split.split_counts(problem, first.rounds, blocks, processors))
     if first.tile.box_channels:  # its sum is long, so it always pays to fill the card
         return [parts for parts in counts if 2 * blocks * parts > processors] or counts[-1:]
     return counts[:1] if problem.windows and blocks > 2 * processors else counts

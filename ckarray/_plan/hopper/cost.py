@@ -180,7 +180,7 @@ def _passes_cycles(tiling: Tiling, rates: Rates) -> float:
 def cycles(tilings: Sequence[Tiling]) -> float:
     """The products of a launch differ only in their taps and, a little, in their rows. The first has the most taps."""
     tiling = tilings[0]
-    tile, processors = tiling.tile, tiling.target.processors
+    tile, processors = tiling.tile, tiling.target.sms
     rates = CONVOLUTION if tiling.problem.windows or tiling.interleaved else GEMM
     tiles = sum(each.tiles for each in tilings)
     waves = ceil_div(tiles * tile.cluster, processors)

@@ -120,7 +120,7 @@ def share_a_kernel(tilings: Sequence[Tiling]) -> bool:
 def launch_of(tilings: Sequence[Tiling], outputs: Sequence[Output]) -> Launch:
     first = tilings[0]
     tile, arithmetic = first.tile, first.arithmetic
-    clusters = min(sum(tiling.tiles for tiling in tilings), first.target.processors // tile.cluster)
+    clusters = min(sum(tiling.tiles for tiling in tilings), first.target.sms // tile.cluster)
     # Each product starts on the block after the one where the last product ends.
     starts = [sum(tiling.tiles for tiling in tilings[:place]) % clusters for place in range(len(tilings))]
     turns = max(start + tiling.tiles for start, tiling in zip(starts, tilings, strict=True))

@@ -101,12 +101,12 @@ def cycles(tiling: Tiling, target: Target) -> float:
     if source.piece_bytes < 4:  # each such copy passes through a register
         waiting += brick.lines * brick.pieces / tiling.threads * _LOAD_CYCLES
 
-    blocks = ceil_div(tiling.blocks, target.processors)
+    blocks = ceil_div(tiling.blocks, target.sms)
     by_shared = target.blocks_holding(tiling.shared_bytes)
     resident = min(patch.most_threads // tiling.threads, by_shared, blocks)
     waves = blocks / resident + _LAST_WAVE_SHARE * (-blocks % resident) / resident
     processor = blocks * busy + waves * waiting
-    processor += _FILL_SHARE * resident * brick.nbytes * target.processors / target.memory_rate
+    processor += _FILL_SHARE * resident * brick.nbytes * target.sms / target.memory_rate
 
     memory = seen.moved_bytes / target.memory_rate
     memory *= _MEMORY_SLOWNESS + _PAGE_BYTES * runs / source.pixel_bytes / brick.extents[2]

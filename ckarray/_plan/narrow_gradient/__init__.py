@@ -112,8 +112,8 @@ def _takes(problem: Product) -> bool:
 def _part_counts(problem: Product, tiling: Tiling, target: Target) -> set[int]:
     """Those that give each processor one block, and that fill it; or several waves, where one would be uneven."""
     most = min(problem.k_batch or tiling.boxes, tiling.boxes)
-    blocks = 1, tiling.resident, *[3 * tiling.resident] * (2 * tiling.jobs > target.processors)
-    wanted = (min(max(count * target.processors // tiling.jobs, 1), most) for count in blocks)
+    blocks = 1, tiling.resident, *[3 * tiling.resident] * (2 * tiling.jobs > target.sms)
+    wanted = (min(max(count * target.sms // tiling.jobs, 1), most) for count in blocks)
     return {ceil_div(tiling.boxes, ceil_div(tiling.boxes, count)) for count in wanted}
 
 

@@ -42,7 +42,7 @@ def rough_cycles(layer: Layer, layout: Layout, target: Target) -> float:
         run = max(layout.bundles * layout.merged * count, layer.cell) * view.dtype.itemsize
         fetched += reads * (run + _LINE_BYTES * (abs(view.strides[-2]) > run))
     groups, channels, filters = layout.jobs(layer)
-    pixels = groups * channels * filters * layer.pixels / target.processors
+    pixels = groups * channels * filters * layer.pixels / target.sms
     return pixels * (products + fetched / _L2_BYTES) + 4 * layout.sum_bytes(layer) / _SUM_BYTES / layout.slices**0.5
 
 
@@ -75,7 +75,7 @@ def _box_cycles(tiling: Tiling, target: Target) -> tuple[float, float]:
 
 def cycles(tiling: Tiling, parts: int, target: Target) -> float:
     busy, waits = _box_cycles(tiling, target)
-    blocks, rounds = ceil_div(parts * tiling.jobs, target.processors), ceil_div(tiling.boxes, parts)
+    blocks, rounds = ceil_div(parts * tiling.jobs, target.sms), ceil_div(tiling.boxes, parts)
     alone = busy + _ROUND_CYCLES + _LATENCY_CYCLES * (waits + (tiling.stages == 1))
     working = rounds * overlapped(blocks * busy, ceil_div(blocks, tiling.resident) * alone)
     memory = target.memory_cycles(tiling.layer.x, tiling.layer.dy)

@@ -69,7 +69,7 @@ def thread_cycles(
 ) -> float:
     """A launch whose threads each issue `slots` and wait for memory `trips` times, and whose warps touch `lines`."""
     memory = target.memory_cycles(*stage.views) * (1 + waste)
-    per_processor = ceil_div(threads, THREADS * target.processors) * min(threads, THREADS)
+    per_processor = ceil_div(threads, THREADS * target.sms) * min(threads, THREADS)
     waiting = max(per_processor / 1536, 1) * trips * TRIP_CYCLES
     busy = per_processor * slots / _ISSUE_SLOTS, per_processor / 32 * lines
     return LAUNCH_CYCLES + overlapped(memory, l2_bytes / _L2_BYTES, waiting, *busy, sharpness=6)

@@ -276,7 +276,7 @@ def _groups(stage: Stage, target: Target, may_split: bool) -> Iterator[GroupPerW
         for group in (2**power for power in range(shape.line_width == 1, 9) if 2**power < max(slots, 3)):
             yield replace(shape, group=group)
             most = min(room, slots // (group * _IN_FLIGHT))
-            filling = target.processors * THREADS * shape.width / (stage.out.size * group)
+            filling = target.sms * THREADS * shape.width / (stage.out.size * group)
             for parts in sorted({min(most, int(blocks * filling)) for blocks in (4, 24)}):
                 if may_split and parts > 1 and group in (8, 32, THREADS):
                     yield replace(shape, group=group, parts=ceil_div(slots, ceil_div(slots, parts)))

@@ -111,7 +111,7 @@ class _Tile:
 
         steps = ceil_div(rows.outputs, config.rows) if config.marches_down else planes.outputs
         abreast = math.prod(map(box.count, self._walk(1))) // steps
-        marches = {ceil_div(steps, max(waves * self.resident * target.processors // abreast, 1)) for waves in (1, 3)}
+        marches = {ceil_div(steps, max(waves * self.resident * target.sms // abreast, 1)) for waves in (1, 3)}
         most = MAX_BLOCKS // ceil_div(self.threads, 256)
         sizes = [(march, blocks) for march in marches if (blocks := abreast * ceil_div(steps, march)) <= most]
         timed = ((self._cycles(*size, target), size[0]) for size in sizes if self.resident)
@@ -161,7 +161,7 @@ class _Tile:
         shared = fetched + runs * self.lanes * ((config.run + columns.taps - 1) * size + config.run * cell)
         shared += stacks * (2 * config.stack + rows.taps - 1) * max(config.width * cell, 4)
 
-        each = ceil_div(blocks, target.processors)
+        each = ceil_div(blocks, target.sms)
         together = min(self.resident, each)
         warps = together * self.threads / 32
         if together == 1 and not self.staged:  # nothing fills its waits for x
@@ -169,7 +169,7 @@ class _Tile:
         # Part of each halo misses L2, and short rows of a tile use less of each page of memory.
         halo = max(blocks * fetched / (box.x.size * size) - 1, 0) * (0.45 if self.staged else 0.1)
         penalty = 1.05 + halo + 16 / (config.columns * config.slab * size) * (config.columns < columns.outputs)
-        memory = target.memory_cycles(*box.views) * penalty * min(each * target.processors / blocks, 1.5)
+        memory = target.memory_cycles(*box.views) * penalty * min(each * target.sms / blocks, 1.5)
         waiting = ceil_div(each, self.resident) * steps * 2 * TRIP_CYCLES
         busy = each * slots / (128 * warps / (warps + 5)), each * shared / 128
         return LAUNCH_CYCLES + TRIP_CYCLES + overlapped(memory, waiting, blocks * fetched / 2800, *busy)

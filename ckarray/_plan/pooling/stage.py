@@ -42,7 +42,7 @@ class Rule:
             partial = next((exact for exact in (dtypes.INT32, dtypes.INT64) if largest <= np.iinfo(exact).max), partial)
         scaled = problem.squares_leave_range
         # A double holds any float's square, and adds in one instruction where a scaled sum takes about eight.
-        if scaled and partial == dtypes.FLOAT32 and 2 * target.rates.double >= target.rates.single:
+        if scaled and partial == dtypes.FLOAT32 and 2 * target.peaks.double >= target.peaks.single:
             partial, scaled = dtypes.FLOAT64, False
         note = dtypes.INT32 if max(problem.x.size, problem.taps) < INDEX_LIMIT else dtypes.INT64
         noted = problem.indices is not None or (problem.skip_nan and op == "mean")

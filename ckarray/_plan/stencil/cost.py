@@ -55,7 +55,7 @@ def cycles(tiling: Tiling) -> float:
         steps * (THREADS // 32 * banks + halo.nbytes / 64) * _BANK_CYCLES,
         (steps * read_bytes + tiling.run * written_bytes) / _L2_BYTES,
     )
-    idle, blocks = _FIRST_TILE_CYCLES + _STALL_SHARE * busy, ceil_div(tiling.blocks, tiling.target.processors)
+    idle, blocks = _FIRST_TILE_CYCLES + _STALL_SHARE * busy, ceil_div(tiling.blocks, tiling.target.sms)
     processor = max(
         blocks * (busy + _UNFILLED_SHARE * idle / tiling.resident), ceil_div(blocks, tiling.resident) * (busy + idle)
     )

@@ -142,9 +142,7 @@ class Tiling:
         """The filters that one block applies to its tile, while there are still blocks enough for the card."""
         if self.depth * self.output_steps > 1:
             return 1
-        most = min(
-            _BANK_BYTES // self.filter_bytes, self.plane_tiles * self.planes.outputs // (16 * self.target.processors)
-        )
+        most = min(_BANK_BYTES // self.filter_bytes, self.plane_tiles * self.planes.outputs // (16 * self.target.sms))
         return max((count for count in range(2, min(most, self.filters) + 1) if self.filters % count == 0), default=1)
 
     @cached_property
@@ -167,7 +165,7 @@ class Tiling:
         """Output planes to a block: long runs refetch fewer planes, and short ones fill the last wave."""
         if self.stages == 1:
             return 1
-        slots, planes = self.target.processors * self.resident, self.planes.outputs
+        slots, planes = self.target.sms * self.resident, self.planes.outputs
         runs = {ceil_div(planes, count) for count in range(1, 1 + min(planes, 4 * slots), 1 + planes // 512)}
 
         def steps(run: int) -> float:

@@ -48,5 +48,5 @@ def streaming_cycles(problem: Product, target: Target, blocks: int, busy: float,
         target.memory_cycles(view) / _line_share(view) for view in (problem.x, problem.w, problem.out, *problem.ds)
     )
     moving = memory * target.memory_rate / blocks / _PROCESSOR_BYTES
-    on_each = ceil_div(blocks, target.processors)
+    on_each = ceil_div(blocks, target.sms)
     return overlapped(memory, on_each * max(busy, moving), waiting) + _EXPOSED * (on_each * busy + waiting)

@@ -107,7 +107,7 @@ class Skinny(Config):
         issuing = (rounds * (10 + self.thread_terms * term) + ending) / LANES
         busy = self._threads * max(issuing, rounds * self._load_cycles(problem) / 32)
         at_once = self._blocks_at_once(problem)
-        waves = ceil_div(blocks, target.processors * at_once)
+        waves = ceil_div(blocks, target.sms * at_once)
         waiting = waves * (rounds + 0.5) * LATENCY_CYCLES
         # Memory idles under the last blocks, and while a block with few neighbours adds up and stores.
         idle = 0.1 * waiting / waves + waves * LATENCY_CYCLES / at_once**3
@@ -227,9 +227,9 @@ def candidates(problem: Problem, target: Target) -> Iterator[Config]:
     for tiling in dict.fromkeys(_tilings(problem)):
         term_width = tiling._term_width(problem)
         packings = (False, True) if term_width > 1 and not _terms_in_vectors(problem.w, term_width) else (False,)
-        slots = target.processors * max(2, tiling._blocks_at_once(problem) // 2)
-        counts = split.part_counts(problem, rounds, tiling._blocks(problem), slots)
+        slots = target.sms * max(2, tiling._blocks_at_once(problem) // 2)
+        counts = split.split_counts(problem, rounds, tiling._blocks(problem), slots)
         if tiling._blocks(problem) > 2 * slots and not problem.k_batch:
-            counts = {1}
+            counts = [1]
         for packs_w, parts in itertools.product(packings, sorted(counts)):
             yield replace(tiling, packs_w=packs_w, parts=parts)

@@ -119,7 +119,7 @@ class Tiny(Config):
         sum_words = self.thread_rows * self.thread_columns * problem.accumulator.itemsize // 4
         registers = 36 + sum_words + min(depth, 4) * words
         at_once = min((1 << 16) // (_THREADS * registers), target.shared_bytes // (shared + 1024))
-        waves = ceil_div(blocks, target.processors * max(1, int(at_once)))
+        waves = ceil_div(blocks, target.sms * max(1, int(at_once)))
         alone = (1.5 + bool(problem.ds)) * LATENCY_CYCLES + 2 * ceil_div(patches, _THREADS) * patch
         for each in layouts:
             if each.copy_width * each.Element.itemsize < 4:  # each such copy passes through a register, and waits

@@ -98,10 +98,10 @@ def _candidates(seen: Matrices, engine: Engine, target: Target, packs: bool) -> 
         return
     for tile in engine.tiles_for(seen):
         whole = Tiling(seen, engine, tile, tile.stages[0], 1, target)
-        tiles, slots = whole.tiles, target.processors * whole.register_blocks
+        tiles, slots = whole.tiles, target.sms * whole.register_blocks
         if not slots:
             continue
-        for parts in sorted(split.part_counts(seen.problem, whole.rounds, tiles, slots)):
+        for parts in sorted(split.split_counts(seen.problem, whole.rounds, tiles, slots)):
             for stages in tile.stages:
                 tiling = Tiling(seen, engine, tile, stages, parts, target)
                 if tiles * parts <= MAX_BLOCKS and tiling.shared_bytes <= target.shared_bytes:

@@ -45,7 +45,7 @@ def cycles(tiling: Tiling) -> float:
     problem, itemsize = seen.problem, seen.problem.x.dtype.itemsize
     pace = _NARROW if engine.spreads else _WIDE
     rounds, area = tiling.rounds, tile.rows * tile.columns
-    on_each = ceil_div(tiling.tiles, target.processors)
+    on_each = ceil_div(tiling.tiles, target.sms)
     together = min(on_each, tiling.resident)
 
     feeding = engine.factor_cycles * (1 / tile.warp_rows + 1 / tile.warp_columns)

@@ -81,7 +81,7 @@ def _complex(real: str, dtype: np.dtype, form: str) -> str:
 
 
 def _multiply_adds(dtype: np.dtype, target: Target) -> Engine:
-    rates = target.rates
+    rates = target.peaks
     if dtype == dtypes.FLOAT32:
         return Engine("", 4, tiles.FMA_SINGLE_TILES, tiles.FMA_SINGLE_LEAN, _SINGLE_CHAIN, rates.single, 6 / 128)
     shapes = tiles.FMA_DOUBLE_TILES, tiles.FMA_DOUBLE_LEAN
@@ -92,9 +92,9 @@ def _multiply_adds(dtype: np.dtype, target: Target) -> Engine:
 
 def _mfma(dtype: np.dtype, target: Target) -> Engine:
     if dtype in _HALVES:
-        shapes, small, rate = tiles.MFMA_HALF_TILES, tiles.MFMA_ELEMENT_TILES, target.rates.half_matrix
+        shapes, small, rate = tiles.MFMA_HALF_TILES, tiles.MFMA_ELEMENT_TILES, target.peaks.half_matrix
         return Engine(f"Mfma<{element_name(dtype)}>", 2, shapes, shapes, _ANY_CHAIN, rate, 1 / 64, small)
-    single, rates = dtype in _SINGLES, target.rates
+    single, rates = dtype in _SINGLES, target.peaks
     instruction = _complex(f"Mfma<{'float' if single else 'double'}>", dtype, "InFourProducts")
     shapes = tuple(tile for tile in tiles.MFMA_WIDE_TILES if tile.round_bytes >= 8 * dtype.itemsize)
     chain, rate = (_SINGLE_CHAIN, rates.single_matrix) if single else (_DOUBLE_CHAIN, rates.double_matrix)
@@ -102,7 +102,7 @@ def _mfma(dtype: np.dtype, target: Target) -> Engine:
 
 
 def _mma_double(dtype: np.dtype, target: Target) -> Engine:
-    rate = 140 * target.rates.double_matrix / H100.rates.double_matrix
+    rate = 140 * target.peaks.double_matrix / H100.peaks.double_matrix
     real, form = ("MmaDouble<{}>", "InOneProduct") if target.is_hopper else ("MmaDouble8x8", "InFourProducts")
     if dtype == dtypes.COMPLEX128:
         shapes = tiles.MMA_COMPLEX_TILES, tiles.MMA_COMPLEX_LEAN
@@ -116,15 +116,15 @@ def _mma_double(dtype: np.dtype, target: Target) -> Engine:
 def _mma_tf32(dtype: np.dtype, products: int, target: Target) -> Engine:
     shapes = tiles.MMA_COMPLEX_TF32_TILES if dtype.kind == "c" else tiles.MMA_TF32_TILES
     instruction = _complex(f"MmaTf32<{products}>", dtype, "InOneProduct")
-    rate, reading = target.rates.tf32_matrix / products / _reals(dtype) ** 2, dtype.itemsize * _TF32_BYTE_CYCLES
+    rate, reading = target.peaks.tf32_matrix / products / _reals(dtype) ** 2, dtype.itemsize * _TF32_BYTE_CYCLES
     return Engine(instruction, dtype.itemsize, shapes, shapes, _TF32_CHAIN, rate, reading, spreads=True, repairs=True)
 
 
 def _mma_narrow(x: np.dtype, w: np.dtype, target: Target) -> Engine:
     if x in _HALVES:
-        instruction, rate = f"MmaHalf<{element_name(x)}>", target.rates.half_matrix
+        instruction, rate = f"MmaHalf<{element_name(x)}>", target.peaks.half_matrix
     else:
-        instruction, rate = f"MmaBytes<{element_name(x)}, {element_name(w)}>", target.rates.int8_matrix
+        instruction, rate = f"MmaBytes<{element_name(x)}, {element_name(w)}>", target.peaks.int8_matrix
     shapes, small = (
         tuple(tile._replace(step_terms=32 // x.itemsize) for tile in each)
         for each in (tiles.MMA_HALF_TILES, tiles.MMA_ELEMENT_TILES)
@@ -140,7 +140,7 @@ def _mma_narrow(x: np.dtype, w: np.dtype, target: Target) -> Engine:
 @functools.cache
 def engines(x: np.dtype, w: np.dtype, accumulator: np.dtype, tf32_products: int, target: Target) -> tuple[Engine, ...]:
     """A matrix engine first, where the card's rates say that it can win. Hopper has wgmma for bytes and TF32."""
-    rates = target.rates
+    rates = target.peaks
     if accumulator == dtypes.INT32:
         takes = x.itemsize == w.itemsize == 1 and rates.int8_matrix and not target.is_hopper
         return (_mma_narrow(x, w, target),) if takes else ()

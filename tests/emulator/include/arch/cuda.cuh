@@ -7,6 +7,7 @@
   constexpr int declared_threads = (threads), declared_least_blocks = (least_blocks); \
   void
 #define CK_ARGUMENTS const
+#define CK_OFFSET_OF __builtin_offsetof
 
 CK_DEVICE float half_to_float(u16 bits) { return emulator::widen(emulator::Format::half, bits); }
 CK_DEVICE u16 float_to_half(float value) { return emulator::narrow(emulator::Format::half, value); }
