@@ -32,7 +32,7 @@ from calls import call_of  # noqa: E402
 from elftools.elf.elffile import ELFFile  # noqa: E402
 
 import ckarray as ck  # noqa: E402
-from ckarray._front import homes  # noqa: E402
+from ckarray._front import devices  # noqa: E402
 from ckarray._plan.target import H100, Target  # noqa: E402
 from ckarray._runtime import cache, compiler, sources  # noqa: E402
 from ckarray._runtime.device import Device  # noqa: E402
@@ -122,8 +122,7 @@ def record(args):
     """For each call: the model's cycles, and what is known of each launch."""
     os.environ["CUDA_CACHE_DISABLE"] = "1"  # from its own cache, NVRTC gives no count of registers
     device = Recorder(Target.of(args.arch, H100.sms))
-    home = homes.DeviceHome(device)
-    homes.HOMES[RecordedArray] = lambda array: home
+    devices.DEVICE_OF[RecordedArray] = lambda array: device
     found, kernels = {}, collections.defaultdict(list)
     for name, function, operands, options in seeded_calls(args.seed, args.count):
         plan, device.launches = ck.plan(function, *operands, **options), []

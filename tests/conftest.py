@@ -9,7 +9,7 @@ from typing import Any
 import pytest
 from hypothesis import settings
 
-from ckarray._front import homes
+from ckarray._front import devices
 from ckarray._plan.target import H100
 from ckarray._runtime import hiprtc, schedules
 
@@ -46,7 +46,7 @@ def _executor(name: str, emulated: str) -> Executor:
     """All fixtures hand out the same object, so that each executor is plugged in once."""
     if name == "emulator":
         emulator = EmulatorExecutor(emulated)
-        homes.HOMES[EmulatedArray] = emulator.home_of
+        devices.DEVICE_OF[EmulatedArray] = emulator.device_of
         return emulator
     try:
         return NumpyExecutor() if name == "numpy" else GpuExecutor()
@@ -78,7 +78,7 @@ def emulate(monkeypatch: pytest.MonkeyPatch) -> Callable[[str], Executor]:
 
     def plugged_in(arch: str) -> Executor:
         emulator = EmulatorExecutor(arch)
-        monkeypatch.setitem(homes.HOMES, EmulatedArray, emulator.home_of)
+        monkeypatch.setitem(devices.DEVICE_OF, EmulatedArray, emulator.device_of)
         return emulator
 
     return plugged_in

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ckarray._front import homes
+from ckarray._front import devices
 from ckarray._plan.target import H100, Target
 
 from .emulator import EmulatedArray, EmulatedDevice
@@ -58,11 +58,10 @@ class EmulatorExecutor(Executor):
     def __init__(self, arch: str = H100.arch) -> None:
         self.target = replace(Target.of(arch, H100.sms), sms=SMALL_H100.sms)
         self.device = EmulatedDevice(self.target)
-        self.home = homes.DeviceHome(self.device)
 
-    def home_of(self, array: EmulatedArray) -> homes.DeviceHome:
-        """For `homes.HOMES`, which can hold one emulated card at a time."""
-        return self.home
+    def device_of(self, array: EmulatedArray) -> EmulatedDevice:
+        """For `devices.DEVICE_OF`, which can hold one emulated card at a time."""
+        return self.device
 
     def put(self, array: np.ndarray) -> EmulatedArray:
         return clone(np.asarray(array), EmulatedArray)
@@ -95,7 +94,7 @@ class GpuExecutor(Executor):
 
         compiler.OPTIONS.append("-DCK_WATCHDOG=20000000000")  # clock cycles: about ten seconds
         self._cupy = cupy
-        self.target = homes._gpu_home(cupy.cuda.runtime.getDevice()).device.target
+        self.target = devices._gpu(cupy.cuda.runtime.getDevice()).target
 
     def put(self, array: np.ndarray) -> Any:
         array = np.asarray(array)

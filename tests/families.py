@@ -31,7 +31,7 @@ def forced(function, family, **fields):
     @functools.wraps(function)
     def run(*operands, **options):
         request = REQUESTS[function](*operands, **options)
-        problem, target = problem_of(function, *operands, **options), Binding(request).home.device.target
+        problem, target = problem_of(function, *operands, **options), Binding(request).device.target
         found = matching_fits(problem, target, family, fields)
         if not found and matching_fits(problem, Target.of(H100.arch, target.sms), family, fields):
             pytest.skip(f"{target.arch} lacks the instructions or the room for {family.__name__} with {fields}")

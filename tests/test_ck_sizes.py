@@ -137,8 +137,8 @@ def test_values_and_gradients_agree_with_torch(gpu, case):
     param, layout = Conv(gpu, case).param, "channels_first"
     shapes = param.input_shape(layout), param.weight_shape(layout), param.output_shape(layout)
     x, w, dy = (random(shape, "f8", seed) for seed, shape in enumerate(shapes))
-    home = "cuda" if torch.cuda.is_available() else "cpu"
-    their_x, their_w, their_dy = (torch.tensor(array, device=home, requires_grad=True) for array in (x, w, dy))
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    their_x, their_w, their_dy = (torch.tensor(array, device=device, requires_grad=True) for array in (x, w, dy))
     pads = [pad for pair in zip(param.left_pads[::-1], param.right_pads[::-1], strict=True) for pad in pair]
     conv = getattr(torch.nn.functional, f"conv{param.ndim}d")
     y = conv(torch.nn.functional.pad(their_x, pads), their_w, None, param.strides, 0, param.dilations, param.G)

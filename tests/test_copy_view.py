@@ -34,12 +34,10 @@ def test_it_writes_the_view_and_nothing_else(device, itemsize, shape, source, ta
     assert f"unit_bytes = {unit};" in launch.kernel.config
     expected = np.random.default_rng(0).integers(0, 256, (2, BYTES), "uint8")
     buffers = device.put(expected)
-    home, _ = intake.take(["buffers"], [buffers])
-    assert home.address(buffers) % 16 == 0
-    with home.current():
-        Executable(Schedule((launch,), 0), home.device).run(
-            [], [home.address(buffers) + BYTES * at for at in (0, 1)], ()
-        )
+    card, _ = intake.take(["buffers"], [buffers])
+    assert card.address(buffers) % 16 == 0
+    with card.current():
+        Executable(Schedule((launch,), 0), card).run([], [card.address(buffers) + BYTES * at for at in (0, 1)], ())
     read, written = (
         as_strided(buffer[offset:], (*shape, itemsize), (*strides, 1))
         for buffer, (strides, offset) in zip(expected, sides, strict=True)

@@ -382,7 +382,7 @@ def test_query_planning_is_refused_by_name():
     assert "RuntimeError: ckarray.dask cannot build dask's array expressions; set array.query-planning" in done.stderr
 
 
-def test_a_mix_of_homes_is_refused(device):
+def test_a_mix_of_devices_is_refused(device):
     w = np.ones(3)
     with pytest.raises(TypeError, match=r"w is on the CPU.*x is on a GPU.*cupy\.asarray\(w\)"):
         ckd.convolve(chunked(device, w, 2), w)

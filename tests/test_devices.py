@@ -12,7 +12,7 @@ import pytest
 
 import ckarray as ck
 import ckarray.epilogue as ep
-from ckarray._front import homes
+from ckarray._front import devices
 
 from .support import assert_equal
 from .test_host_cost import IdleArray, IdleDevice
@@ -69,8 +69,8 @@ def cards(monkeypatch):
     machine = [0]
     cards = [Card(number, machine) for number in (0, 1)]
     for kind, card in zip((OnCard0, OnCard1), cards, strict=True):
-        home = homes.DeviceHome(card, f"GPU {card.number}")
-        monkeypatch.setitem(homes.HOMES, kind, lambda array, home=home: home)
+        card.name = f"GPU {card.number}"
+        monkeypatch.setitem(devices.DEVICE_OF, kind, lambda array, card=card: card)
     yield cards
     assert machine == [0]
 
@@ -101,11 +101,11 @@ def test_a_plan_stays_on_its_device(cards):
         ck.plan(ck.pool, OnCard0(4, "float32"), 2)(OnCard1(4, "float32"))
 
 
-def test_threads_that_meet_a_card_together_get_one_home(monkeypatch):
+def test_threads_that_meet_a_card_together_get_one_device(monkeypatch):
     together = threading.Barrier(4, timeout=10)
-    monkeypatch.setattr(homes, "_GPU_HOMES", {})
+    monkeypatch.setattr(devices, "_GPUS", {})
     monkeypatch.setitem(sys.modules, "ckarray._runtime.gpu", SimpleNamespace(Gpu=lambda n: Card(n, [together.wait()])))
-    first_call = functools.cache(homes._gpu_home.__wrapped__)
+    first_call = functools.cache(devices._gpu.__wrapped__)
     with ThreadPoolExecutor(4) as threads:
         assert len(set(threads.map(first_call, [0] * 4))) == 1
 
@@ -120,15 +120,15 @@ def test_a_list_beside_a_subclass_of_cupys_array_in_the_first_call(monkeypatch):
     class Subclass(Plain):
         pass
 
-    home = homes.DeviceHome(Card(1, [1]))
-    home.upload = lambda array: array.view(Plain)
+    device = Card(1, [1])
+    device.upload = lambda array: array.view(Plain)
     monkeypatch.setattr(foreign, "cupy", SimpleNamespace(ndarray=Plain))
-    monkeypatch.setattr(homes, "_gpu_home", lambda device_id: home)
+    monkeypatch.setattr(devices, "_gpu", lambda device_id: device)
     try:
-        assert ck.convolve(homes.as_cupy(Subclass(8, "float32")), [1, 2]).shape == (9,)
+        assert ck.convolve(devices.as_cupy(Subclass(8, "float32")), [1, 2]).shape == (9,)
     finally:
         for kind in (Plain, Subclass):
-            homes.HOMES.pop(kind, None)
+            devices.DEVICE_OF.pop(kind, None)
 
 
 def test_a_real_card_is_made_current_and_the_other_one_restored(cp, monkeypatch):

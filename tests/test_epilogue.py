@@ -13,7 +13,7 @@ from scipy import special
 import ckarray as ck
 import ckarray.epilogue as ep
 from ckarray import reference
-from ckarray._front import homes
+from ckarray._front import devices
 from ckarray.epilogue._trace import trace
 from ckarray.epilogue._vocabulary import ALIASES, OPERATIONS
 
@@ -214,8 +214,7 @@ def test_numbers_change_with_no_new_compile(executor, monkeypatch):
     for scale, offset, d in [(1.0, 0.0, 0), (2.0, 1.0, 5), (np.float32(-3), 0.5, np.int8(7)), (0.0, np.inf, 1)]:
         monkeypatch.setitem(globals(), "OFFSET", offset)
         assert_array_equal(fused(executor, acc, epilogue, d), acc * scale + offset + d)
-        for home in (homes.HostHome, homes.DeviceHome):
-            monkeypatch.setattr(home, "prepare", lambda *_: pytest.fail("planned again"))
+        monkeypatch.setattr(devices, "prepare", lambda *_: pytest.fail("planned again"))
 
 
 def test_a_number_may_change_its_kind_and_an_exponent_its_value():

@@ -7,7 +7,7 @@ from numpy.testing import assert_array_equal
 
 import ckarray as ck
 import ckarray.epilogue as ep
-from ckarray._front import homes
+from ckarray._front import devices
 
 STRINGS = ("NHWGC", "GKYXC", "NHWGK")
 CONV_PARAM = ck.ConvParam(1, 2, 5, 4, 3, (6, 7))
@@ -153,8 +153,7 @@ def good(executor, function):
 
 @pytest.fixture
 def no_planning(monkeypatch):
-    for home in (homes.HostHome, homes.DeviceHome):
-        monkeypatch.setattr(home, "prepare", lambda *_: pytest.fail("a bad call reached the planner"))
+    monkeypatch.setattr(devices, "prepare", lambda *_: pytest.fail("a bad call reached the planner"))
 
 
 @pytest.mark.usefixtures("no_planning")
@@ -217,7 +216,7 @@ def test_out_may_not_overlap_itself(executor, strides):
 
 @pytest.mark.usefixtures("no_planning")
 @pytest.mark.parametrize("name", ["a", "b", "ds[0]", "out"])
-def test_mixed_homes(device, name):
+def test_mixed_devices(device, name):
     a, b, d, out = (ones(2, 2) if name == each else device.put(ones(2, 2)) for each in ("a", "b", "ds[0]", "out"))
     with pytest.raises(TypeError) as caught:
         ck.gemm(a, b, ds=[d], epilogue=ep.add, out=out)

@@ -10,7 +10,7 @@ import pytest
 
 import ckarray as ck
 import ckarray.epilogue as ep
-from ckarray._front import calls, homes
+from ckarray._front import calls, devices
 from ckarray._plan.steps import Address, TensorMap
 
 from .emulator import EmulatedDevice
@@ -79,11 +79,11 @@ class IdleDevice(EmulatedDevice):
 
 @pytest.fixture
 def idle(monkeypatch):
-    home = homes.DeviceHome(IdleDevice())
-    monkeypatch.setitem(homes.HOMES, IdleArray, lambda array: home)
+    device = IdleDevice()
+    monkeypatch.setitem(devices.DEVICE_OF, IdleArray, lambda array: device)
     monkeypatch.setattr(calls, "_jobs", {})
     monkeypatch.setattr(calls, "_captured_jobs", set())
-    return home.device
+    return device
 
 
 def half(*shape):
@@ -170,7 +170,7 @@ def test_a_graph_outlives_the_caches(device):
         ck.gemm(a, a, epilogue=lambda acc: -abs(acc) / 4, out=out)
         graph = stream.end_capture()
         calls._jobs.clear()
-        homes.HOMES[cupy.ndarray](a).device._function.cache_clear()
+        devices.DEVICE_OF[cupy.ndarray](a)._function.cache_clear()
         gc.collect()
         graph.launch()
         assert_equal(out.get(), -16)

@@ -15,7 +15,7 @@ import pytest
 
 import ckarray as ck
 import ckarray.epilogue as ep
-from ckarray._front import calls, homes
+from ckarray._front import calls, devices
 
 from .random_calls import NAMES, call
 from .test_host_cost import IdleArray, IdleDevice
@@ -44,7 +44,7 @@ def assert_flat(cp, step, warming, count):
             for number in steps:
                 step(number)
         cp.cuda.Device().synchronize()
-        modules = homes.HOMES[cp.ndarray](cp.empty(1)).device._function.cache_info().currsize
+        modules = devices.DEVICE_OF[cp.ndarray](cp.empty(1))._function.cache_info().currsize
         return np.array([objects(), resident_bytes(), pool.used_bytes(), pool.total_bytes(), modules])
 
     before = usage(range(warming))
@@ -104,8 +104,8 @@ class InertDevice(IdleDevice):
 @pytest.mark.filterwarnings("ignore:an FFT would")
 @pytest.mark.parametrize("kind", [np.ndarray, IdleArray], ids=["numpy", "planner"])
 def test_all_that_any_function_keeps_is_in_a_bounded_cache(kind, monkeypatch):
-    home = homes.DeviceHome(InertDevice())
-    monkeypatch.setitem(homes.HOMES, IdleArray, lambda array: home)
+    device = InertDevice()
+    monkeypatch.setitem(devices.DEVICE_OF, IdleArray, lambda array: device)
     monkeypatch.setattr(calls, "_jobs", {})
 
     def moved(value):

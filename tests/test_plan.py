@@ -9,7 +9,7 @@ from numpy.testing import assert_array_equal
 
 import ckarray as ck
 import ckarray.epilogue as ep
-from ckarray._front import homes
+from ckarray._front import devices
 
 from .support import laid_out
 
@@ -28,8 +28,7 @@ def biased(executor):
 
 
 def test_new_arrays_need_no_new_planning(executor, biased, monkeypatch):
-    for home in (homes.HostHome, homes.DeviceHome):
-        monkeypatch.setattr(home, "prepare", lambda *_: pytest.fail("planned again"))
+    monkeypatch.setattr(devices, "prepare", lambda *_: pytest.fail("planned again"))
     first = biased(executor.put(B), executor.put(A), ds=[executor.put(-BIAS)])
     second = biased(executor.put(A), executor.put(A), ds=(executor.put(BIAS),))
     assert_array_equal(executor.get(first), B @ A - BIAS)
@@ -168,7 +167,7 @@ def test_other_errors(executor, biased):
         ck.plan(ck.gemm, a, a, config="fastest")
 
 
-def test_a_plan_stays_in_its_home(device):
+def test_a_plan_stays_on_its_device(device):
     with pytest.raises(TypeError, match="runs on the CPU"):
         ck.plan(ck.gemm, A, B)(device.put(A), device.put(B))
     with pytest.raises(TypeError, match=r"cupy\.asarray"):

@@ -208,7 +208,7 @@ def assert_continues(xp, result, case, repeats):
 
 
 def target_of(array):
-    return intake.take(["x"], [array])[0].device.target
+    return intake.take(["x"], [array])[0].target
 
 
 def config_of(case, candidates):

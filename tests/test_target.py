@@ -31,7 +31,7 @@ def test_a_card_refuses_to_plan_as_one_whose_kernels_it_cannot_run(card, arch):
 def test_a_card_without_our_matrix_instructions_gets_none(arch):
     target = Target.of(arch, 10)
     assert not target.has_mma
-    assert not any(target.rates[3:])
+    assert not any(target.peaks[3:])
 
 
 @pytest.mark.parametrize("arch", ["sm_87", "sm_88", "sm_95", "sm_103", "sm_110", "sm_121", "sm_190"])

@@ -16,8 +16,8 @@ from .._problem.descriptors import ConvParam, GemmParam, PoolParam
 from .._problem.problems import Fused, Problem
 from .._problem.views import VECTOR_BYTES, Shape, View
 from ..epilogue._trace import NO_EPILOGUE, NUMBER_KINDS, Entry, Trace, as_number
-from . import intake, methods
-from .homes import HOMES, HOST, DeviceHome, Home, Runner
+from . import devices, intake, methods
+from .devices import DEVICE_OF, HOST, AnyDevice, Host, Runner
 from .intake import Upload
 
 if TYPE_CHECKING:
@@ -107,8 +107,8 @@ class Binding:
     An `Upload` holds an array's place until the job runs. Every call makes a Binding, so this is written for speed.
     """
 
-    __slots__ = ("addresses", "arrays", "home", "kinds", "numbers", "out", "request", "signature")
-    home: Home
+    __slots__ = ("addresses", "arrays", "device", "kinds", "numbers", "out", "request", "signature")
+    device: AnyDevice
 
     def __init__(
         self, request: Request, operands: Iterable[Any] | None = None, ds: Sequence[Any] = (), out: Any = None
@@ -121,7 +121,7 @@ class Binding:
         kinds: tuple[int | None, ...] = ()
         scalars: tuple[Any, ...] = ()
         for d in ds:
-            if type(d) in HOMES or (number := as_number(d)) is None:
+            if type(d) in DEVICE_OF or (number := as_number(d)) is None:
                 arrays.append(d)
                 kinds += (None,)
             else:
@@ -136,22 +136,22 @@ class Binding:
             raise ValueError("out must be writable, but it is read-only")
 
     def _locate(self, arrays: list[Any]) -> bool:
-        """Fails unless the arrays are, as they stand, all of one home."""
-        home, addresses = None, []
+        """Fails unless the arrays are, as they stand, all on one device."""
+        device, addresses = None, []
         signature: tuple[Any, ...] = ()
         for array in arrays:
-            home_of = HOMES.get(type(array))
-            if home_of is None:
+            device_of = DEVICE_OF.get(type(array))
+            if device_of is None:
                 return False
-            if home is None:
-                self.home = home = home_of(array)
-            elif home_of(array) is not home:
+            if device is None:
+                self.device = device = device_of(array)
+            elif device_of(array) is not device:
                 return False
-            address = home.address(array)
+            address = device.address(array)
             addresses.append(address)
             signature += array.dtype, array.shape, array.strides, address % VECTOR_BYTES
         self.arrays, self.addresses = arrays, addresses
-        self.signature = (signature, home, self.kinds, self.out is None)
+        self.signature = (signature, device, self.kinds, self.out is None)
         return True
 
     def _gather(self, values: list[Any]) -> None:
@@ -159,13 +159,13 @@ class Binding:
         request, names = self.request, self.names()
         count = len(request.operands)
         taps = names[1:count] if request.host_taps else ()
-        self.home, self.arrays = intake.gather(names, values, 0 if request.own_dtypes else count, taps)
-        self.addresses = [0 if type(array) is Upload else self.home.address(array) for array in self.arrays]
+        self.device, self.arrays = intake.gather(names, values, 0 if request.own_dtypes else count, taps)
+        self.addresses = [0 if type(array) is Upload else self.device.address(array) for array in self.arrays]
         signature: tuple[Any, ...] = ()
         for array, address in zip(self.arrays, self.addresses, strict=True):
             origin = array.values.dtype.name if type(array) is Upload else address % VECTOR_BYTES
             signature += array.dtype, array.shape, array.strides, origin
-        self.signature = (signature, self.home, self.kinds, self.out is None)
+        self.signature = (signature, self.device, self.kinds, self.out is None)
 
     def uploads(self) -> dict[int, Upload]:
         return {slot: array for slot, array in enumerate(self.arrays) if type(array) is Upload}
@@ -180,7 +180,7 @@ class Binding:
     def call(self) -> Call:
         views = []
         for slot, (name, (dtype, shape, strides)) in enumerate(self.layouts().items()):
-            if not dtype.isnative and self.home is not HOST:
+            if not dtype.isnative and self.device is not HOST:
                 raise TypeError(
                     f"{name} has dtype {dtype}, in the foreign byte order; swap it before it goes to the GPU"
                 )
@@ -201,19 +201,19 @@ class Job:
         self.problem, self.results = binding.request.described(call)
         inputs = {view.slot: view for view in (*call.operands, *call.ds) if isinstance(view, View)}
         self._uploads = {slot: call.as_stored(inputs[slot], self.problem.accumulator) for slot in binding.uploads()}
-        self.home, self.config = binding.home, config
+        self.device, self.config = binding.device, config
         self._new = [(view.shape, view.dtype) for view in self.results if view.slot >= call.free_slot]
         self._numbers = self.problem.epilogue.numbers if isinstance(self.problem, Fused) else []
         self._hazards = _hazards(call)
         self._check_numbers(binding.numbers)
         methods.check(self.problem)
-        with self.home.current():
-            self.runner = self.home.prepare(self.problem, config)
+        with self.device.current():
+            self.runner = devices.prepare(self.device, self.problem, config)
 
     @functools.cached_property
     def _aliased_runner(self) -> Runner:
-        with self.home.current():
-            return self.home.prepare(replace(self.problem, aliased=True), self.config)
+        with self.device.current():
+            return devices.prepare(self.device, replace(self.problem, aliased=True), self.config)
 
     def _check_numbers(self, numbers: Sequence[Any]) -> None:
         for _, dtype, (source,) in self._numbers:
@@ -234,19 +234,19 @@ class Job:
 
     def upload(self, binding: Binding) -> None:
         for slot, view in self._uploads.items():
-            if self.home.is_capturing():
+            if self.device.is_capturing():
                 raise TypeError(
                     f"{binding.names()[slot]} is a list, a number or a NumPy array, whose upload a CUDA graph cannot "
                     "record; make it an array with cupy.asarray before the capture, and keep that alive"
                 )
-            binding.arrays[slot] = binding.arrays[slot].to(self.home, view.dtype)
-            binding.addresses[slot] = self.home.address(binding.arrays[slot])
+            binding.arrays[slot] = binding.arrays[slot].to(self.device, view.dtype)
+            binding.addresses[slot] = self.device.address(binding.arrays[slot])
 
     def run(self, binding: Binding, captured: list[Any] | None = None) -> Any:
         """If a graph records the call, a plan's `captured` is given what the graph will go on using."""
-        home = self.home
-        if not home.is_current():
-            with home.current():
+        device = self.device
+        if not device.is_current():
+            with device.current():
                 return self.run(binding, captured)
         if self._uploads:
             self.upload(binding)
@@ -254,7 +254,7 @@ class Job:
         if self._numbers:
             self._check_numbers(binding.numbers)
         runner = self.runner_for(addresses) if self._hazards else self.runner
-        if (capturing := home.is_capturing()) and captured is None:
+        if (capturing := device.is_capturing()) and captured is None:
             if runner.workspace_bytes:
                 raise TypeError(
                     f"this call needs {runner.workspace_bytes} bytes of workspace, which must live as long as the CUDA "
@@ -263,15 +263,15 @@ class Job:
             _captured_jobs.add(self)
         results = [] if out is None else [out]
         for shape, dtype in self._new:
-            result = home.empty(shape, dtype)
+            result = device.empty(shape, dtype)
             results.append(result)
             arrays.append(result)
-            addresses.append(home.address(result))
+            addresses.append(device.address(result))
         workspace = runner.run(arrays, addresses, binding.numbers)
-        if capturing and captured is not None and isinstance(home, DeviceHome):
-            captured.append((self, home.device.kept_for_graph(workspace)))
-        if out is not None and type(out) not in HOMES:
-            intake.written(out, home)
+        if capturing and captured is not None and not isinstance(device, Host):
+            captured.append((self, device.kept_for_graph(workspace)))
+        if out is not None and type(out) not in DEVICE_OF:
+            intake.written(out, device)
         return results[0] if len(results) == 1 else tuple(results)
 
 

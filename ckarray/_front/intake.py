@@ -1,4 +1,4 @@
-"""Brings whatever users pass as arrays to arrays of one home."""
+"""Brings whatever users pass as arrays to arrays on one device."""
 
 import collections
 import ctypes
@@ -11,7 +11,7 @@ import numpy as np
 
 from .._problem import dtypes
 from .._problem.views import Shape, contiguous_strides
-from .homes import HOMES, HOST, Home, as_cupy
+from .devices import DEVICE_OF, HOST, AnyDevice, as_cupy
 
 _DLPACK_GPUS = (2, 10, 13)  # CUDA, ROCm and CUDA managed memory
 _DLPACK_FLAGS_OFFSET, _DLPACK_READ_ONLY = 24, 1  # in a DLManagedTensorVersioned
@@ -40,8 +40,8 @@ class Upload(NamedTuple):
     def strides(self) -> Shape:
         return contiguous_strides(self.shape, self.dtype.itemsize)
 
-    def to(self, home: Home, dtype: np.dtype) -> Any:
-        return home.upload(self.values.astype(dtype, order="C"))
+    def to(self, device: AnyDevice, dtype: np.dtype) -> Any:
+        return device.upload(self.values.astype(dtype, order="C"))
 
 
 def _is_instance(value: Any, module: str, name: str) -> bool:
@@ -106,8 +106,8 @@ def _check_items(name: str, values: Any) -> None:
 
 
 def as_array(name: str, value: Any) -> Any:
-    """The array that shares `value`'s memory, or `None` for a list or a scalar, which has no home yet."""
-    if type(value) in HOMES:
+    """The array that shares `value`'s memory, or `None` for a list or a scalar, which has no device yet."""
+    if type(value) in DEVICE_OF:
         return value
     if isinstance(value, _LISTS + _NUMBERS):
         return None
@@ -119,7 +119,7 @@ def as_array(name: str, value: Any) -> Any:
     _refuse_masked_or_lazy(name, array, "gives")  # as a netCDF variable does
     if array.dtype.kind in "OSU" and not isinstance(value, np.ndarray):
         raise TypeError(f"{name} must be an array or a list of numbers, not {type(value).__name__}")
-    return array if type(array) in HOMES else np.asarray(array)
+    return array if type(array) in DEVICE_OF else np.asarray(array)
 
 
 def from_list(name: str, value: Any) -> np.ndarray:
@@ -163,11 +163,11 @@ def _writable(out: Any) -> Any:
     return array
 
 
-def written(out: Any, home: Home) -> None:
+def written(out: Any, device: AnyDevice) -> None:
     """Tells another library that its array has been written. It may then use the array at once."""
     if _is_instance(out, "torch", "Tensor"):
         sys.modules["torch"].autograd.graph.increment_version(out)
-    if home is not HOST:
+    if device is not HOST:
         from .._runtime import foreign
 
         foreign.hand_back(out)
@@ -175,34 +175,36 @@ def written(out: Any, home: Home) -> None:
 
 def gather(
     names: Sequence[str], values: Sequence[Any], operands: int = 0, taps: Container[str] = ()
-) -> tuple[Home, list[Any]]:
-    """The call's home, and each of `values` as an array of it or as an `Upload`.
+) -> tuple[AnyDevice, list[Any]]:
+    """The call's device, and each of `values` as an array of it or as an `Upload`.
 
     Among the first `operands`, a list counts as an array's dtype where it can. The `taps` may be on the host.
     """
     arrays = [
         _writable(value) if name == "out" else as_array(name, value) for name, value in zip(names, values, strict=True)
     ]
-    homes = {name: HOMES[type(array)](array) for name, array in zip(names, arrays, strict=True) if array is not None}
-    first, home = next(((name, home) for name, home in homes.items() if home is not HOST), ("", HOST))
+    devices = {
+        name: DEVICE_OF[type(array)](array) for name, array in zip(names, arrays, strict=True) if array is not None
+    }
+    first, device = next(((name, device) for name, device in devices.items() if device is not HOST), ("", HOST))
     typed = next((dtypes.native(array.dtype) for array in arrays[:operands] if array is not None), None)
     for place, name in enumerate(names):
-        if name not in homes:
+        if name not in devices:
             listed = from_list(name, values[place])
             arrays[place] = Upload(listed, dtypes.of_list(listed, typed if place < operands else None))
-        elif homes[name] is not home:
-            if name not in taps or homes[name] is not HOST:
+        elif devices[name] is not device:
+            if name not in taps or devices[name] is not HOST:
                 raise TypeError(
-                    f"{name} is on {homes[name].name}, but {first} is on {home.name}; "
-                    f"move it with cupy.asarray({name}), while {home.name} is the current device"
+                    f"{name} is on {devices[name].name}, but {first} is on {device.name}; "
+                    f"move it with cupy.asarray({name}), while {device.name} is the current device"
                 )
             dtype = dtypes.supported(name, arrays[place].dtype)
             arrays[place] = Upload(arrays[place].astype(dtype, copy=False), dtype)
-    return home, arrays
+    return device, arrays
 
 
-def take(names: Sequence[str], values: Sequence[Any]) -> tuple[Home, list[Any]]:
+def take(names: Sequence[str], values: Sequence[Any]) -> tuple[AnyDevice, list[Any]]:
     """As `gather`, with every list uploaded in its own dtype."""
-    home, arrays = gather(names, values)
-    with home.current():
-        return home, [array.to(home, array.dtype) if type(array) is Upload else array for array in arrays]
+    device, arrays = gather(names, values)
+    with device.current():
+        return device, [array.to(device, array.dtype) if type(array) is Upload else array for array in arrays]

@@ -62,7 +62,7 @@ def convolution_operator(
     >>> lsmr(blur, blurred)[0].round(3)
     array([1., 2., 4., 8.])
     """
-    home, (w,) = intake.take(["w"], [w])
+    device, (w,) = intake.take(["w"], [w])
     dtype = _operator_dtype(dtypes.supported("w", w.dtype), dtype)
     if method is not None:
         geometry.word("method", method, ("direct", "fft", "auto"))
@@ -74,7 +74,7 @@ def convolution_operator(
     lengths = dict(
         zip(filtered if w.ndim == len(filtered) else range(len(shape) - w.ndim, len(shape)), w.shape, strict=True)
     )
-    with home.current():
+    with device.current():
         w = w.astype(dtype, order="C").reshape([lengths.get(axis, 1) for axis in range(len(shape))])
     sizes = (geometry.per_axis(*option, len(filtered), 1) for option in (("stride", stride), ("dilation", dilation)))
     placement = mode, filtered, geometry.boundaries(boundary, len(filtered)), *sizes
@@ -121,9 +121,9 @@ class _Convolution:
         return mode, tuple(axis + more for axis in axes), *rest
 
     def apply(self, vectors: Any) -> Any:
-        home, (w, vectors) = intake.take(["w", "x"], [self.w, vectors])
+        device, (w, vectors) = intake.take(["w", "x"], [self.w, vectors])
         mode, axes, boundary, stride, dilation = self._placement(1)
-        with home.current():
+        with device.current():
             x = vectors.T.ravel().reshape(*vectors.shape[1:] or [1], *self.input_shape)
         y = convolve(
             x, w[None], mode, axes=axes, boundary=boundary, stride=stride, dilation=dilation, method=self.method
@@ -131,15 +131,15 @@ class _Convolution:
         return y.reshape(len(x), math.prod(self.output_shape)).T
 
     def apply_adjoint(self, vectors: Any) -> Any:
-        home, (w, vectors) = intake.take(["w", "x"], [self.w, vectors])
+        device, (w, vectors) = intake.take(["w", "x"], [self.w, vectors])
         count, size = math.prod(vectors.shape[1:]), math.prod(self.input_shape)
-        with home.current():
+        with device.current():
             if not len(vectors):
-                return gemm(home.empty((size, 0), w.dtype), vectors.reshape(0, count))
+                return gemm(device.empty((size, 0), w.dtype), vectors.reshape(0, count))
             dy, w = self._one_bank(vectors.T.ravel().reshape(count, *self.output_shape)), self._one_bank(w[None])
             shape, out = (count, 1, *self.input_shape), None
             if self.skips:
-                out = home.empty(shape, dtypes.of_product(dtypes.supported("x", dy.dtype), w.dtype, 1)[1])
+                out = device.empty(shape, dtypes.of_product(dtypes.supported("x", dy.dtype), w.dtype, 1)[1])
                 out.fill(0)
         return _convolve_adjoint(dy, w, shape, self._placement(2), self.method, out).reshape(count, size).T
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+from . import devices
 from .calls import REQUESTS, Binding, Job, Request, check_ds
 
 if TYPE_CHECKING:
@@ -55,7 +56,8 @@ class Plan:
 
     @functools.cached_property
     def candidates(self) -> tuple["Config", ...]:
-        return self._job.home.candidates(replace(self._job.problem, aliased=self._runner is not self._job.runner))
+        problem = replace(self._job.problem, aliased=self._runner is not self._job.runner)
+        return devices.candidates(self._job.device, problem)
 
     def __str__(self) -> str:
         return str(self._runner)
@@ -82,9 +84,9 @@ class Plan:
 
     def _variant(self, binding: Binding) -> Job:
         """The job for other alignments, a scalar of another kind, or a call that adds or drops `out`."""
-        if binding.home is not self._job.home:
+        if binding.device is not self._job.device:
             raise TypeError(
-                f"this plan runs on {self._job.home.name}, but its arrays are on {binding.home.name}; "
+                f"this plan runs on {self._job.device.name}, but its arrays are on {binding.device.name}; "
                 "move them with cupy.asarray or cupy.asnumpy, or make a plan there"
             )
         self._check_layouts(binding.layouts())

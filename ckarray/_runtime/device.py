@@ -16,6 +16,7 @@ from .._problem.views import Shape
 class Device(ABC):
     """One GPU. Work goes to its current stream. The tests' emulator is a second implementation."""
 
+    name = "a GPU"  # in messages
     target: Target
 
     @abstractmethod

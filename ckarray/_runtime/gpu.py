@@ -56,7 +56,7 @@ def _card(device_id: int) -> tuple[str, Target]:
 
 class Gpu(Device):
     def __init__(self, device_id: int) -> None:
-        self._id = device_id
+        self._id, self.name = device_id, f"GPU {device_id}"
         self.arch, card = _card(device_id)
         if tuned := os.environ.get("CKARRAY_RATES"):
             card = replace(card, rates=rates.from_file(tuned))

@@ -4,21 +4,25 @@ import functools
 import hashlib
 import pickle
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from .._plan.steps import Schedule
 from .._plan.target import Target
 from .._problem.problems import Problem
 from . import cache
 
+if TYPE_CHECKING:
+    from .._plan.family import Config
+
 _SLOTS = 1024  # a problem's key picks one of so many files, so nothing need be evicted
 _MOST_BYTES = 64 << 10  # of one
 _PLANNER_FOLDERS = ("_plan", "_problem", "epilogue")
 
 
-def planned(problem: Problem, target: Target) -> Schedule:
+def planned(problem: Problem, target: Target, config: "Config | None" = None) -> Schedule:
     from .._plan import planner
 
-    return planner.schedule(problem, target)
+    return planner.schedule(problem, target, config)
 
 
 def recalled(problem: Problem, target: Target) -> Schedule:

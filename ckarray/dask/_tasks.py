@@ -8,7 +8,7 @@ import numpy as np
 
 from .._front import intake
 from .._front.calls import Request, _run
-from .._front.homes import Home
+from .._front.devices import AnyDevice
 from .._problem.pooling import Pooling
 from .._problem.views import Shape, contiguous_strides
 from ._halos import Part, Segment
@@ -33,7 +33,7 @@ def refuse_mask(name: str, chunk: Any) -> None:
 def cut(chunk: Any, name: str, dtype: np.dtype, shape: Shape, spans: Sequence[range], copy: bool) -> Any:
     """A piece of a chunk. As a copy it does not keep the chunk in memory."""
     refuse_mask(name, chunk)  # which the dask array need not declare
-    home, (chunk,) = intake.take([name], [chunk])
+    device, (chunk,) = intake.take([name], [chunk])
     raw = _is_extension(dtype) and chunk.dtype == f"V{dtype.itemsize}"
     if chunk.shape != shape or (chunk.dtype.name != dtype.name and not raw):  # the Problem would misread its memory
         raise ValueError(
@@ -43,18 +43,18 @@ def cut(chunk: Any, name: str, dtype: np.dtype, shape: Shape, spans: Sequence[ra
     piece = chunk[*(slice(span.start, span.stop) for span in spans), ...]
     if _is_extension(dtype):
         piece = piece.view(f"u{dtype.itemsize}")
-    with home.current():
+    with device.current():
         return piece.copy() if copy else piece
 
 
-def _patch(home: Home, dtype: np.dtype, recipe: Recipe, pieces: Sequence[Any]) -> Any:
+def _patch(device: AnyDevice, dtype: np.dtype, recipe: Recipe, pieces: Sequence[Any]) -> Any:
     """One array of the pieces. A single piece that lies as the patch does is not copied."""
     if type(pieces[0]) is np.ndarray:  # a list goes where the chunks are
-        pieces = [*map(home.upload, pieces)]
+        pieces = [*map(device.upload, pieces)]
     copies = [[copy for part in parts for copy in part.copies] for parts in recipe]
     patch, shape = pieces[0], tuple(max(entries.stop for entries, _ in along) for along in copies)
     if patch.shape != shape or any(len(along) > 1 or along[0][1].step == -1 for along in copies):
-        patch = home.empty(shape, patch.dtype)
+        patch = device.empty(shape, patch.dtype)
         for parts, piece in zip(itertools.product(*recipe), pieces, strict=True):
             for box in itertools.product(*(part.copies for part in parts)):
                 entries, elements = zip(*box, strict=True)
@@ -66,10 +66,10 @@ def block(
     whole: Whole, shape: Shape, segments: Sequence[Segment], recipes: Sequence[Recipe], *pieces: Sequence[Any]
 ) -> Any:
     """A chunk of the result, or of both results. There is a segment for each axis of the Problem's out."""
-    home, _ = intake.take(["x"], pieces[0][:1])
-    with home.current():
+    device, _ = intake.take(["x"], pieces[0][:1])
+    with device.current():
         patches = {
-            f"input {view.slot}": _patch(home, view.dtype, recipe, own)
+            f"input {view.slot}": _patch(device, view.dtype, recipe, own)
             for view, recipe, own in zip(whole.arrays, recipes, pieces, strict=False)
         }
         options = {"whole": whole, "shape": shape, "windows": tuple(segment.window for segment in segments)}

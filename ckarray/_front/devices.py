@@ -1,0 +1,103 @@
+"""The device that holds a call's arrays, and so runs it: the host or a GPU."""
+
+import contextlib
+import ctypes
+import functools
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
+
+import numpy as np
+
+from .._problem.problems import Problem
+from . import methods
+
+# The planner, the runtime and the CPU path are most of the package, and each is loaded by the first call that needs it.
+if TYPE_CHECKING:
+    from .._plan.family import Config
+    from .._runtime.device import Device
+
+
+class Runner(Protocol):
+    """A problem made ready to run. `run` returns the workspace that it used, if any."""
+
+    kernels: tuple[str, ...]
+    workspace_bytes: int
+
+    def run(self, arrays: list[Any], addresses: list[int], numbers: Sequence[Any]) -> Any: ...
+
+
+class Host:
+    """The CPU, with as much of a `Device` as a call needs."""
+
+    name = "the CPU (NumPy)"
+    current = contextlib.nullcontext
+    upload = staticmethod(np.asarray)
+    empty: Any = staticmethod(np.empty)
+
+    def is_current(self) -> bool:
+        return True
+
+    def is_capturing(self) -> bool:
+        return False
+
+    @staticmethod
+    def address(array: Any) -> int:
+        try:
+            return ctypes.addressof(ctypes.c_char.from_buffer(array))  # in a third of the time
+        except (TypeError, ValueError):  # read-only, strided, empty, or one of ml_dtypes' types
+            return array.ctypes.data
+
+
+AnyDevice: TypeAlias = "Host | Device"
+HOST = Host()
+
+# By an array's exact type, so that a warm call finds its device in one look-up. CuPy's joins when it is first met.
+DEVICE_OF: dict[type, Callable[[Any], AnyDevice]] = {np.ndarray: lambda array: HOST}
+_GPUS: dict[int, "Device"] = {}
+
+
+@functools.cache
+def _gpu(device_id: int) -> "Device":
+    from .._runtime.gpu import Gpu
+
+    # Devices are told apart by identity, and threads that miss the cache together each come here.
+    return _GPUS.setdefault(device_id, Gpu(device_id))
+
+
+def as_cupy(array: Any) -> Any:
+    """Any library's GPU array as a CuPy one, with no copy."""
+    from .._runtime import foreign
+
+    adopted = foreign.adopt(array)
+    for kind in (foreign.cupy.ndarray, type(adopted)):  # beside a subclass, a list still becomes a plain array
+        DEVICE_OF[kind] = lambda array: _gpu(array.data.device_id)
+    return adopted
+
+
+def prepare(device: AnyDevice, problem: Problem, config: "Config | None") -> Runner:
+    if isinstance(device, Host):
+        if config is not None:
+            raise ValueError(f"config must be one of the plan's candidates, and the CPU has none; got {config!r}")
+        from .. import _cpu
+
+        if _cpu.fft.is_missed(problem):
+            methods.suggest_auto()
+        return _cpu.Runner(problem)
+    from .._runtime import schedules
+    from .._runtime.executable import Executable
+
+    if config is None:
+        schedule = schedules.recalled(problem, device.target)
+    else:
+        schedule = schedules.planned(problem, device.target, config)
+    if schedule.misses_fft:
+        methods.suggest_auto()
+    return Executable(schedule, device)
+
+
+def candidates(device: AnyDevice, problem: Problem) -> tuple["Config", ...]:
+    if isinstance(device, Host):
+        return ()
+    from .._plan import planner
+
+    return planner.candidates(problem, device.target)
