@@ -9,7 +9,7 @@ import numpy as np
 from .._problem import dtypes
 from .._problem.problems import Window
 from .._problem.views import VECTOR_BYTES, View
-from .arguments import boundary_names, config_struct, constant
+from .arguments import Record, boundary_names, config_struct, constant, flat
 from .family import round_up
 from .steps import Address, Argument
 
@@ -108,8 +108,13 @@ class Halo:
             **{name: getattr(self, name) for name in (*sizes, *accesses)},
         )
 
+    def record(self, fill: complex) -> Record:
+        axes = zip(self.windows, self.x.strides[-3:], strict=True)
+        return {
+            "x": Address.of(self.x),
+            "axes": [{"length": w.length, "left": w.left, "reach": w.reach, "step": step} for w, step in axes],
+            "fill": constant(fill if self.stored.kind == "c" else fill.real, self.stored),
+        }
+
     def arguments(self, fill: complex) -> list[Argument]:
-        words: list[Argument] = [Address.of(self.x)]
-        for window, step in zip(self.windows, self.x.strides[-3:], strict=True):
-            words += [window.length, window.left, window.reach, step]
-        return [*words, *constant(fill if self.stored.kind == "c" else fill.real, self.stored)]
+        return flat(self.record(fill))

@@ -156,6 +156,11 @@ class Product(Fused):
         """K of the equivalent GEMM: the length of each sum."""
         return self.taps * self.channels
 
+    @property
+    def has_gradient_shape(self) -> bool:
+        """A weight gradient, or a correlation with more taps than outputs, for which the same kernels are fastest."""
+        return self.is_weight_gradient or self.taps > self.pixels
+
     def transposed(self) -> Self:
         """The same GEMM with the operands' roles exchanged."""
         order = (*range(self.batch_rank), -1, -2)

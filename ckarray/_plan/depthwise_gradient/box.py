@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from ..._problem.views import VECTOR_BYTES, Shape, View
-from ..arguments import config_struct
+from ..arguments import Record, config_struct, flat
 from ..family import ceil_div, round_up
 from ..steps import Address, Argument
 from ..target import BANK_BYTES
@@ -145,12 +145,14 @@ class Box:
             read_width=self.read_width,
         )
 
-    def arguments(self) -> list[Argument]:
+    def record(self) -> Record:
         view = self.source.view
-        words: list[Argument] = [Address.of(view)]
-        for axis, side in enumerate(self.sides, 1):
-            words += [view.shape[axis], side.left + self.shift * (axis == 1 + _COLUMNS), view.strides[axis]]
-        return words
+        lefts = [side.left + self.shift * (axis == _COLUMNS) for axis, side in enumerate(self.sides)]
+        axes = zip(view.shape[1:], lefts, view.strides[1:], strict=True)
+        return {"base": Address.of(view), "axes": [{"length": n, "left": left, "step": step} for n, left, step in axes]}
+
+    def arguments(self) -> list[Argument]:
+        return flat(self.record())
 
 
 def _odd_cells(nbytes: int) -> int:
