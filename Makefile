@@ -50,14 +50,14 @@ test: lint docs
 test-lowest: LOWEST_TESTS = lists gemm conv signal pool epilogue errors descriptors foreign public_api dask
 test-lowest: PYTEST = OPENBLAS_NUM_THREADS=1 $(LOWEST)/bin/pytest --quiet -p no:cacheprovider
 test-lowest: $(LOWEST)/installed
-	$(PYTEST) $(LOWEST_TESTS:%=tests/test_%.py) -k "not (emulator or gpu or test_any_ or block_edges)"
-	$(PYTEST) "tests/test_compile.py::test_every_kernel_builds[sm_90a]" tests/test_tensor_maps.py
+	$(PYTEST) $(LOWEST_TESTS:%=tests/*/test_%.py) -k "not (emulator or gpu or test_any_ or block_edges)"
+	$(PYTEST) "tests/runtime/test_compile.py::test_every_kernel_builds[sm_90a]" tests/runtime/test_tensor_maps.py
 
 # Needs a GPU and the CUDA toolkit. API errors are off because cuda-bindings probes for functions that the driver may lack.
 sanitize: install
 	for tool in memcheck racecheck synccheck; do \
 		compute-sanitizer --tool $$tool --report-api-errors no --error-exitcode 1 \
-			$(BIN)/pytest tests/test_every_kernel.py tests/test_random_calls.py -k gpu || exit; done
+			$(BIN)/pytest tests/plan/test_every_kernel.py tests/front/test_random_calls.py -k gpu || exit; done
 
 # The baseline joins the results, so that the site shows it. In an existing environment asv keeps results only if it is
 # told the commit. BENCH takes further options, such as `--bench cpu`.
@@ -88,9 +88,9 @@ $(USER_INSTALL) $(DEV_INSTALL): pyproject.toml | $(BIN)/pip
 	$(BIN)/python -m pip install --disable-pip-version-check --editable ".$(EXTRAS:%=[%])"
 	touch $@
 
-$(LOWEST)/installed: pyproject.toml tests/requirements.py
+$(LOWEST)/installed: pyproject.toml tests/support/requirements.py
 	$(PYTHON) -m venv $(LOWEST)
-	$(PYTHON) tests/requirements.py >$(LOWEST)/requirements.txt
+	$(PYTHON) tests/support/requirements.py >$(LOWEST)/requirements.txt
 	$(LOWEST)/bin/pip install --quiet --disable-pip-version-check -r $(LOWEST)/requirements.txt \
 		filelock hypothesis pytest
 	touch $@

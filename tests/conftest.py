@@ -12,9 +12,8 @@ from hypothesis import settings
 from ckarray._front import devices
 from ckarray._plan.target import H100
 from ckarray._runtime import hiprtc, schedules
-
-from .emulator import EmulatedArray
-from .executors import EmulatorExecutor, Executor, GpuExecutor, NumpyExecutor, UnavailableError
+from tests.emulator import EmulatedArray
+from tests.support.executors import EmulatorExecutor, Executor, GpuExecutor, NumpyExecutor, UnavailableError
 
 # The same examples on every run, and no deadline, since any example may be the one that compiles a kernel.
 settings.register_profile("ckarray", derandomize=True, deadline=None, database=None)

@@ -1,0 +1,118 @@
+"""The mma.sync kernel for the weight gradient of narrow groups and narrow layers."""
+
+import numpy as np
+import pytest
+
+import ckarray as ck
+import ckarray.epilogue as ep
+from ckarray._plan import arguments, cells, narrow_gradient
+from ckarray._plan.narrow_gradient import NarrowGradient
+from ckarray._plan.narrow_gradient.tiling import Layout
+from tests.support import assert_equal, check, laid_out, random
+from tests.support.families import forced, matching, schedule
+
+
+def operands(groups, channels, filters, size, taps, dtype="float16", images=2, boundary="constant", **options):
+    """x and dy, and the options of their weight gradient."""
+    layout = options.get("layout", "channels_last")
+    shapes = (images, *size, groups * channels), (groups * filters, *taps, channels)
+    if layout == "channels_first":
+        shapes = [(shape[0], shape[-1], *shape[1:-1]) for shape in shapes]
+    dy = ck.ConvParam.from_shapes(*shapes, groups=groups, **options).output_shape(layout)
+    x, dy = (laid_out(random(shape, dtype), "contiguous") for shape in (shapes[0], dy))
+    return x, dy, {"weight_shape": shapes[1], "groups": groups, "boundary": boundary, **options}
+
+
+def gradient(**fields):
+    return forced(ck.grouped_conv_bwd_weight, NarrowGradient, **fields)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "groups", "channels", "filters"),
+    [("float32", 11, 4, 4), ("float16", 5, 3, 2), ("float16", 1, 3, 70), ("float32", 2, 40, 24)],
+)
+def test_group_widths(device, dtype, groups, channels, filters):
+    x, dy, options = operands(groups, channels, filters, (19, 23), (3, 2), dtype, padding=[(1, 1), (0, 2)])
+    check(device, gradient(), x, dy, **options)
+
+
+@pytest.mark.parametrize(("stages", "dtype"), [(1, "bfloat16"), (2, "float32")])
+def test_a_block_takes_many_boxes_and_a_slab_of_the_layer(device, monkeypatch, stages, dtype):
+    layout = Layout(merged=1, channels=8, filters=16, bundles=1, row_warps=2, column_warps=2)
+    monkeypatch.setattr(narrow_gradient, "layouts", lambda layer: [layout])
+    monkeypatch.setattr(cells, "best_box", lambda *_: (1, 58))
+    x, dy, options = operands(1, 20, 27, (403,), (4,), dtype, padding="causal")
+    check(device, gradient(stages=stages), x, dy, k_batch=2, **options)
+
+
+@pytest.mark.parametrize(
+    ("layout", "boundary"), [("channels_last", ("mirror", "wrap", "reflect")), ("channels_first", "nearest")]
+)
+def test_three_dimensions_with_strides_dilations_and_boundaries(device, layout, boundary):
+    options = {"stride": (2, 1, 3), "dilation": (1, 2, 2), "padding": (5, 2, 1), "layout": layout}
+    x, dy, options = operands(3, 8, 12, (4, 7, 19), (2, 3, 3), "bfloat16", 3, boundary, **options)
+    check(device, gradient(), x, dy, **options)
+
+
+@pytest.mark.parametrize("stride", [(1, 1, 1), (2, 3, 1)])
+def test_pointwise_axes(device, stride):
+    x, dy, options = operands(2, 5, 7, (5, 8, 9), (1, 1, 1), "float32", stride=stride, layout="channels_first")
+    check(device, gradient(), x, dy, **options)
+
+
+@pytest.mark.parametrize(("form", "k_batch"), [("reversed", 1), ("misaligned", None)])
+def test_any_view_and_an_epilogue_that_adds_in_place(device, form, k_batch):
+    x, dy, options = operands(4, 6, 6, (14, 15), (3, 3), padding=1)
+    shape = options["weight_shape"]
+    options |= {"ds": [random(shape, "float32")], "epilogue": ep.chain(ep.add, ep.relu), "store": "add"}
+    options |= {"out": random(shape, "float16"), "form": form, "k_batch": k_batch}
+    check(device, gradient(), laid_out(x, form), laid_out(dy, form), **options)
+
+
+def test_64_bit_indices(device, monkeypatch):
+    monkeypatch.setattr(arguments, "INDEX_LIMIT", 0)
+    x, dy, options = operands(3, 4, 1, (13, 9), (2, 3), "float32", padding=1)
+    x[1, 4, 4, 6] = np.inf
+    check(device, gradient(), x, dy, **options)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+def test_an_infinity_reaches_only_its_own_channel_and_taps(device, monkeypatch, dtype):
+    monkeypatch.setattr(cells, "best_box", lambda *_: (1, 9, 12))
+    x, dy, options = operands(11, 4, 4, (19, 23), (3, 2), dtype, padding=[(0, 0), (0, 2)])
+    x[1, -1, 7, 5] = np.inf  # which a box that hangs over the end reads through every row of taps
+    dw = check(device, gradient(), x, dy, **options)
+    assert np.isinf(dw[4:8, -1, :, 1]).all()
+    assert (~np.isfinite(dw)).sum() == 4 * 2
+
+
+@pytest.mark.parametrize("bits", [0x7F800001, 0x7FFFFFFF, 0x7F7FFFFF])
+def test_the_tf32_split_keeps_nan_and_the_largest_float(device, bits):
+    x, dy, options = operands(11, 4, 4, (19, 23), (3, 2), "float32", padding=[(1, 1), (0, 2)])
+    x[...], dy[...] = 0, 1
+    x.view("u4")[1, 9, 9, 0] = bits
+    dw = device.get(gradient()(device.put(x), device.put(dy), **options))
+    assert_equal(dw[:4, ..., 0], x[1, 9, 9, 0])
+    assert np.count_nonzero(dw) == 4 * 6
+
+
+def test_float32_keeps_its_low_bits_and_ieee_keeps_off_the_tensor_cores(device):
+    x, dy, options = operands(11, 4, 4, (19, 23), (3, 2), "float32", padding=[(1, 1), (0, 2)])
+    x[...], dy[...] = 1 + 2**-12, 0
+    dy[1, 9, 9] = 1
+    assert_equal(device.get(gradient()(device.put(x), device.put(dy), **options)), 1 + 2**-12)
+    candidates = schedule(ck.grouped_conv_bwd_weight, x, dy, precision="ieee", **options).candidates
+    assert not matching(candidates, NarrowGradient, {})
+
+
+def test_the_planner_chooses_it_for_narrow_groups():
+    x = np.empty((64, 56, 56, 128), "float16")
+    steps = schedule(ck.grouped_conv_bwd_weight, x, x, weight_shape=(128, 3, 3, 8), groups=16, padding=1).steps
+    assert [step.kernel.name for step in steps] == ["narrow_gradient", "reduce_parts"]
+
+
+@pytest.mark.parametrize("device", ["gpu"], indirect=True)
+def test_the_same_bits_every_time(device):
+    x, dy, options = operands(2, 12, 12, (90, 90), (3, 3), "float32", images=16)
+    x, dy = device.put(x), device.put(dy)
+    assert len({device.get(gradient()(x, dy, **options)).tobytes() for _ in range(10)}) == 1

@@ -1,0 +1,170 @@
+"""Hypothesis strategies for whole calls: each gives `(args, options)` for `support.check`."""
+
+import numpy as np
+from hypothesis import HealthCheck, Phase, given, settings
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import mutually_broadcastable_shapes
+
+from ckarray._problem import dtypes
+from tests.support import BOUNDARIES, DTYPES, Form, check, laid_out, random
+
+POOL_OPS = ["max", "min", "absmax", "sum", "mean", "sumsq", "l2"]
+_OPERANDS = [name for name in DTYPES if name != "uint64"]
+_EPILOGUES = [
+    lambda acc, d: acc + d,
+    lambda acc, d: acc * d - d,
+    lambda acc, d: np.where(abs(acc) > 1, acc, d),
+]
+
+
+def explore(executor, function, calls, *, many=300, few=12):
+    """Check `many` calls on NumPy, and `few` where most of them compile a kernel, which rules out shrinking too."""
+    on_host = executor.name == "numpy"
+
+    @settings(
+        max_examples=many if on_host else few,
+        phases=[Phase.generate, Phase.shrink] if on_host else [Phase.generate],
+        suppress_health_check=[HealthCheck.too_slow],
+        report_multiple_bugs=False,
+    )
+    @given(calls)
+    def run(call):
+        check(executor, function, *call[0], **call[1])
+
+    run()
+
+
+def rarely(rare, usual):
+    return st.integers(0, 7).flatmap(lambda roll: rare if roll == 7 else usual)
+
+
+def lengths(most):
+    return rarely(st.just(0), st.integers(1, most))
+
+
+def several(elements, count):
+    return st.tuples(*[elements] * count)
+
+
+def forms(ndim):
+    steps = several(st.sampled_from([1, 1, 1, -1, 2, -2]), ndim)
+    awkward = st.builds(Form, st.permutations(range(ndim)).map(tuple), steps, st.integers(0, 3), st.integers(0, 3))
+    return st.just("contiguous") | awkward
+
+
+@st.composite
+def arrays(draw, shape, dtype, special=()):
+    """Random values, about a fifth of them from `special`, in any form, and at times broadcast along some axes."""
+    held = draw(rarely(st.tuples(*(st.sampled_from([n, 1]) for n in shape)), st.just(shape)))
+    seed = draw(st.integers(0, 999))
+    values = random(held, dtype, seed)
+    if special:
+        rng = np.random.default_rng(seed)
+        values = np.where(rng.random(held) < 0.2, rng.choice(special, held).astype(dtype), values)
+    return np.broadcast_to(laid_out(values, draw(forms(len(shape)))), shape)
+
+
+@st.composite
+def operand_dtypes(draw):
+    first = draw(st.sampled_from(["float16", "float32"]) | st.sampled_from(_OPERANDS))
+    return first, draw(rarely(st.sampled_from(_OPERANDS), st.just(first)))
+
+
+@st.composite
+def fused(draw, shape, x, w):
+    """The options that every product takes, for a result of that shape."""
+    options = {"form": draw(st.none() | forms(len(shape))), "k_batch": draw(st.sampled_from([None, 1, 2, 5]))}
+    kind = max(dtypes.kind(x.dtype), dtypes.kind(w.dtype))
+    if draw(st.booleans()):
+        d_shape = tuple(draw(st.sampled_from([n, 1])) for n in shape)
+        d = draw(arrays(d_shape, draw(st.sampled_from(["float32", "float16", "float64", "int8"]))))
+        options.update(ds=[d], epilogue=draw(st.sampled_from(_EPILOGUES)))
+    results = ["complex64", "complex128"]
+    if kind != dtypes.COMPLEX:
+        results = ["float32", "float16", "bfloat16", "float64", "float8_e4m3fn", "int16", "complex64"]
+    dtype = draw(st.none() | st.sampled_from(results))
+    if dtype is not None and options["form"] is not None and draw(st.booleans()):
+        options.update(out=random(shape, dtype), store="add")
+    else:
+        options.update(out_dtype=dtype)
+    return options
+
+
+@st.composite
+def gemms(draw):
+    m, n, k = draw(lengths(40)), draw(lengths(40)), draw(lengths(150))
+    batches = draw(mutually_broadcastable_shapes(num_shapes=2, max_dims=3, max_side=3)).input_shapes
+    a_shape = draw(rarely(st.just((k,)), st.just((*batches[0], m, k))))
+    b_shape = draw(rarely(st.just((k,)), st.just((*batches[1], k, n))))
+    a, b = (draw(arrays(*pair)) for pair in zip((a_shape, b_shape), draw(operand_dtypes()), strict=True))
+    return (a, b), draw(fused(np.matmul(np.zeros(a_shape), np.zeros(b_shape)).shape, a, b))
+
+
+@st.composite
+def geometries(draw, rank):
+    """Input lengths, taps, output lengths, and the options of a window that fits."""
+    taps, stride, dilation = (draw(several(st.integers(1, most), rank)) for most in (4, 3, 3))
+    spans = [(count - 1) * gap + 1 for count, gap in zip(taps, dilation, strict=True)]
+    padding = draw(
+        several(several(st.integers(0, 5), 2), rank) | st.sampled_from(["same", "valid", "full", "causal"]),
+    )
+    if isinstance(padding, str):
+        totals = [{"valid": 0, "full": 2 * (span - 1)}.get(padding, span - 1) for span in spans]
+    else:
+        totals = [left + right for left, right in padding]
+    extra = several(st.integers(0, (30, 9, 4)[rank - 1]), rank)
+    inputs = [max(span - total, 1) + more for span, total, more in zip(spans, totals, draw(extra), strict=True)]
+    outputs = [len(range(0, n + t - span + 1, s)) for n, t, span, s in zip(inputs, totals, spans, stride, strict=True)]
+    boundary = draw(st.sampled_from(BOUNDARIES) | several(st.sampled_from(BOUNDARIES), rank))
+    return inputs, taps, outputs, {"stride": stride, "dilation": dilation, "padding": padding, "boundary": boundary}
+
+
+@st.composite
+def convolutions(draw, rank):
+    inputs, taps, outputs, options = draw(geometries(rank))
+    g, n, k, c = draw(st.integers(1, 3)), draw(lengths(2)), draw(st.integers(1, 9)), draw(st.integers(1, 9))
+    layout = draw(st.sampled_from(["channels_last", "channels_first", "letters"]))
+    if layout == "letters":
+        space, filtered = "DHW"[-rank:], "ZYX"[-rank:]
+        group = "" if g == 1 and draw(st.booleans()) else "G"
+        words = f"{group}NC{space}", f"{group}KC{filtered}", f"{group}NK{space}"
+        options["layout"] = tuple("".join(draw(st.permutations(word))) for word in words)
+        shapes = []
+        for word, letters, sizes in zip(
+            options["layout"], (space, filtered, space), (inputs, taps, outputs), strict=True
+        ):
+            size = {"G": g, "N": n, "K": k, "C": c, **dict(zip(letters, sizes, strict=True))}
+            shapes.append(tuple(size[letter] for letter in word))
+    else:
+        options.update(layout=layout, groups=g)
+        batch = draw(rarely(st.just(()), st.just((n,))))
+        parts = (batch, g * c, inputs), ((g * k,), c, taps), (batch, g * k, outputs)
+        last = layout == "channels_last"
+        shapes = [(*lead, *sizes, width) if last else (*lead, width, *sizes) for lead, width, sizes in parts]
+    x, w = (draw(arrays(*pair)) for pair in zip(shapes, draw(operand_dtypes()), strict=False))
+    return (x, w), options | draw(fused(shapes[2], x, w))
+
+
+@st.composite
+def poolings(draw, rank):
+    inputs, window, _, options = draw(geometries(rank))
+    ndim = rank + draw(st.integers(0, 2))
+    axes = sorted(draw(st.permutations(range(ndim)))[:rank])
+    shape = tuple(inputs[axes.index(axis)] if axis in axes else draw(lengths(9)) for axis in range(ndim))
+    dtype = draw(st.sampled_from(["float32", "float16"]) | st.sampled_from(DTYPES))
+    kind = dtypes.kind(np.dtype(dtype))
+    op = draw(st.sampled_from(POOL_OPS[2:] if kind == dtypes.COMPLEX else POOL_OPS))
+    special = [0, 1]  # for ties
+    if kind >= dtypes.REAL:
+        special += draw(st.sampled_from([[-0.0], [np.nan], [np.nan, np.inf, -np.inf] if kind == dtypes.REAL else []]))
+    options.update(
+        op=op,
+        axes=axes,
+        ceil_mode=draw(st.booleans()),
+        skip_nan=draw(st.booleans()),
+        count_include_pad=op == "mean" and draw(st.booleans()),
+        return_indices=op in POOL_OPS[:3] and draw(st.booleans()),
+        out_dtype=None if kind == dtypes.COMPLEX else draw(rarely(st.sampled_from(["f2", "f8", "i2"]), st.none())),
+        form=draw(st.none() | forms(ndim)),
+    )
+    return (draw(arrays(shape, dtype, special)), window), options
