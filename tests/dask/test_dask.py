@@ -18,10 +18,10 @@ import ckarray as ck
 import ckarray.dask as ckd
 import ckarray.epilogue as ep
 from ckarray.dask import _tasks
-from tests.front.test_signal import filterings
 from tests.support import BOUNDARIES, assert_equal, random, strategies
 from tests.support.chunked import check_lazy, chunked, fetched, random_chunks
 from tests.support.executors import NumpyExecutor
+from tests.support.strategies import filterings
 
 HOST = NumpyExecutor()
 CALLS = {

@@ -16,15 +16,8 @@ from ckarray import reference
 from ckarray._front import devices
 from ckarray.epilogue._trace import trace
 from ckarray.epilogue._vocabulary import ALIASES, OPERATIONS
+from tests.support.epilogues import fused
 from tests.support.families import schedule
-
-
-def fused(executor, acc, epilogue, *ds, **options):
-    """The epilogue on sums that equal `acc`."""
-    acc = np.asarray(acc)
-    ds = [executor.put(d) if isinstance(d, np.ndarray) else d for d in ds]
-    a, b = executor.put(acc[..., None]), executor.put(np.ones(1, acc.dtype))
-    return executor.get(ck.gemm(a, b, ds=ds, epilogue=epilogue, **options))
 
 
 def on_host(acc, epilogue, *ds, **options):

@@ -21,9 +21,9 @@ from ckarray._plan.thin.skinny import Skinny
 from ckarray._plan.thin.tiny import Tiny
 from ckarray._plan.tiled import Tiled
 from ckarray._problem.pooling import EXTREMES, POOL_OPS
-from tests.plan.test_every_kernel import data, like
 from tests.support import DTYPES, assert_equal, check
 from tests.support.families import forced, schedule
+from tests.support.samples import data, like
 
 
 def bools(*shape):

@@ -15,6 +15,7 @@ from ckarray._plan.steps import Launch
 from ckarray._problem import adjoint
 from tests.support import BOUNDARIES, assert_equal, check, laid_out, random, strategies
 from tests.support.families import schedule
+from tests.support.strategies import forward_calls, strided
 
 bwd_data = ck.grouped_conv_bwd_data
 bias_relu = ep.chain(ep.add, ep.relu)
@@ -27,11 +28,6 @@ def operands(param, dtype="f4", layout="channels_last"):
     return random(param.output_shape(layout), dtype, 1), random(param.weight_shape(layout), dtype, 2), param
 
 
-def strided(g=1, n=2, k=8, c=8):
-    """Rows of one tap and of two, and columns of one tap and of none."""
-    return ck.ConvParam(g, n, k, c, (3, 2), (7, 9), (2, 3), left_pads=(1, 2), right_pads=(2, 1))
-
-
 def line(executor, dy, w, length, **options):
     """One signal and one filter."""
     dy, w = (array if isinstance(array, np.ndarray) else np.float32(array) for array in (dy, w))
@@ -41,17 +37,6 @@ def line(executor, dy, w, length, **options):
 
 def launches(*args, **options):
     return [step.kernel.name for step in schedule(bwd_data, *args, **options).steps if isinstance(step, Launch)]
-
-
-@st.composite
-def forward_calls(draw, rank):
-    """x, w and the geometry of a `grouped_conv`, and its result's shape."""
-    (x, w), options = draw(strategies.convolutions(rank))
-    options = {
-        name: options[name]
-        for name in options.keys() & {"stride", "dilation", "padding", "layout", "groups", "boundary"}
-    }
-    return x, w, options, ck.grouped_conv(x, w, **options).shape
 
 
 @st.composite

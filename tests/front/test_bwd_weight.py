@@ -13,9 +13,9 @@ import ckarray as ck
 from ckarray import epilogue as ep
 from ckarray import reference
 from ckarray._plan.hopper import Hopper
-from tests.front.test_bwd_data import forward_calls, strided
 from tests.support import BOUNDARIES, assert_equal, check, random, strategies
 from tests.support.families import forced, schedule
+from tests.support.strategies import forward_calls, strided
 
 bwd_weight = ck.grouped_conv_bwd_weight
 

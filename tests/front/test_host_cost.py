@@ -12,8 +12,8 @@ import ckarray as ck
 import ckarray.epilogue as ep
 from ckarray._front import calls, devices
 from ckarray._plan.steps import Address, TensorMap
-from tests.emulator import EmulatedDevice
 from tests.support import assert_equal
+from tests.support.idle import IdleArray, IdleDevice
 
 
 def loaded_by(statement):
@@ -48,32 +48,6 @@ def test_calls_on_the_cpu_load_only_its_path():
 )
 def test_ml_dtypes_works_though_it_is_loaded_late(statement):
     assert "ml_dtypes" in loaded_by(statement)
-
-
-class IdleArray(np.ndarray):
-    pass
-
-
-class IdleDevice(EmulatedDevice):
-    """Plans and packs arguments, but compiles and runs nothing."""
-
-    launches = 0
-    capturing = False
-
-    def address(self, array):
-        return array.__array_interface__["data"][0]
-
-    def empty(self, shape, dtype):
-        return IdleArray(shape, dtype)
-
-    def is_capturing(self):
-        return self.capturing
-
-    def launcher(self, launch, record):
-        def start():
-            self.launches += 1
-
-        return start
 
 
 @pytest.fixture

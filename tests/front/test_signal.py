@@ -16,8 +16,8 @@ from ckarray._cpu import blocks, filters
 from ckarray._front import calls
 from tests.support import BOUNDARIES, FORMS, assert_equal, check, for_executor, laid_out, random, strategies
 from tests.support.executors import NumpyExecutor
+from tests.support.strategies import MODES, filterings
 
-MODES = ["full", "same", "valid"]
 SEPARABLE = {ck.convolve: ck.convolve_separable, ck.correlate: ck.correlate_separable}
 both = pytest.mark.parametrize("function", SEPARABLE, ids=lambda function: function.__name__)
 
@@ -28,37 +28,6 @@ def outer(ws):
 
 def ones(*shape, dtype="float32"):
     return np.ones(shape, dtype)
-
-
-@st.composite
-def filterings(draw, rank, separable):
-    """Like the strategies of `strategies`: any layout of `rank` filtered axes among batches and banks."""
-    ndim = rank + draw(st.integers(0, 2))
-    axes = sorted(draw(st.permutations(range(ndim)))[:rank])
-    taps, stride, dilation = (draw(strategies.several(st.integers(1, most), rank)) for most in (5, 3, 3))
-    mode = draw(st.sampled_from(MODES))
-    x_shape, w_shape = [], []
-    for axis in range(ndim):
-        if axis in axes:
-            count, gap = taps[axes.index(axis)], dilation[axes.index(axis)]
-            x_shape.append(draw(st.integers(1, (40, 9, 5)[rank - 1])) + (mode == "valid") * (count - 1) * gap)
-            w_shape.append(count)
-        else:
-            length = draw(strategies.lengths(3))
-            x_shape.append(draw(st.sampled_from([length, 1])))
-            w_shape.append(1 if separable else draw(st.sampled_from([length, 1])))
-    x_dtype, w_dtype = draw(strategies.operand_dtypes())
-    x = draw(strategies.arrays(tuple(x_shape), x_dtype))
-    ws = [draw(strategies.arrays(shape, w_dtype)) for shape in (zip(taps) if separable else [tuple(w_shape)])]
-    options = {
-        "axes": [axis - ndim * draw(st.booleans()) for axis in axes],
-        "boundary": draw(st.just("constant") | strategies.several(st.sampled_from(BOUNDARIES), rank)),
-        "cval": draw(st.sampled_from([0, -3])),
-        "stride": draw(st.sampled_from([1, stride])),
-        "dilation": dilation,
-    }
-    shape = reference.convolve(np.zeros(x_shape), np.zeros(w_shape), mode, **options).shape
-    return (x, ws if separable else ws[0], mode), options | draw(strategies.fused(shape, x, ws[0]))
 
 
 @both

@@ -10,26 +10,15 @@ import ckarray.epilogue as ep
 from ckarray._plan import hopper
 from ckarray._plan.arithmetic import Arithmetic
 from ckarray._plan.hopper import Hopper
-from tests.support import Form, assert_equal, check, laid_out, random
+from tests.support import assert_equal, check, laid_out, random
 from tests.support.families import forced, schedule, taking
+from tests.support.hopper import CONV, GEMM, operands
 
 ARITHMETIC = {
     "float16": Arithmetic(np.dtype("f2"), np.dtype("f2")),
     "float32": Arithmetic(np.dtype("f4"), np.dtype("f4"), planes=2),
 }
 TILES = [(dtype, *tile) for dtype, arithmetic in ARITHMETIC.items() for tile in hopper.tiles(arithmetic)]
-GEMM, CONV = forced(ck.gemm, Hopper), forced(ck.grouped_conv, Hopper)
-
-
-def operands(m, n, k, layout="NT", dtype="float16", batch=()):
-    a = random((*batch, m, k), dtype) if layout[0] == "N" else random((*batch, k, m), dtype).mT
-    b = random((*batch, k, n), dtype, 1) if layout[1] == "N" else random((*batch, n, k), dtype, 1).mT
-    return laid_out_like(a), laid_out_like(b)
-
-
-def laid_out_like(values):
-    """Aligned, in the same order in memory."""
-    return laid_out(values, Form(tuple(np.argsort(values.strides, kind="stable")[::-1].tolist()), (1,) * values.ndim))
 
 
 @pytest.mark.parametrize(("dtype", "rows", "columns", "ping_pong"), TILES)

@@ -6,9 +6,9 @@ import pytest
 import ckarray as ck
 import ckarray.epilogue as ep
 from ckarray._plan.hopper import Hopper
-from tests.plan.test_hopper import CONV, GEMM, operands
 from tests.support import FORMS, assert_equal, check, for_executor, laid_out, random
 from tests.support.families import forced, schedule
+from tests.support.hopper import CONV, GEMM, operands
 
 FLT_MAX = np.finfo("float32").max
 UPRIGHT = forced(ck.gemm, Hopper, transposed=False)

@@ -10,10 +10,10 @@ from ckarray._plan.target import ARCHITECTURES, Target
 from ckarray._problem.views import View
 from ckarray._runtime import sources
 from tests.emulator import KernelFault
-from tests.plan.test_every_family import check_a_layer
-from tests.plan.test_every_kernel import SAMPLES, check_sample, config_for, like, matrices
-from tests.plan.test_tiled_matrix import check_matrix
 from tests.support.families import schedule
+from tests.support.random_layers import check_a_layer
+from tests.support.samples import SAMPLES, check_sample, config_for, like, matrices
+from tests.support.tiled import check_matrix
 
 ON_HOPPER = {name for name, (_, family, *_) in SAMPLES.items() if family is Hopper}
 BY_MMA = {"bundled", "narrow gradient", "tf32 gradient", "taps by mma", "banded"}

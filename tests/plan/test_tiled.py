@@ -8,20 +8,12 @@ import ckarray.epilogue as ep
 from ckarray._plan import arguments
 from ckarray._plan.target import H100, Target
 from ckarray._plan.tiled import Tiled
-from ckarray._plan.tiled.engines import engines
 from tests.support import assert_equal, check, for_executor, laid_out, random
 from tests.support.builds import assert_builds_cleanly
 from tests.support.families import forced, schedule, taking
+from tests.support.tiled import LAYOUTS, engine_of, operands
 
 DTYPES = ["float64", "complex128", "float32", "complex64"]
-LAYOUTS = ["NN", "NT", "TN", "TT"]
-
-
-def engine_of(dtype, target=H100):
-    """For float32 and complex64, that of multiply-adds."""
-    dtype = np.dtype(dtype)
-    found = engines(dtype, dtype, dtype if dtype.itemsize > 2 else np.dtype("float32"), 0, target)
-    return found[-1] if found else None
 
 
 def tiles(dtype, target=H100):
@@ -35,11 +27,6 @@ TILES = [
     for dtype in DTYPES
     for turn, tile in enumerate(tiles(dtype))
 ]
-
-
-def operands(m, n, k, dtype, layout="NN"):
-    forms = ["contiguous" if order == "N" else "transposed" for order in layout]
-    return laid_out(random((m, k), dtype), forms[0]), laid_out(random((k, n), dtype, 1), forms[1])
 
 
 def tiles_on(device, dtype):

@@ -9,18 +9,12 @@ from ckarray._plan import arguments, planner, tiled
 from ckarray._plan.legacy import legacy
 from ckarray._plan.target import H100
 from ckarray._plan.tiled import Tiled
-from tests.plan.test_tiled import engine_of
 from tests.support import check, for_executor, laid_out, random
 from tests.support.builds import assert_builds_cleanly
 from tests.support.families import forced, schedule
+from tests.support.tiled import FIRST, LAST, arrays, engine_of
 
-LAST, FIRST = "channels_last", "channels_first"
 forward, bwd_weight = forced(ck.grouped_conv, Tiled), forced(ck.grouped_conv_bwd_weight, Tiled)
-
-
-def arrays(param, layout, dtype, form="contiguous"):
-    shapes = param.input_shape(layout), param.weight_shape(layout), param.output_shape(layout)
-    return [laid_out(random(shape, dtype, seed), form) for seed, shape in enumerate(shapes)]
 
 
 def uneven(k, c):

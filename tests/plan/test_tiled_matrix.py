@@ -10,13 +10,11 @@ import ckarray as ck
 import ckarray.epilogue as ep
 from ckarray._plan.target import ARCHITECTURES, Target
 from ckarray._plan.tiled import Tiled
-from tests.plan.test_tiled import LAYOUTS, operands
-from tests.plan.test_tiled_conv import FIRST, LAST, arrays
 from tests.support import assert_equal, check, for_executor, laid_out, random
 from tests.support.builds import assert_builds_cleanly
 from tests.support.families import forced, schedule
+from tests.support.tiled import A100, FIRST, LAST, LAYOUTS, MI300, arrays, check_matrix, on_matrix_units, operands
 
-A100, MI300 = Target.of("sm_80", 108), Target.of("gfx942", 304)
 FLOATS = ["float16", "bfloat16", "float32", "complex64", "float64", "complex128"]
 
 
@@ -27,21 +25,6 @@ def card(device, emulate):
     if device.target.is_hopper:
         pytest.skip("Hopper has its own kernel for these: set CKARRAY_PLAN_AS=sm_80")
     return device
-
-
-def on_matrix_units(target, function, *args, **options):
-    found = schedule(function, *args, target=target, **options).candidates
-    return [config for config in found if isinstance(config, Tiled) and config.tile.step_terms > 1]
-
-
-def check_matrix(card, function, *args, where=lambda config: True, **options):
-    """By the best-scored config of the matrix engine that `where` accepts."""
-    planning = {name: value for name, value in options.items() if name != "form"}
-    if not (configs := on_matrix_units(card.target, function, *args, **planning)):
-        assert card.target.arch != A100.arch
-        pytest.skip(f"{card.target.arch} has no matrix instruction that pays here")
-    config = next(filter(where, configs))
-    return check(card, forced(function, Tiled, **vars(config)), *args, **options)
 
 
 def one_tile(config):

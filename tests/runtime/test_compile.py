@@ -14,10 +14,10 @@ from ckarray._plan.steps import Launch
 from ckarray._plan.target import ARCHITECTURES, H100, Target
 from ckarray._runtime import compiler, sources
 from ckarray._runtime.driver import UnsupportedCardError
-from tests.plan.test_every_kernel import large_launches, launches_for, like
 from tests.support.builds import assert_builds_cleanly
 from tests.support.families import schedule
 from tests.support.requirements import pinned_nvrtc
+from tests.support.samples import large_launches, launches_for, like
 
 nvrtc = pytest.importorskip(
     "ckarray._runtime.nvrtc", exc_type=ImportError, reason="NVRTC is missing: install the compile extra"

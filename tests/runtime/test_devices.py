@@ -13,8 +13,8 @@ import pytest
 import ckarray as ck
 import ckarray.epilogue as ep
 from ckarray._front import devices
-from tests.front.test_host_cost import IdleArray, IdleDevice
 from tests.support import assert_equal
+from tests.support.idle import IdleArray, IdleDevice
 
 
 class Card(IdleDevice):

@@ -13,19 +13,14 @@ from ckarray._plan.general import General
 from ckarray._plan.steps import Launch
 from ckarray._plan.target import ARCHITECTURES, Target
 from ckarray._runtime import compiler, hiprtc, sources
-from tests.epilogue.test_vocabulary import ANALYTIC, ARITHMETIC, EVERYTHING, POWER, choice_among
-from tests.plan.test_every_kernel import large_launches, launches_for, like
+from tests.support.builds import noted
+from tests.support.epilogues import ANALYTIC, ARITHMETIC, EVERYTHING, POWER, choice_among
 from tests.support.families import matching, schedule
+from tests.support.samples import large_launches, launches_for, like
 
 pytestmark = pytest.mark.usefixtures("hiprtc_library")
 
 AMD = [arch for arch in ARCHITECTURES if arch.startswith("gfx")]
-
-
-def noted(code, key):
-    """The last count with this key in the code object's metadata, which is MessagePack."""
-    _, value = code.rsplit(key.encode(), 1)
-    return value[0] if value[0] < 0x80 else int.from_bytes(value[1 : 1 + 2 ** (value[0] - 0xCC)])
 
 
 def assembly(kernel, arch):

@@ -16,7 +16,7 @@ import pytest
 import ckarray as ck
 import ckarray.epilogue as ep
 from ckarray._front import calls, devices
-from tests.front.test_host_cost import IdleArray, IdleDevice
+from tests.support.idle import IdleArray, IdleDevice
 from tests.support.random_calls import NAMES, call
 
 SOAK = bool(os.environ.get("CKARRAY_TEST_SOAK"))

@@ -10,8 +10,8 @@ import numpy as np
 
 import ckarray as ck
 from ckarray.__main__ import main
-from tests.plan.test_every_kernel import check_sample
 from tests.support import assert_equal, rocm
+from tests.support.samples import check_sample
 
 ROOT = Path(__file__).parents[2]
 

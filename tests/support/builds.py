@@ -1,4 +1,4 @@
-"""What the tests ask of a kernel that NVRTC builds."""
+"""What the tests ask of a compiled kernel."""
 
 import re
 
@@ -17,3 +17,9 @@ def assert_builds_cleanly(kernel: Kernel, arch: str) -> None:
     assert "Performance Loss" not in log, log  # ptxas has serialised the wgmmas, as in C7515
     if compiler.version(arch) == pinned_nvrtc():
         assert set(re.findall(r"(\d+) bytes spill", log)) == {"0"}, log
+
+
+def noted(code, key):
+    """The last count with this key in the code object's metadata, which is MessagePack."""
+    _, value = code.rsplit(key.encode(), 1)
+    return value[0] if value[0] < 0x80 else int.from_bytes(value[1 : 1 + 2 ** (value[0] - 0xCC)])

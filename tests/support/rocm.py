@@ -15,7 +15,7 @@ from ckarray._plan.steps import Launch, Transform
 from ckarray._plan.target import Target
 from ckarray._runtime import compiler
 from tests.emulator import EmulatedArray, EmulatedDevice, build, memory
-from tests.runtime.test_hip import noted
+from tests.support.builds import noted
 from tests.support.executors import Executor
 
 ARCH = "gfx90a:sramecc+:xnack-"

@@ -5,6 +5,8 @@ from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import mutually_broadcastable_shapes
 
+import ckarray as ck
+from ckarray import reference
 from ckarray._problem import dtypes
 from tests.support import BOUNDARIES, DTYPES, Form, check, laid_out, random
 
@@ -168,3 +170,53 @@ def poolings(draw, rank):
         form=draw(st.none() | forms(ndim)),
     )
     return (draw(arrays(shape, dtype, special)), window), options
+
+
+MODES = ["full", "same", "valid"]
+
+
+@st.composite
+def filterings(draw, rank, separable):
+    """Any layout of `rank` filtered axes among batches and banks."""
+    ndim = rank + draw(st.integers(0, 2))
+    axes = sorted(draw(st.permutations(range(ndim)))[:rank])
+    taps, stride, dilation = (draw(several(st.integers(1, most), rank)) for most in (5, 3, 3))
+    mode = draw(st.sampled_from(MODES))
+    x_shape, w_shape = [], []
+    for axis in range(ndim):
+        if axis in axes:
+            count, gap = taps[axes.index(axis)], dilation[axes.index(axis)]
+            x_shape.append(draw(st.integers(1, (40, 9, 5)[rank - 1])) + (mode == "valid") * (count - 1) * gap)
+            w_shape.append(count)
+        else:
+            length = draw(lengths(3))
+            x_shape.append(draw(st.sampled_from([length, 1])))
+            w_shape.append(1 if separable else draw(st.sampled_from([length, 1])))
+    x_dtype, w_dtype = draw(operand_dtypes())
+    x = draw(arrays(tuple(x_shape), x_dtype))
+    ws = [draw(arrays(shape, w_dtype)) for shape in (zip(taps) if separable else [tuple(w_shape)])]
+    options = {
+        "axes": [axis - ndim * draw(st.booleans()) for axis in axes],
+        "boundary": draw(st.just("constant") | several(st.sampled_from(BOUNDARIES), rank)),
+        "cval": draw(st.sampled_from([0, -3])),
+        "stride": draw(st.sampled_from([1, stride])),
+        "dilation": dilation,
+    }
+    shape = reference.convolve(np.zeros(x_shape), np.zeros(w_shape), mode, **options).shape
+    return (x, ws if separable else ws[0], mode), options | draw(fused(shape, x, ws[0]))
+
+
+def strided(g=1, n=2, k=8, c=8):
+    """Rows of one tap and of two, and columns of one tap and of none."""
+    return ck.ConvParam(g, n, k, c, (3, 2), (7, 9), (2, 3), left_pads=(1, 2), right_pads=(2, 1))
+
+
+@st.composite
+def forward_calls(draw, rank):
+    """x, w and the geometry of a `grouped_conv`, and its result's shape."""
+    (x, w), options = draw(convolutions(rank))
+    options = {
+        name: options[name]
+        for name in options.keys() & {"stride", "dilation", "padding", "layout", "groups", "boundary"}
+    }
+    return x, w, options, ck.grouped_conv(x, w, **options).shape

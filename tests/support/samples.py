@@ -1,0 +1,166 @@
+"""A small call for each kernel. It is what the compilers build for other cards, and what `make sanitize` runs."""
+
+import numpy as np
+
+import ckarray as ck
+import ckarray.epilogue as ep
+from ckarray._plan.bundled import Bundled
+from ckarray._plan.depthwise_gradient import DepthwiseGradient
+from ckarray._plan.fft import Fft
+from ckarray._plan.general import General
+from ckarray._plan.hopper import Hopper
+from ckarray._plan.narrow import Narrow
+from ckarray._plan.narrow_gradient import NarrowGradient
+from ckarray._plan.planner import InPasses
+from ckarray._plan.pooling import LongWindow
+from ckarray._plan.pooling.direct import GroupPerWindow, ThreadPerRun, ThreadPerWindow
+from ckarray._plan.pooling.gradient import Gather
+from ckarray._plan.pooling.sliding import Sliding
+from ckarray._plan.stencil import Stencil
+from ckarray._plan.steps import Launch
+from ckarray._plan.thin.skinny import Skinny
+from ckarray._plan.thin.tiny import Tiny
+from ckarray._plan.tiled import Tiled
+from tests.support import check, laid_out, random
+from tests.support.families import forced, matching, schedule
+
+
+def data(*shape, dtype="float32"):
+    return laid_out(random(shape, dtype), "contiguous")
+
+
+def between_elements(values):
+    """At an address that is no multiple of the element's size."""
+    return np.frombuffer(bytearray(b"xx" + values.tobytes()), values.dtype, offset=2).reshape(values.shape)
+
+
+def matrices(m, n, k, dtype):
+    return data(m, k, dtype=dtype), data(k, n, dtype=dtype)
+
+
+FUSED = {"ds": [data(72), data(136, 72), 0.5], "epilogue": lambda acc, b, r, s: ep.gelu_tanh(acc + b) * s + r}
+IMAGES, FILTERS = data(2, 13, 12, 64, dtype="float16"), data(64, 3, 3, 64, dtype="float16")
+WINDOWS = {"stride": 2, "padding": 1, "layout": "channels_last", "return_indices": True}
+DEPTHWISE = {"weight_shape": (64, 5, 5, 1), "groups": 64, "padding": 2}
+ADJOINT = {"input_shape": (2, 13, 12, 3), "padding": 1, "boundary": "mirror"}
+NARROW_GRADIENT = {"weight_shape": (64, 3, 3, 4), "groups": 16, "padding": 1}
+PLANAR = {"groups": 13, "layout": "channels_first"}
+
+
+# Each: the function, the family and the fields of its config, the operands and the options.
+SAMPLES = {
+    "shared tile": (ck.gemm, Hopper, {"ping_pong": False, "cluster": 2}, matrices(264, 256, 328, "bfloat16"), {}),
+    "fused": (ck.gemm, Hopper, {"ping_pong": True}, matrices(136, 72, 200, "float16"), FUSED),
+    "tf32": (ck.gemm, Hopper, {}, matrices(131, 77, 301, "float32"), {"k_batch": 2}),
+    "float8": (ck.gemm, Hopper, {}, matrices(136, 80, 272, "float8_e4m3fn"), {}),
+    "bools": (ck.gemm, Hopper, {}, matrices(136, 80, 272, "bool"), {}),
+    "im2col": (ck.grouped_conv, Hopper, {}, (IMAGES, FILTERS), {"padding": 1, "stride": (1, 2)}),
+    "sliding": (
+        ck.grouped_conv,
+        Hopper,
+        {"slides": 3},
+        (data(2, 16, 9, 7), data(40, 16, 3, 3)),
+        {"layout": "channels_first", "padding": 1, "boundary": "wrap"},
+    ),
+    "residues": (
+        ck.grouped_conv_bwd_data,
+        Hopper,
+        {},
+        (IMAGES, FILTERS),
+        {"input_shape": (2, 27, 26, 64), "stride": 2},
+    ),
+    "transposed im2col": (
+        ck.grouped_conv_bwd_weight,
+        Hopper,
+        {"box_channels": 64},
+        (IMAGES, IMAGES),
+        {"weight_shape": FILTERS.shape, "padding": 1},
+    ),
+    "tiled float64": (ck.gemm, Tiled, {}, matrices(136, 72, 77, "float64"), FUSED),
+    "tiled float32": (ck.gemm, Tiled, {}, matrices(131, 77, 301, "float32"), {}),
+    "unrolled": (
+        ck.grouped_conv,
+        Tiled,
+        {},
+        (data(2, 6, 13, 12), data(20, 6, 3, 3)),
+        {"padding": 1, "layout": "channels_first"},
+    ),
+    "skinny": (ck.gemm, Skinny, {}, matrices(77, 3, 1001, "float32"), {"k_batch": 2}),
+    "packed": (ck.gemm, Skinny, {"packs_w": True}, (data(70, 600), data(600, 5, dtype="complex128")), {}),
+    "copies": (ck.gemm, Skinny, {}, (between_elements(data(77, 101)), data(101, 3)), {}),
+    "tiny": (ck.gemm, Tiny, {}, (data(301, 3, 5, dtype="complex64"), data(301, 5, 3)), {}),
+    "general": (ck.gemm, General, {}, (data(136, 90, dtype="float8_e5m2"), data(90, 72, dtype="int8")), FUSED),
+    "gather": (
+        ck.grouped_conv,
+        General,
+        {},
+        (IMAGES, data(8, 3, 3, 16)),
+        {"groups": 4, "padding": 2, "boundary": "wrap"},
+    ),
+    "narrow": (ck.grouped_conv, Narrow, {}, (IMAGES, data(64, 3, 3, 2, dtype="float16")), {"groups": 32, "padding": 1}),
+    "tiled half": (ck.grouped_conv, Tiled, {}, (IMAGES, FILTERS), {"padding": 1, "boundary": "reflect"}),
+    "bundled": (ck.grouped_conv, Bundled, {}, (IMAGES, data(64, 3, 3, 4, dtype="float16")), {"groups": 16}),
+    "narrow gradient": (ck.grouped_conv_bwd_weight, NarrowGradient, {}, (IMAGES, IMAGES), NARROW_GRADIENT),
+    "tf32 gradient": (ck.grouped_conv_bwd_weight, NarrowGradient, {}, (IMAGES.astype("f4"),) * 2, NARROW_GRADIENT),
+    "taps by fma": (ck.grouped_conv_bwd_weight, DepthwiseGradient, {"by_mma": False}, (IMAGES, IMAGES), DEPTHWISE),
+    "taps by mma": (ck.grouped_conv_bwd_weight, DepthwiseGradient, {"by_mma": True}, (IMAGES, IMAGES), DEPTHWISE),
+    "banded": (ck.grouped_conv, Narrow, {"banded": True}, (IMAGES, data(13, 1, 5, 5, dtype="f2")), PLANAR),
+    "stencil": (ck.correlate, Stencil, {}, (data(70, 301, dtype="uint8"), data(5, 5)), {"boundary": "reflect"}),
+    "marching": (ck.correlate, Stencil, {"marching": True}, (data(12, 30, 44), data(3, 3, 3)), {"cval": 1.0}),
+    "separable": (ck.convolve_separable, Stencil, {}, (data(70, 140), [data(9), data(9)]), {}),
+    "fold": (ck.grouped_conv_bwd_data, InPasses, {}, (data(2, 13, 12, 2), data(2, 3, 3, 3)), ADJOINT),
+    "real fft": (ck.convolve, Fft, {}, (data(10, 40, 41, dtype="float16"), data(3, 11, 11)), {"method": "fft"}),
+    "complex fft": (ck.correlate, Fft, {}, (data(9000, dtype="c16"), data(99, dtype="c16")), {"method": "fft"}),
+    "vector pool": (ck.pool, ThreadPerWindow, {"width": 8}, (IMAGES, 3), WINDOWS),
+    "wide pool": (ck.pool, GroupPerWindow, {}, (data(150, 150, dtype="bfloat16"), 150), {"op": "l2"}),
+    "scaled pool": (ck.pool, Sliding, {}, (data(50, 70, dtype="float64"), 5), {"op": "l2", "stride": 1}),
+    "pool of runs": (ck.pool, ThreadPerRun, {"run": 8}, (data(20, 48, dtype="uint16"), 2), {}),
+    "sliding pool": (ck.pool, Sliding, {"marches_down": True}, (data(150, 70), 7), {"stride": 1, "padding": 3}),
+    "long pool": (ck.pool, LongWindow, {}, (data(900), 70), {"stride": 1, "op": "sum"}),
+    "pool gradient": (ck.pool_bwd, Gather, {}, (data(9, 8), 3), {"op": "mean", "stride": 2, "input_shape": (19, 17)}),
+}
+
+
+def like(shape, dtype="float16"):
+    """An aligned array that takes no memory, since nothing touches it."""
+    raw = np.empty(np.prod(shape) * np.dtype(dtype).itemsize + 16, "u1")
+    return raw[-raw.ctypes.data % 16 :][: raw.size - 16].view(dtype).reshape(shape)
+
+
+def large_launches(target):
+    """What the planner itself picks for calls that fill a card, whose tiles take the most registers."""
+    layer, image = like((64, 28, 28, 256)), like((4096, 4096), "float32")
+    bias = {"ds": [like(4096)], "epilogue": ep.chain(ep.add, ep.gelu_tanh)}
+    calls = [
+        (ck.gemm, like((4096, 4096)), like((4096, 4096)), bias),
+        *((ck.gemm, like((4096, 4096), each), like((4096, 4096), each).T, {}) for each in ("bfloat16", "f4", "f8")),
+        (ck.grouped_conv, layer, like((256, 3, 3, 256)), {"padding": 1}),
+        (ck.grouped_conv, layer, like((256, 3, 3, 8)), {"padding": 1, "groups": 32}),
+        (ck.grouped_conv_bwd_weight, layer, layer, {"padding": 1, "weight_shape": (256, 3, 3, 256)}),
+        (ck.correlate, image, like((15, 15), "float32"), {}),
+    ]
+    steps = [step for *call, options in calls for step in schedule(*call, target=target, **options).steps]
+    return [step for step in steps if isinstance(step, Launch)]
+
+
+def config_for(target, name):
+    """The sample's config, or None where the target lacks the instructions for it."""
+    function, family, fields, operands, options = SAMPLES[name]
+    candidates = schedule(function, *operands, target=target, **options).candidates
+    return next(iter(matching(candidates, family, fields)), None)
+
+
+def launches_for(target, names=SAMPLES):
+    """Of every sample that the target can run."""
+    found = []
+    for name in names:
+        function, _, _, operands, options = SAMPLES[name]
+        if config := config_for(target, name):
+            steps = schedule(function, *operands, target=target, config=config, **options).steps
+            found += [step for step in steps if isinstance(step, Launch)]
+    return found
+
+
+def check_sample(device, name):
+    function, family, fields, operands, options = SAMPLES[name]
+    check(device, forced(function, family, **fields), *operands, **options)
