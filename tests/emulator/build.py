@@ -14,7 +14,7 @@ from filelock import FileLock
 from ckarray._plan.target import Target
 
 _HERE = Path(__file__).resolve().parent
-CACHE_DIR = _HERE.parents[1] / ".pytest_cache" / "d" / "emulator"
+CACHE_DIR = (_HERE.parents[1] / ".pytest_cache" / "d" / "emulator").resolve()  # g++ records paths with links resolved
 
 _COMMON_FLAGS = ("-std=c++17", "-shared", "-fPIC", "-pipe", "-I.", "-fno-strict-aliasing", "-ffp-contract=off")
 _MODEL_FLAGS = (
@@ -27,6 +27,7 @@ _KERNEL_FLAGS = (
     "-ftrivial-auto-var-init=pattern",  # an accumulator that is never cleared starts huge
     # Every access calls a check in models/memory.cpp.
     "-fsanitize=kernel-address,alignment,bounds-strict",
+    "-fno-sanitize-recover=alignment,bounds-strict",  # a failed check never returns, which g++ compiles faster
     *("--param=asan-instrumentation-with-call-threshold=0", "--param=asan-globals=1", "--param=asan-stack=0"),
     *("-nostdlib", "-Wl,--wrap=memcpy", "-lgcc"),  # that library converts _Float16
 )
@@ -100,12 +101,12 @@ def kernel(name: str, source: str, headers: Mapping[str, str], target: Target) -
 
 
 def with_source_lines(message: str, path: Path) -> str:
-    """Replaces the lines `@offset` of a fault's message by the places in the kernel that they stand for."""
+    """Replaces the lines `@offset` of a fault's message by the source locations that they stand for."""
 
     @functools.cache
-    def places(offset: str) -> str:
+    def locations(offset: str) -> str:
         output = subprocess.run(["addr2line", "-i", "-e", path, offset], capture_output=True, text=True).stdout
         found = re.findall(r"^(?:\./)*(\S+:\d+)", output, re.MULTILINE)
-        return "".join(f"\n    at {place}" for place in found if not place.startswith(("emulator/", "arch/")))
+        return "".join(f"\n    at {each}" for each in found if not each.startswith(("emulator/", "arch/")))
 
-    return re.sub(r"\n@([0-9a-f]+)", lambda match: places(match[1]), message)
+    return re.sub(r"\n@([0-9a-f]+)", lambda match: locations(match[1]), message)

@@ -20,7 +20,7 @@ from ckarray._runtime.device import Device
 from . import build, memory, tensor_maps
 from .memory import EmulatedArray
 
-# With so few processors, a persistent kernel loops over several tiles even in a small test.
+# With so few SMs, a persistent kernel loops over several tiles even in a small test.
 SMALL_H100 = replace(H100, sms=4)
 
 

@@ -131,17 +131,18 @@ def load_box(tensor_map, start, tap=(), *, offset=0, spare_bytes=0, edit=None):
     tile = DEVICE.empty((size,), UINT8)
     words = [tile, size, offset, *(*start, 0, 0)[:5], *(*tap, 0, 0, 0)[:3]]
     run("load_box", 1, 32, words, maps=[tensor_map], shared_bytes=offset + size + spare_bytes, edit=edit, RANK=len(tap))
-    place = offset + np.arange(size)
-    return np.array(tile)[(place ^ place // 128 % (width // 16) * 16) - offset].view(UINT16).reshape(-1, spec.box[0])
+    address = offset + np.arange(size)
+    swizzled = address ^ address // 128 % (width // 16) * 16
+    return np.array(tile)[swizzled - offset].view(UINT16).reshape(-1, spec.box[0])
 
 
 def pixels_at(array, indices, channel, channels):
     """A row of channels for each index of the outer axes, with zeros for all that lies outside."""
     rows = np.zeros((len(indices), channels), UINT16)
     for (row, index), column in itertools.product(enumerate(indices), range(channels)):
-        place = (*index, channel + column)
-        if all(0 <= at < length for at, length in zip(place, array.shape, strict=True)):
-            rows[row, column] = array[place]
+        position = (*index, channel + column)
+        if all(0 <= at < length for at, length in zip(position, array.shape, strict=True)):
+            rows[row, column] = array[position]
     return rows
 
 
@@ -235,14 +236,14 @@ def test_maps_and_their_tensors_are_aligned(spec):
 
 def multiply(a, b, *, mn_major=(False, False), swizzle=128, cluster=2, edit=None):
     """a @ b.T, inside a frame of NaN that the stores must leave alone."""
-    (m, k), n, line = a.shape, len(b), swizzle // 2
+    (m, k), n, tile_k = a.shape, len(b), swizzle // 2
     maps = [
-        map_of(DEVICE.upload(x.T), (line, line)) if transposed else map_of(DEVICE.upload(x), (line, 16))
+        map_of(DEVICE.upload(x.T), (tile_k, tile_k)) if transposed else map_of(DEVICE.upload(x), (tile_k, 16))
         for x, transposed in zip((a, b), mn_major, strict=True)
     ]
     framed = DEVICE.empty((m + 1, n + 4), FLOAT32)
     maps.append(map_of(framed[:m, :n], (32, 16)))
-    words = [-(-m // (64 * cluster)), -(-n // 64), -(-k // line)]
+    words = [-(-m // (64 * cluster)), -(-n // 64), -(-k // tile_k)]
     constants = {"MN_MAJOR_A": mn_major[0], "MN_MAJOR_B": mn_major[1], "SWIZZLE": swizzle, "CLUSTER": cluster}
     shared_bytes = 64 * 64 * 4 + 4 * 64 * swizzle + 32
     run(

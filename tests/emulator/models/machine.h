@@ -125,11 +125,11 @@ inline Thread* self;  // the running thread; null in the scheduler
 
 // ---- faults.cpp
 
-// Abandons the launch. The message gains the running thread and its place in the source.
+// Abandons the launch. The message gains the running thread and its source location.
 [[noreturn]] __attribute__((format(printf, 1, 2))) void fault(const char* format, ...);
 [[noreturn]] void abandon_launch(const std::string& message);
 __attribute__((format(printf, 1, 2))) std::string text(const char* format, ...);
-// The running thread's calls in the kernel, as a line for each that build.py can turn into a place in the source.
+// The running thread's calls in the kernel, as a line for each that build.py can turn into a source location.
 std::string call_stack();
 // Runs `work`, and returns the message of its fault, or null.
 const char* catch_faults(void (*work)());
@@ -180,9 +180,9 @@ void check_global(uintptr_t address, size_t bytes, const char* access);
 u32 shared_offset(u32 address);
 // These bytes of a block's shared memory, which must lie in one array.
 char* shared_bytes(Block& block, u32 offset, u32 bytes, const char* access);
-// The same for the copy engine or a tensor core to read: their writers must have passed a proxy fence.
+// As shared_bytes, for TMA or a tensor core to read: their writers must have passed a proxy fence.
 const char* fenced_shared_bytes(Block& block, u32 offset, u32 bytes, const char* access);
-// The same for the copy engine to write, which ends the need for a fence.
+// As shared_bytes, for TMA to write, which ends the need for a fence.
 char* overwritten_shared_bytes(Block& block, u32 offset, u32 bytes, const char* access);
 
 // Where a swizzle that is `width` bytes wide puts a chunk: address bits 7 and up flip bits 4 and up.
@@ -190,7 +190,7 @@ inline u32 swizzled(u32 offset, u32 width) { return offset ^ (offset >> 3 & (wid
 
 // ---- mbarrier.cpp
 
-// The barrier at this offset in a block of the cluster, for the copy engine or another block to signal.
+// The barrier at this offset in a block of the cluster, for TMA or another block to signal.
 Barrier& published_barrier(u32 rank, u32 offset, const char* call);
 void count_bytes(Barrier& barrier, u32 bytes);
 // Lands one load or arrival that a thread is waiting for; false if there is none.

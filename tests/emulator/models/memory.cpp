@@ -213,11 +213,11 @@ void __asan_register_globals(const AsanGlobal* globals, size_t count) {
 void __asan_unregister_globals(const AsanGlobal*, size_t) {}
 void __asan_handle_no_return() {}
 
-void __ubsan_handle_type_mismatch_v1(const UbsanCheck* check, uintptr_t address) {
+void __ubsan_handle_type_mismatch_v1_abort(const UbsanCheck* check, uintptr_t address) {
   fault("misaligned access: %s needs %d bytes, at %#zx", check->type->name, 1 << check->log_alignment, address);
 }
 
-void __ubsan_handle_out_of_bounds(const UbsanCheck* check, uintptr_t index) {
+void __ubsan_handle_out_of_bounds_abort(const UbsanCheck* check, uintptr_t index) {
   fault("out of bounds: index %d of %s", int(index), check->type->name);
 }
 }

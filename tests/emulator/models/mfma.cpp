@@ -1,5 +1,5 @@
-// AMD's MFMA, for 16 × 16 sums. Elements are found as AMD's matrix instruction calculator finds them, from a place in
-// the matrix to a lane and a register. The kernels' layouts go the other way, and share nothing with these.
+// AMD's MFMA, for 16 × 16 accumulators. Elements are found as AMD's matrix instruction calculator finds them, from a
+// row and a column to a lane and a register. The kernels' layouts go the other way, and share nothing with these.
 #include <cmath>
 
 #include "machine.h"
@@ -15,15 +15,15 @@ struct Registers {
   const Factor *a, *b;
 };
 
-template <int Terms, class Sum, class Factor, class Add>
+template <int K, class Sum, class Factor, class Add>
 void multiply_in_wave(const char* call, int tag, Registers<Sum, Factor> own, Add add) {
   const auto* lanes = meet_in_warp<WAVE>(call, tag, own);
-  constexpr int held = Terms * SIDE / WAVE;         // consecutive terms in a lane
+  constexpr int held = K * SIDE / WAVE;             // consecutive values of k in a lane
   constexpr int height = sizeof(Sum) == 8 ? 1 : 4;  // consecutive rows in a lane
   for (int i = 0; lanes && i < SIDE; ++i)
     for (int j = 0; j < SIDE; ++j) {
       Sum& sum = lanes[i / height % 4 * SIDE + j].d[i / (4 * height) * height + i % height];
-      for (int first = 0; first < Terms; first += held)
+      for (int first = 0; first < K; first += held)
         sum = add(sum, lanes[first / held * SIDE + i].a, lanes[first / held * SIDE + j].b);
     }
 }

@@ -40,9 +40,9 @@ struct Values {
 
 }  // namespace
 
-void mma(int terms, double* d, const double* a, const double* b) {
-  each_sum(meet("mma.sync", terms, Fragments<double, double>{d, a, b}), [&](double sum, auto row, auto column) {
-    for (int k = 0; k < terms; ++k) sum = std::fma(row(k), column(k), sum);
+void mma(int depth, double* d, const double* a, const double* b) {
+  each_sum(meet("mma.sync", depth, Fragments<double, double>{d, a, b}), [&](double sum, auto row, auto column) {
+    for (int k = 0; k < depth; ++k) sum = std::fma(row(k), column(k), sum);
     return sum;
   });
 }

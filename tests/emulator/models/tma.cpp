@@ -1,4 +1,4 @@
-// The tensor copy engine. A load poisons its target when it is issued and fills it when its barrier is waited for.
+// TMA. A load poisons its target when it is issued and fills it when its barrier is waited for.
 // A store reads its source when it is waited for.
 #include <algorithm>
 
@@ -126,7 +126,7 @@ void start_load(const Box& box, u32 rank, u32 target, u32 barrier_address) {
 void start_store(const Box& box, u32 source) {
   const u32 offset = tile_offset(source);
   const char* tile = fenced_shared_bytes(*self->block, offset, box.bytes(), "TMA store");
-  // The engine may read at any time from now to the wait, so the source must be the same at both ends.
+  // TMA may read at any time from now to the wait, so the source must be the same at both ends.
   self->stores.push_back([box, tile, offset, at_issue = std::string(tile, box.bytes())] {
     for_each_chunk(box, tile, offset, [&](const char* shared, char* global, u32 bytes) {
       if (memcmp(shared, &at_issue[shared - tile], bytes)) fault("the source of a TMA store changed before its wait");

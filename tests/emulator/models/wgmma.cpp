@@ -24,11 +24,11 @@ Descriptor decode_descriptor(u64 bits) {
   return {bytes(0), bytes(16), bytes(32), 256u >> (bits >> 62)};
 }
 
-// Element (i, k) of an operand, before the swizzle; i is A's row or B's column. The unit is 8 lines as wide as the
-// swizzle. K-major lines run along k, and MN-major lines along i.
+// Element (i, k) of an operand, before the swizzle; i is A's row or B's column. The unit is 8 rows as wide as the
+// swizzle. K-major rows run along k, and MN-major rows along i.
 u32 element_offset(const Descriptor& matrix, bool mn_major, u32 size, u32 i, u32 k) {
-  const u32 width = matrix.swizzle_bytes, line = mn_major ? k : i, byte = (mn_major ? i : k) * size;
-  return matrix.start + line / 8 * matrix.stride_bytes + line % 8 * width + byte / width * matrix.leading_bytes +
+  const u32 width = matrix.swizzle_bytes, row = mn_major ? k : i, byte = (mn_major ? i : k) * size;
+  return matrix.start + row / 8 * matrix.stride_bytes + row % 8 * width + byte / width * matrix.leading_bytes +
          byte % width;
 }
 
@@ -70,12 +70,12 @@ void execute(const IssuedProduct& issued) {
         for (int j = 0; j < 8; ++j) sums[j] += a[k * ROWS + row] * b[k * product.columns + first + j];
 #pragma GCC unroll 8
       for (int j = 0; j < 8; ++j) {
-        const int place = first / 2 + row / 8 % 2 * 2 + j % 2;
+        const int index = first / 2 + row / 8 % 2 * 2 + j % 2;
         if (product.format_a >= Format::int8) {
-          u32& value = static_cast<u32*>(lanes[j / 2])[place];
+          u32& value = static_cast<u32*>(lanes[j / 2])[index];
           value = u32(int(sums[j])) + (product.accumulate ? value : 0);
         } else {
-          float& value = static_cast<float*>(lanes[j / 2])[place];
+          float& value = static_cast<float*>(lanes[j / 2])[index];
           value = truncated(product.accumulate ? sums[j] + value : sums[j], product.format_a);
         }
       }
@@ -94,9 +94,9 @@ void wgmma_fence() { self->wgmma_fenced = true; }
 void wgmma(const Product& product, void* accumulators, const float* a_registers) {
   if (!self->wgmma_fenced) fault("wgmma with no wgmma_fence before it");
   Warpgroup& group = own_warpgroup();
-  const size_t place = self->products_issued++ - group.products_done;
-  if (place == group.products.size()) group.products.push_back({product, read_a(product), read_b(product)});
-  IssuedProduct& issued = group.products[place];
+  const size_t index = self->products_issued++ - group.products_done;
+  if (index == group.products.size()) group.products.push_back({product, read_a(product), read_b(product)});
+  IssuedProduct& issued = group.products[index];
   if (fields(issued.product) != fields(product))
     fault("divergent wgmma: the warpgroup's threads pass different operands");
   const int thread = self->index % WARPGROUP, lane = thread % WARP;

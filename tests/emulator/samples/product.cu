@@ -14,33 +14,33 @@ struct Arguments {
   i64 tile_rows, tile_columns, steps;
 };
 
-constexpr int STAGES = 2, LINE = SWIZZLE / 2;  // a step of the sum is as long as a line of the swizzle
+constexpr int STAGES = 2, TILE_K = SWIZZLE / 2;  // a K tile is as long as a row of the swizzle
 constexpr int OPERAND_BYTES = 64 * SWIZZLE, STAGE_BYTES = 2 * OPERAND_BYTES, RESULT_BYTES = 64 * 64 * 4;
 
-// An operand is cut along M or N into boxes of 16 lines if it is K-major, and into square ones if not.
+// An operand is cut along M or N into boxes of 16 rows if it is K-major, and into square ones if not.
 template <bool MnMajor, int Blocks>
 CK_DEVICE void load_operand(u32 tile, const TensorMap& map, u32 barrier, int origin, int step, int share) {
-  constexpr int SIDE = MnMajor ? LINE : 16;
+  constexpr int SIDE = MnMajor ? TILE_K : 16;
   for (int box = share; box < 64 / SIDE; box += Blocks) {
-    const int i = origin + box * SIDE, k = step * LINE;
+    const int i = origin + box * SIDE, k = step * TILE_K;
     tma_load<Blocks>(tile + box * SIDE * SWIZZLE, map, barrier, MnMajor ? i : k, MnMajor ? k : i, 0, 0);
   }
 }
 
 template <bool MnMajor>
 CK_DEVICE u64 describe(u32 tile, int k) {
-  constexpr u64 MODE = SWIZZLE == 128 ? 1 : SWIZZLE == 64 ? 2 : 3, LEADING = LINE * SWIZZLE, STRIDE = 8 * SWIZZLE;
+  constexpr u64 MODE = SWIZZLE == 128 ? 1 : SWIZZLE == 64 ? 2 : 3, LEADING = TILE_K * SWIZZLE, STRIDE = 8 * SWIZZLE;
   const u32 address = (tile + k * (MnMajor ? SWIZZLE : 2)) & 0x3ffff;
   return address / 16 | LEADING / 16 << 16 | STRIDE / 16 << 32 | MODE << 62;
 }
 
 // The result leaves as two boxes of 32 columns, with the 128-byte swizzle.
-CK_DEVICE void store_tile(const float (&sums)[32], const TensorMap& map, int row, int column) {
+CK_DEVICE void store_tile(const float (&acc)[32], const TensorMap& map, int row, int column) {
   const int warp = threadIdx.x / 32 % 4, lane = threadIdx.x % 32;
   char* staging = shared_memory() + warp * RESULT_BYTES / 4;
   for (int i = 0; i < 32; ++i) {
     const int y = lane / 4 + 8 * (i / 2 % 2), x = 8 * (i / 4) + 2 * (lane % 4) + i % 2;
-    *reinterpret_cast<float*>(staging + x / 32 * 2048 + y * 128 + (x % 32 * 4 ^ y % 8 * 16)) = sums[i];
+    *reinterpret_cast<float*>(staging + x / 32 * 2048 + y * 128 + (x % 32 * 4 ^ y % 8 * 16)) = acc[i];
   }
   fence_async_proxy();
   sync_warp();
@@ -69,13 +69,13 @@ CK_KERNEL(256, 1) CK_CLUSTER(CLUSTER) product(CK_ARGUMENTS Arguments arguments) 
   else
     grow_registers<232>();
 
-  int turn = 0;
+  int iteration = 0;
   const int tiles = arguments.tile_rows * arguments.tile_columns;
   for (int tile = blockIdx.x / CLUSTER; tile < tiles; tile += gridDim.x / CLUSTER) {
     const int row = (tile / arguments.tile_columns * CLUSTER + rank) * 64, column = tile % arguments.tile_columns * 64;
-    float sums[32];
-    for (int step = 0; step < arguments.steps; ++step, ++turn) {
-      const int stage = turn % STAGES, parity = turn / STAGES % 2;
+    float acc[32];
+    for (int step = 0; step < arguments.steps; ++step, ++iteration) {
+      const int stage = iteration % STAGES, parity = iteration / STAGES % 2;
       const u32 a = stages + stage * STAGE_BYTES, b = a + OPERAND_BYTES;
       if (threadIdx.x == 0) {
         barrier_wait(empty + 8 * stage, parity ^ 1);
@@ -85,15 +85,15 @@ CK_KERNEL(256, 1) CK_CLUSTER(CLUSTER) product(CK_ARGUMENTS Arguments arguments) 
       } else if (group == 1) {
         barrier_wait(full + 8 * stage, parity);
         wgmma_fence();
-        for (int k = 0; k < LINE; k += 16)
-          wgmma<Element, Element, MN_MAJOR_A, MN_MAJOR_B>(sums, describe<MN_MAJOR_A>(a, k), describe<MN_MAJOR_B>(b, k),
+        for (int k = 0; k < TILE_K; k += 16)
+          wgmma<Element, Element, MN_MAJOR_A, MN_MAJOR_B>(acc, describe<MN_MAJOR_A>(a, k), describe<MN_MAJOR_B>(b, k),
                                                           step + k);
         wgmma_commit();
         wgmma_wait<0>();
         if (thread < CLUSTER) barrier_arrive_in(empty + 8 * stage, thread);
       }
     }
-    if (group == 1) store_tile(sums, arguments.result, row, column);
+    if (group == 1) store_tile(acc, arguments.result, row, column);
   }
   sync_cluster();  // no peer still signals
 }

@@ -2,10 +2,10 @@
 #pragma once
 #include "arch/base.cuh"
 
-template <int Terms>
-CK_DEVICE void mma(double (&d)[4], const double (&a)[Terms / 2], const double (&b)[Terms / 4]) {
-  static_assert(Terms == 4 || Terms == 8);
-  emulator::mma(Terms, d, a, b);
+template <int K>
+CK_DEVICE void mma(double (&d)[4], const double (&a)[K / 2], const double (&b)[K / 4]) {
+  static_assert(K == 4 || K == 8);
+  emulator::mma(K, d, a, b);
 }
 
 CK_DEVICE void mma_8x8(double (&d)[2], double a, double b) { emulator::mma_8x8(d, a, b); }

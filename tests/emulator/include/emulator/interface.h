@@ -62,7 +62,7 @@ void commit_copies();
 void wait_for_copies(int pending);
 
 // mma.cpp
-void mma(int terms, double* d, const double* a, const double* b);
+void mma(int depth, double* d, const double* a, const double* b);
 void mma(Format format, float* d, const u32* a, const u32* b);
 void mma_8x8(double* d, double a, double b);
 void mma_bytes(bool signed_a, bool signed_b, int* d, const u32* a, const u32* b);
