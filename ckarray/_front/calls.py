@@ -163,7 +163,7 @@ class Binding:
         self.addresses = [0 if type(array) is Upload else self.device.address(array) for array in self.arrays]
         signature: tuple[Any, ...] = ()
         for array, address in zip(self.arrays, self.addresses, strict=True):
-            origin = array.values.dtype.name if type(array) is Upload else address % VECTOR_BYTES
+            origin = array.values.dtype.char if type(array) is Upload else address % VECTOR_BYTES
             signature += array.dtype, array.shape, array.strides, origin
         self.signature = (signature, self.device, self.kinds, self.out is None)
 
@@ -307,13 +307,16 @@ _captured_jobs: set[Job] = set()  # nothing tells when a graph dies, and its ker
 
 def _run(request: Request) -> Any:
     binding = Binding(request)
-    parts = [request.describe, request.trace[:2], binding.signature]
-    others = {}
-    for name, value in request.options.items():
+    parts: list[Any] = [request.describe, request.trace[:2], binding.signature]
+    others = []
+    for value in request.options.values():
         if type(value) in _EXACT_TYPES:
             parts.append(value)
+        elif type(value) is bool:
+            parts.append((value,))  # apart from 0 and 1
         else:
-            others[name] = value
+            parts.append(...)
+            others.append(value)
     if others:
         # A pickle takes lists and arrays whole, and tells 1 from 1.0 and True, which a hash would not.
         try:

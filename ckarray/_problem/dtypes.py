@@ -18,6 +18,7 @@ _NUMPY_KINDS: dict[np.dtype, int] = {
     **dict.fromkeys((FLOAT16, FLOAT32, FLOAT64), REAL),
     **dict.fromkeys((COMPLEX64, COMPLEX128), COMPLEX),
 }
+_CANONICAL = {dtype: dtype for dtype in _NUMPY_KINDS}
 _ML_NAMES = ("float8_e4m3fn", "float8_e5m2", "bfloat16")
 _ARITHMETIC = ((BOOL, BOOL), (INT32, INT64), (FLOAT32, FLOAT64), (COMPLEX64, COMPLEX128))
 _WIDE = (UINT32, INT64, UINT64, FLOAT64, COMPLEX128)
@@ -80,7 +81,7 @@ def supported(name: str, given: Any) -> np.dtype:
     if not is_supported(native(dtype)):
         names = ", ".join([*map(str, _NUMPY_KINDS), *_ML_NAMES])
         raise TypeError(f"{name} has dtype {dtype}; the supported ones are {names}")
-    return np.dtype(native(dtype).name)  # drops aliases such as longlong
+    return _CANONICAL.get(dtype := native(dtype), dtype)  # drops aliases such as longlong
 
 
 def kind(dtype: np.dtype) -> int:
@@ -121,10 +122,10 @@ def of_list(values: np.ndarray, other: np.dtype | None) -> np.dtype:
     """What a list counts as: the other operand's dtype, if that is of its kind or a wider one and holds its range."""
     if other is None or not is_supported(other) or (values.size and kind(other) < kind(values.dtype)):
         return values.dtype
-    if other == BOOL:
+    if other in (BOOL, values.dtype):
         return other
-    parts = np.stack([values.real, values.imag])
-    if other.name == "float8_e4m3fn" and np.isinf(parts).any():  # it has no infinity
+    parts = np.stack([values.real, values.imag]) if values.dtype.kind == "c" else values
+    if other.type.__name__ == "float8_e4m3fn" and np.isinf(parts).any():  # it has no infinity
         return values.dtype
     finite, bounds = parts[np.isfinite(parts)], limits(other)
     exact = int if kind(other) == INTEGER else float

@@ -60,6 +60,16 @@ def _log1p(x: Any) -> Any:
     return _special("log1p")(x) if np.iscomplexobj(x) else np.log1p(x)
 
 
+def _hypot(x: Any, y: Any) -> Any:
+    """CuPy's may round the largest double up to inf, however small the other side is."""
+    found = np.hypot(x, y)
+    if not _is_cupy(found) or found.dtype != dtypes.FLOAT64:
+        return found
+    sides = np.abs(x), np.abs(y)
+    longer = np.maximum(*sides)
+    return np.where(np.minimum(*sides) < longer * 2.0**-27, longer, found)
+
+
 def _angle(x: Any) -> Any:
     return np.arctan2(np.imag(x), np.real(x))  # CuPy's own angle differs from NumPy's at -0.0 and NaN
 
@@ -113,7 +123,7 @@ OPERATIONS = {
     "minimum": Operation(2, _ARITHMETIC, _REFUSED, np.minimum, "minimum({0}, {1})"),
     "abs": Operation(1, _ARITHMETIC, _GIVES_REAL, np.absolute, "absolute({0})"),
     "sign": Operation(1, _ARITHMETIC, _ALLOWED, np.sign, "sign({0})"),
-    "hypot": Operation(2, _FLOATING, _REFUSED, np.hypot, "hypot({0}, {1})"),
+    "hypot": Operation(2, _FLOATING, _REFUSED, _hypot, "hypotenuse({0}, {1})"),
     "real": Operation(1, _ARITHMETIC, _GIVES_REAL, np.real, "real_part({0})"),
     "imag": Operation(1, _ARITHMETIC, _GIVES_REAL, np.imag, "imaginary_part({0})"),
     "conj": Operation(1, _ARITHMETIC, _ALLOWED, np.conjugate, "conjugate({0})"),

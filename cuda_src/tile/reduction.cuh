@@ -135,7 +135,7 @@ struct Extreme {
     } else if constexpr (Rule::takes_cells || op != Op::absmax) {
       return x;
     } else if constexpr (is_complex<In>) {
-      return is_nan(x) ? Key(x.re + x.im) : hypot(Key(x.re), Key(x.im));  // hypot alone prefers inf to NaN
+      return is_nan(x) ? Key(x.re + x.im) : hypotenuse(Key(x.re), Key(x.im));  // hypot alone prefers inf to NaN
     } else if constexpr (is_integer<In>) {
       return IntegerRange<In>::is_signed && i64(x) < 0 ? Key(0 - u64(x)) : Key(x);
     } else {

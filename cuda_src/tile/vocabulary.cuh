@@ -17,10 +17,17 @@ CK_DEVICE T relu(T x) {
   return x < 0 ? T(0) : x;
 }
 
+// The library's double hypot may round the largest finite value up to inf, however small the other side is.
+template <class T>
+CK_DEVICE T hypotenuse(T x, T y) {
+  const T longer = fmax(fabs(x), fabs(y)), shorter = fmin(fabs(x), fabs(y));
+  return is_same<T, double> && shorter < longer * T(0x1p-27) ? longer : hypot(x, y);
+}
+
 template <class T>
 CK_DEVICE auto absolute(T x) {
   if constexpr (is_complex<T>)
-    return hypot(x.re, x.im);
+    return hypotenuse(x.re, x.im);
   else if constexpr (is_integer<T>)
     return x < 0 ? T(-Word<sizeof(T)>(x)) : x;
   else
