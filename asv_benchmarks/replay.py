@@ -36,7 +36,7 @@ from ckarray._front import devices  # noqa: E402
 from ckarray._plan.target import H100, Target  # noqa: E402
 from ckarray._runtime import cache, compiler, sources  # noqa: E402
 from ckarray._runtime.device import Device  # noqa: E402
-from tests import random_calls  # noqa: E402
+from tests.support import random_calls  # noqa: E402
 
 CACHE = Path(tempfile.gettempdir(), f"ckarray-replay-{cache.user_id()}")
 INSTRUCTION_BYTES, OPCODE_MASK = 16, 0xFFF
