@@ -88,7 +88,7 @@ FAMILIES: Families = (
     #
     legacy(bundled, is_varied=True),
     #
-    legacy(stencil, is_varied=True),
+    stencil.StencilFamily,
     #
     legacy(narrow, is_varied=True),
     #

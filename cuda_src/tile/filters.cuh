@@ -1,29 +1,31 @@
 // How a stencil's thread applies its taps to its window of the halo tile. Both forms add one plane of input to
-// `depth` planes of thread_rows × thread_columns sums, the plane at depth d by the filter's plane d.
+// `depth` planes of thread_rows × thread_columns accumulators, the plane at depth d by the filter's plane d.
 #pragma once
 #include "tile/axes.cuh"
 #include "tile/vocabulary.cuh"
 
-// The taps wait in shared memory in the sum's precision, in lines that each start on a 16-byte cell.
-template <class Config, class Sum>
-struct TapLines {
-  using Index = typename Config::Index;
-  using Tap = FactorOf<typename Config::W, Sum>;
+enum class Form { dense, separable };
 
-  static CK_DEVICE constexpr int line_bytes(int taps) { return (taps * int(sizeof(Tap)) + 15) / 16 * 16; }
+// The taps wait in shared memory in the accumulator's precision, in rows that each start on a 16-byte vector.
+template <class Config, class Accumulator>
+struct TapRows {
+  using Index = typename Config::Index;
+  using Tap = FactorOf<typename Config::W, Accumulator>;
+
+  static CK_DEVICE constexpr int row_bytes(int taps) { return (taps * int(sizeof(Tap)) + 15) / 16 * 16; }
 
   static CK_DEVICE Tap fetch(const char* source) {
     const Tap tap = convert<Tap>(load<typename Config::W>(source));
     return Config::conjugate_w ? conjugate(tap) : tap;
   }
 
-  // Every lane reads the same cell, which costs one cycle of shared memory whatever its width.
+  // Every lane reads the same vector, which costs one cycle of shared memory whatever its width.
   template <int Count>
-  static CK_DEVICE void read(const char* line, Tap (&taps)[Count]) {
+  static CK_DEVICE void read(const char* row, Tap (&taps)[Count]) {
     constexpr int width = 16 / sizeof(Tap);
 #pragma unroll
     for (int first = 0; first < Count; first += width) {
-      const auto vector = load<Vector<Tap, width>>(line + first * sizeof(Tap));
+      const auto vector = load<Vector<Tap, width>>(row + first * sizeof(Tap));
 #pragma unroll
       for (int i = 0; i < width && first + i < Count; ++i) taps[first + i] = vector[i];
     }
@@ -43,106 +45,107 @@ struct Reach {
 };
 
 // Any filter. It is taken in chunks that are unrolled whole: a chunk's inputs are read once, into registers, and each
-// feeds every sum that it reaches. A last, smaller chunk is its own code, since a padded zero would spread a NaN.
-template <class Config, class Tile, class Sum>
+// feeds every accumulator that it reaches. A last, smaller chunk is its own code, since a padded zero would spread a
+// NaN.
+template <class Config, class Tile, class Accumulator>
 struct DenseFilter {
   using Index = typename Config::Index;
-  using Lines = TapLines<Config, Sum>;
-  using Sums = Sum[Config::depth][Config::thread_rows][Config::thread_columns];
-  static constexpr int rows = Config::Taps::at(1), columns = Config::Taps::at(2);
-  static constexpr int line_bytes = Lines::line_bytes(columns), plane_bytes = rows * line_bytes;
+  using Taps = TapRows<Config, Accumulator>;
+  using Accumulators = Accumulator[Config::depth][Config::thread_rows][Config::thread_columns];
+  static constexpr int rows = Config::Lengths::at(1), columns = Config::Lengths::at(2);
+  static constexpr int row_bytes = Taps::row_bytes(columns), plane_bytes = rows * row_bytes;
 
   const char* w;
   i64 count;
-  Axes<Index, Config::tap_rank, 2> places;  // of a tap in w and in shared memory
+  Axes<Index, Config::tap_rank, 2> tap_axes;  // give a tap's offsets in w and in shared memory
 
   CK_DEVICE void fetch(char* taps, Index offset) const {
 #pragma unroll 2
     for (int at = threadIdx.x; at < int(count); at += Config::threads) {
-      const auto place = places.offsets(at);
-      store(taps + place[1], Lines::fetch(w + (offset + place[0])));
+      const auto offsets = tap_axes.offsets(at);
+      store(taps + offsets[1], Taps::fetch(w + (offset + offsets[0])));
     }
   }
 
-  static CK_DEVICE void apply(const char* window, const char* taps, int plane, Sums& sums) {
+  static CK_DEVICE void apply(const char* window, const char* taps, int plane, Accumulators& accumulators) {
     constexpr int chunk = Config::chunk_rows;
     taps += plane * plane_bytes;
 #pragma unroll 1
     for (int done = 0; done + chunk <= rows; done += chunk) {
-      apply_rows<chunk>(window, taps, sums);
-      window += chunk * Config::Dilations::at(1) * Tile::pitch, taps += chunk * line_bytes;
+      apply_rows<chunk>(window, taps, accumulators);
+      window += chunk * Config::Dilations::at(1) * Tile::pitch, taps += chunk * row_bytes;
     }
-    if constexpr (rows % chunk) apply_rows<rows % chunk>(window, taps, sums);
+    if constexpr (rows % chunk) apply_rows<rows % chunk>(window, taps, accumulators);
   }
 
  private:
   template <int Rows>
-  static CK_DEVICE void apply_rows(const char* window, const char* taps, Sums& sums) {
+  static CK_DEVICE void apply_rows(const char* window, const char* taps, Accumulators& accumulators) {
     constexpr int chunk = Config::chunk_columns;
 #pragma unroll 1
     for (int done = 0; done + chunk <= columns; done += chunk) {
-      apply_apart<Rows, chunk>(window, taps, sums);
-      window += Tile::offset(chunk * Config::Dilations::at(2)), taps += chunk * sizeof(typename Lines::Tap);
+      apply_apart<Rows, chunk>(window, taps, accumulators);
+      window += Tile::offset(chunk * Config::Dilations::at(2)), taps += chunk * sizeof(typename Taps::Tap);
     }
-    if constexpr (columns % chunk) apply_apart<Rows, columns % chunk>(window, taps, sums);
+    if constexpr (columns % chunk) apply_apart<Rows, columns % chunk>(window, taps, accumulators);
   }
 
   // In a long sum each chunk starts from zero, so that rounding errors do not pile up.
   template <int Rows, int Columns>
-  static CK_DEVICE void apply_apart(const char* window, const char* taps, Sums& sums) {
+  static CK_DEVICE void apply_apart(const char* window, const char* taps, Accumulators& accumulators) {
     if constexpr (Config::sums_in_blocks) {
-      Sums block = {};
+      Accumulators block = {};
       apply_chunk<Rows, Columns>(window, taps, block);
 #pragma unroll
       for (int d = 0; d < Config::depth; ++d)
 #pragma unroll
         for (int y = 0; y < Config::thread_rows; ++y)
 #pragma unroll
-          for (int x = 0; x < Config::thread_columns; ++x) accumulate(sums[d][y][x], block[d][y][x]);
+          for (int x = 0; x < Config::thread_columns; ++x) accumulate(accumulators[d][y][x], block[d][y][x]);
     } else {
-      apply_chunk<Rows, Columns>(window, taps, sums);
+      apply_chunk<Rows, Columns>(window, taps, accumulators);
     }
   }
 
   template <int Rows, int Columns>
-  static CK_DEVICE void apply_chunk(const char* window, const char* taps, Sums& sums) {
+  static CK_DEVICE void apply_chunk(const char* window, const char* taps, Accumulators& accumulators) {
     constexpr int row_stride = Config::Strides::at(1), row_dilation = Config::Dilations::at(1);
     using Across = Reach<Config, 2, Config::thread_columns, Columns>;
     // The compiler keeps one copy of each row that several (y, r) share, and drops the elements that no tap meets.
 #pragma unroll
     for (int r = 0; r < Rows; ++r) {
-      FactorOf<typename Tile::Stored, Sum> inputs[Config::thread_rows][Across::count];
+      FactorOf<typename Tile::Stored, Accumulator> inputs[Config::thread_rows][Across::count];
 #pragma unroll
       for (int y = 0; y < Config::thread_rows; ++y)
         Tile::template read<Across::run, Across::dilation>(window + (y * row_stride + r * row_dilation) * Tile::pitch,
                                                            inputs[y]);
 #pragma unroll
       for (int d = 0; d < Config::depth; ++d) {
-        typename Lines::Tap line[Columns];
-        Lines::read(taps + d * plane_bytes + r * line_bytes, line);
+        typename Taps::Tap tap_row[Columns];
+        Taps::read(taps + d * plane_bytes + r * row_bytes, tap_row);
 #pragma unroll
         for (int c = 0; c < Columns; ++c)
 #pragma unroll
           for (int y = 0; y < Config::thread_rows; ++y)
 #pragma unroll
             for (int x = 0; x < Config::thread_columns; ++x)
-              multiply_add(sums[d][y][x], inputs[y][Across::at(x, c)], line[c]);
+              multiply_add(accumulators[d][y][x], inputs[y][Across::at(x, c)], tap_row[c]);
       }
-      settle(sums);
+      settle(accumulators);
     }
   }
 };
 
 // The outer product of three 1-D filters. A thread filters each of its input rows across, and adds the result to the
 // output rows that it reaches. Neighbouring threads repeat some rows, which costs less than trading them would.
-template <class Config, class Tile, class Sum>
+template <class Config, class Tile, class Accumulator>
 struct SeparableFilter {
   using Index = typename Config::Index;
-  using Lines = TapLines<Config, Sum>;
-  using Tap = typename Lines::Tap;
-  using Plane = Sum[Config::thread_rows][Config::thread_columns];
-  static constexpr int planes = Config::Taps::at(0), rows = Config::Taps::at(1), columns = Config::Taps::at(2);
-  static constexpr int rows_at = Lines::line_bytes(planes), columns_at = rows_at + Lines::line_bytes(rows);
+  using Taps = TapRows<Config, Accumulator>;
+  using Tap = typename Taps::Tap;
+  using Plane = Accumulator[Config::thread_rows][Config::thread_columns];
+  static constexpr int planes = Config::Lengths::at(0), rows = Config::Lengths::at(1), columns = Config::Lengths::at(2);
+  static constexpr int rows_at = Taps::row_bytes(planes), columns_at = rows_at + Taps::row_bytes(rows);
 
   struct {
     const char* taps;  // null for an axis that is not filtered
@@ -153,18 +156,14 @@ struct SeparableFilter {
 #pragma unroll
     for (int axis = 0; axis < 3; ++axis)
 #pragma unroll 1
-      for (int at = threadIdx.x; at < Config::Taps::at(axis); at += Config::threads)
-        store(taps +
-                  (axis == 0   ? 0
-                   : axis == 1 ? rows_at
-                               : columns_at) +
-                  at * sizeof(Tap),
-              factors[axis].taps ? Lines::fetch(factors[axis].taps + at * factors[axis].step) : convert<Tap>(1));
+      for (int at = threadIdx.x; at < Config::Lengths::at(axis); at += Config::threads)
+        store(taps + Sequence<0, rows_at, columns_at>::at(axis) + at * sizeof(Tap),
+              factors[axis].taps ? Taps::fetch(factors[axis].taps + at * factors[axis].step) : convert<Tap>(1));
   }
 
-  static CK_DEVICE void apply(const char* window, const char* taps, int plane, Plane (&sums)[Config::depth]) {
+  static CK_DEVICE void apply(const char* window, const char* taps, int plane, Plane (&accumulators)[Config::depth]) {
     if constexpr (!Config::filters_planes) {
-      apply_in_plane(window, taps, sums[0]);
+      apply_in_plane(window, taps, accumulators[0]);
     } else {
       Plane filtered = {};
       apply_in_plane(window, taps, filtered);
@@ -174,36 +173,36 @@ struct SeparableFilter {
 #pragma unroll
         for (int y = 0; y < Config::thread_rows; ++y)
 #pragma unroll
-          for (int x = 0; x < Config::thread_columns; ++x) multiply_add(sums[d][y][x], filtered[y][x], tap);
+          for (int x = 0; x < Config::thread_columns; ++x) multiply_add(accumulators[d][y][x], filtered[y][x], tap);
       }
     }
   }
 
  private:
-  static CK_DEVICE void apply_in_plane(const char* window, const char* taps, Plane& sums) {
+  static CK_DEVICE void apply_in_plane(const char* window, const char* taps, Plane& accumulators) {
     using Down = Reach<Config, 1, Config::thread_rows, rows>;
     using Across = Reach<Config, 2, Config::thread_columns, columns>;
     Tap down[rows], across[columns];
-    Lines::read(taps + rows_at, down);
-    Lines::read(taps + columns_at, across);
+    Taps::read(taps + rows_at, down);
+    Taps::read(taps + columns_at, across);
 #pragma unroll
     for (int row = 0; row < Down::count; ++row) {
-      FactorOf<typename Tile::Stored, Sum> inputs[Across::count];
+      FactorOf<typename Tile::Stored, Accumulator> inputs[Across::count];
       Tile::template read<Across::run, Across::dilation>(window + Down::position(row) * Tile::pitch, inputs);
-      Sum line[Config::thread_columns] = {};
+      Accumulator filtered[Config::thread_columns] = {};
 #pragma unroll
       for (int c = 0; c < columns; ++c)
 #pragma unroll
-        for (int x = 0; x < Config::thread_columns; ++x) multiply_add(line[x], inputs[Across::at(x, c)], across[c]);
+        for (int x = 0; x < Config::thread_columns; ++x) multiply_add(filtered[x], inputs[Across::at(x, c)], across[c]);
 #pragma unroll
       for (int y = 0; y < Config::thread_rows; ++y) {
         const int distance = row - Down::at(y, 0);
         if (distance < 0 || distance % Down::tap_step || distance / Down::tap_step >= rows) continue;
 #pragma unroll
         for (int x = 0; x < Config::thread_columns; ++x)
-          multiply_add(sums[y][x], line[x], down[distance / Down::tap_step]);
+          multiply_add(accumulators[y][x], filtered[x], down[distance / Down::tap_step]);
       }
-      settle(sums);
+      settle(accumulators);
     }
   }
 };

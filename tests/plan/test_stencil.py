@@ -27,8 +27,8 @@ def factors(*lengths, dtype="float32"):
     ("rows", "columns", "across"), [(1, 4, 32), (4, 4, 32), (8, 4, 16), (2, 8, 8), (4, 8, 32), (1, 16, 16), (1, 4, 128)]
 )
 @pytest.mark.parametrize("width", [300, 301])
-def test_each_patch_on_aligned_and_odd_rows(device, rows, columns, across, width):
-    correlate = forced(ck.correlate, Stencil, thread_rows=rows, thread_columns=columns, across=across)
+def test_each_thread_tile_on_aligned_and_odd_rows(device, rows, columns, across, width):
+    correlate = forced(ck.correlate, Stencil, thread_rows=rows, thread_columns=columns, threads_across=across)
     check(device, correlate, data((70, width)), data((3, 4)), "same")
 
 
@@ -41,7 +41,7 @@ def test_boundaries_in_three_dimensions(device, boundary, marching):
 
 @pytest.mark.parametrize("boundary", BOUNDARIES)
 def test_padding_wider_than_the_data_and_the_tile(device, boundary):
-    correlate = forced(ck.correlate, Stencil, thread_columns=4, across=8)
+    correlate = forced(ck.correlate, Stencil, thread_columns=4, threads_across=8)
     check(device, correlate, data((3, 8)), data((7, 75)), "full", boundary=boundary)
 
 
@@ -130,7 +130,7 @@ def test_channels_last_pictures(device, channels):
 
 def test_a_bank_is_applied_to_a_tile_that_is_read_once(device):
     x, bank = data((1, 256, 256)), data((6, 5, 5), "complex64")
-    correlate = forced(ck.correlate, Stencil, thread_rows=1, thread_columns=2, across=32)
+    correlate = forced(ck.correlate, Stencil, thread_rows=1, thread_columns=2, threads_across=32)
     check(device, correlate, x, bank, "same", axes=(1, 2), epilogue=lambda acc: acc.real**2 + acc.imag**2)
     large = schedule(ck.correlate, np.empty((1, 2048, 2048), "f4"), data((16, 9, 9)), "same", axes=(1, 2))
     assert "filters a block" in large.steps[0].summary
@@ -199,11 +199,11 @@ def test_a_separable_filter_too_large_for_a_tile_goes_an_axis_at_a_time(device):
 
 @pytest.mark.parametrize("dtype", ["float32", "uint8"])
 @pytest.mark.parametrize(("stride", "dilation"), [(1, 4), (1, (9, 37)), (2, (5, 18))])
-def test_dilations_that_leave_gaps_between_the_taps_of_a_patch(device, dtype, stride, dilation):
+def test_dilations_that_leave_gaps_between_the_taps_of_a_thread_tile(device, dtype, stride, dilation):
     x, options = data((40, 160), dtype), {"stride": stride, "dilation": dilation, "boundary": "mirror"}
-    patch = {"thread_rows": 2, "thread_columns": 4}
-    check(device, forced(ck.correlate, Stencil, **patch), x, data((3, 4)), "same", **options)
-    check(device, forced(ck.correlate_separable, Stencil, **patch), x, factors(3, 4), "same", **options)
+    thread_tile = {"thread_rows": 2, "thread_columns": 4}
+    check(device, forced(ck.correlate, Stencil, **thread_tile), x, data((3, 4)), "same", **options)
+    check(device, forced(ck.correlate_separable, Stencil, **thread_tile), x, factors(3, 4), "same", **options)
 
 
 def test_wide_integer_factors_do_not_wrap_in_a_floating_sum(executor):

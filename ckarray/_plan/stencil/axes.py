@@ -1,14 +1,15 @@
 """Which of a convolution's axes become a stencil's planes, rows and columns."""
 
-import functools
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 from ..._problem.problems import Product, Separable, Window
 from ..._problem.views import Shape, View
+from ...epilogue._emit import cost
+from ..halo import stored_dtype
 
-_SHORTEST_COLUMNS = 16  # an unfiltered axis shorter than this would leave most of a warp idle
+_LEAST_COLUMNS = 16  # an unfiltered axis shorter than this would leave most of a warp idle
 
 
 class Axis(NamedTuple):
@@ -16,43 +17,44 @@ class Axis(NamedTuple):
     x_step: int
     w_step: int  # between taps; on an axis with no filter, between the filters of its positions
     out_steps: Shape  # of the result, then of each of ds
-    place: int | None = None  # among the problem's windows
+    window_index: int | None = None  # among the problem's windows
 
 
-@dataclass(frozen=True, eq=False)
 class Arrangement:
-    """A problem as the stencil kernel sees it."""
+    """A problem as the stencil kernel sees it, with what all its fits share."""
 
-    batch: tuple[Axis, ...]
-    space: tuple[Axis, Axis, Axis]
-    problem: Product | Separable
+    def __init__(self, problem: Product | Separable, batch: tuple[Axis, ...], space: tuple[Axis, Axis, Axis]) -> None:
+        self.problem, self.batch, self.space = problem, batch, space
+        self.windows = tuple([axis.window for axis in space])
+        self.batch_shape = tuple([axis.window.length for axis in batch])
+        self.channels, self.filters = problem.x.shape[-1], problem.out.shape[-1]
 
-    @functools.cached_property
-    def windows(self) -> tuple[Window, ...]:
-        return tuple(axis.window for axis in self.space)
+        # x has the axes (batch, channel, planes, rows, columns). The result and ds have filters in place of channels.
+        def arranged(view: View, lengths: list[int], steps: list[int]) -> View:
+            strides = *steps[:-3], view.strides[-1], *steps[-3:]
+            return replace(view, shape=(*self.batch_shape, view.shape[-1], *lengths), strides=strides)
+
+        axes = *batch, *space
+        self.x = arranged(problem.x, [window.length for window in self.windows], [axis.x_step for axis in axes])
+        self.results = tuple(
+            arranged(view, [window.outputs for window in self.windows], [axis.out_steps[at] for axis in axes])
+            for at, view in enumerate((problem.out, *problem.ds))
+        )
+
+        self.ws = problem.factors if isinstance(problem, Separable) else (problem.w,)
+        self.stored = stored_dtype(problem.x.dtype, problem.fill, problem.accumulator)
+        # Inputs and taps are multiplied in the accumulator's precision, and stay real if they are real.
+        self.accumulator_bytes = problem.accumulator.itemsize
+        self.real_bytes = self.accumulator_bytes // (1 + (problem.accumulator.kind == "c"))
+        input_reals, tap_reals = 1 + (self.stored.kind == "c"), 1 + (self.ws[0].dtype.kind == "c")
+        self.input_bytes, self.tap_bytes = input_reals * self.real_bytes, tap_reals * self.real_bytes
+        self.real_products = input_reals * tap_reals  # in the product of an input and a tap
+        self.epilogue_instructions = cost(problem.epilogue) + 2 * len(problem.ds)
 
     @property
-    def batch_shape(self) -> Shape:
-        return tuple(axis.window.length for axis in self.batch)
-
-    @functools.cached_property
-    def x(self) -> View:
-        """With the axes (batch, channel, planes, rows, columns)."""
-        x = self.problem.x
-        shape = (*self.batch_shape, x.shape[-1], *(window.length for window in self.windows))
-        strides = (*(axis.x_step for axis in self.batch), x.strides[-1], *(axis.x_step for axis in self.space))
-        return replace(x, shape=shape, strides=strides)
-
-    @functools.cached_property
-    def results(self) -> tuple[View, ...]:
-        """The result and ds, with the axes (batch, filter of the bank, planes, rows, columns)."""
-        shape = (*self.batch_shape, self.problem.out.shape[-1], *(window.outputs for window in self.windows))
-
-        def arranged(at: int, view: View) -> View:
-            batch, space = ([axis.out_steps[at] for axis in axes] for axes in (self.batch, self.space))
-            return replace(view, shape=shape, strides=(*batch, view.strides[-1], *space))
-
-        return tuple(arranged(at, view) for at, view in enumerate((self.problem.out, *self.problem.ds)))
+    def may_march(self) -> bool:
+        planes = self.windows[0]
+        return planes.taps > 1 and planes.stride == planes.dilation == self.channels == 1
 
 
 def _plain(length: int) -> Window:
@@ -84,7 +86,6 @@ def _continues(inner: Axis, outer: Axis) -> bool:
     return all(step * inner.window.length == following for step, following in zip(*steps, strict=True))
 
 
-@functools.lru_cache(maxsize=8)
 def arrangements(problem: Product | Separable) -> tuple[Arrangement, ...]:
     """The columns are the filtered axis with the shortest stride, or an unfiltered one with a shorter still."""
     filtered, plain = _axes(problem)
@@ -92,8 +93,8 @@ def arrangements(problem: Product | Separable) -> tuple[Arrangement, ...]:
     shared = [axis for axis in plain if not axis.w_step]
     choices = [filtered] if filtered else []
     nearest = min((abs(axis.x_step) for axis in filtered), default=math.inf)
-    if len(filtered) < 3 and shared and abs(shared[0].x_step) < nearest:
-        choices += [[shared[0], *filtered]] * (shared[0].window.length >= _SHORTEST_COLUMNS)
+    if len(filtered) < 3 and shared and abs(shared[0].x_step) < nearest and shared[0].window.length >= _LEAST_COLUMNS:
+        choices.append([shared[0], *filtered])
     absent = Axis(_plain(1), 0, 0, (0,) * (1 + len(problem.ds)))
     found = []
     for space in choices:
@@ -101,5 +102,5 @@ def arrangements(problem: Product | Separable) -> tuple[Arrangement, ...]:
             space = [*space, *[axis for axis in shared if axis is not space[0]][:1]]
         columns, rows, planes = [*space, absent, absent][:3]
         batch = tuple(axis for axis in reversed(plain) if not any(axis is taken for taken in space))
-        found.append(Arrangement(batch, (planes, rows, columns), problem))
+        found.append(Arrangement(problem, batch, (planes, rows, columns)))
     return tuple(found)

@@ -1,0 +1,193 @@
+"""A stencil kernel fitted to a problem: its occupancy and grid, its cost model and its launch."""
+
+import math
+
+from ..._problem import dtypes
+from ..._problem.views import VECTOR_BYTES, contiguous_strides
+from ..arguments import Axes, Record, config_struct, index_type, launch
+from ..family import MAX_BLOCKS, Fit, ceil_div, estimate_registers, overlapped, vector_width
+from ..output import Output
+from ..steps import Step
+from ..target import SECTOR_BYTES, Target
+from ..workspace import Workspace
+from .config import THREADS, Stencil
+from .filters import Filter
+
+_MOST_UNROLLED = 7000  # multiply-adds; compiling takes seconds beyond it
+_CACHED_UNROLLED = 2400  # as many as the instruction cache holds
+_MOST_REGISTERS = 240
+_MOST_BLOCKS_PER_SM = 8
+_MOST_STAGES = 4
+_BYTES_IN_FLIGHT = 16 << 10  # of a block's halo tiles
+_BANK_BYTES = 20 << 10  # of taps in one block
+
+
+class StencilFit(Fit):
+    config: Stencil
+
+    def __init__(self, form: Filter, target: Target) -> None:
+        config, axes, halo = form.config, form.axes, form.halo
+        self.config, self.axes, self.form, self.target = config, axes, form, target
+        planes, rows, columns = axes.windows
+        self.grid = ceil_div(rows.outputs, config.tile[0]), ceil_div(columns.outputs, config.tile[1])
+        self.plane_tiles = math.prod(axes.batch_shape) * math.prod(self.grid) * axes.filters
+        self.plane_iterations = 1 if config.marching else axes.channels * planes.taps  # for each output plane
+        has_one_tile = form.depth * self.plane_iterations == 1
+        self.stages = 1 if has_one_tile else min(1 + ceil_div(_BYTES_IN_FLIGHT, halo.nbytes), _MOST_STAGES)
+        self.bank = self._bank() if has_one_tile else 1
+
+        most_width = min(config.thread_columns, VECTOR_BYTES // axes.accumulator_bytes)
+        self.store_width = vector_width(axes.results[0], -1, most_width)
+        # A thread's share of the staging area is an odd number of vectors, so that lanes fall in different banks.
+        row_bytes = config.thread_columns * axes.accumulator_bytes
+        is_staged = self.store_width < config.thread_columns
+        self.staging_bytes = row_bytes + VECTOR_BYTES * (row_bytes > VECTOR_BYTES) if is_staged else 0
+        self.shared_bytes = self.stages * halo.nbytes + THREADS * self.staging_bytes + self.bank * form.nbytes
+
+        registers = estimate_registers(form.live_bytes, 36 + 12 * len(axes.problem.ds))
+        self.blocks_per_sm = min(target.blocks_per_sm(THREADS, registers, self.shared_bytes), _MOST_BLOCKS_PER_SM)
+        is_buildable = self.blocks_per_sm > 0 and form.unrolled <= _MOST_UNROLLED and registers <= _MOST_REGISTERS
+        self.run = self._run() if is_buildable and not has_one_tile else 1
+        self.blocks = self.plane_tiles // self.bank * ceil_div(planes.outputs, self.run)
+        self.is_legal = is_buildable and self.blocks <= MAX_BLOCKS
+
+    def _bank(self) -> int:
+        """The filters that one block applies to its tile, while there are still blocks enough for the card."""
+        filters, tiles = self.axes.filters, self.plane_tiles * self.form.planes.outputs
+        most = min(filters, _BANK_BYTES // self.form.nbytes, tiles // (16 * self.target.sms))
+        return next((count for count in range(most, 1, -1) if filters % count == 0), 1)
+
+    def _run(self) -> int:
+        """Output planes to a block: long runs refetch fewer planes, and short ones fill the last wave."""
+        slots, planes = self.target.sms * self.blocks_per_sm, self.form.planes.outputs
+        runs = {-(-planes // count) for count in range(1, 1 + min(planes, 4 * slots), 1 + planes // 512)}
+
+        def iterations(run: int) -> float:
+            waves = self.plane_tiles * ceil_div(planes, run) / slots
+            return (math.ceil(waves) + waves) * (run * self.plane_iterations + self.form.depth + 1)
+
+        return min(sorted(runs), key=iterations)
+
+    def cycles(self) -> float:
+        config, axes, halo, target = self.config, self.axes, self.form.halo, self.target
+        problem, rates = axes.problem, target.rates["stencil"]
+        instructions, accesses = self._iteration()
+        iterations = self.run * self.plane_iterations + self.form.depth - 1
+        # Elements that lie apart each take a whole sector.
+        read = halo.rows * halo.columns * min(SECTOR_BYTES, max(abs(axes.x.strides[-1]), problem.x.dtype.itemsize))
+        written = self.bank * THREADS * config.thread_tile * min(SECTOR_BYTES, abs(axes.results[0].strides[-1]))
+        busy = overlapped(
+            (iterations * instructions + rates.start_instructions) * rates.issue_cycles,
+            iterations * (THREADS // 32 * accesses + halo.nbytes / rates.fill_bytes) * rates.bank_cycles,
+            (iterations * read + self.run * written) / rates.l2_bytes,
+        )
+        idle, blocks = rates.first_tile_cycles + rates.stall_share * busy, ceil_div(self.blocks, target.sms)
+        sm_cycles = max(
+            blocks * (busy + rates.unfilled_share * idle / self.blocks_per_sm),
+            ceil_div(blocks, self.blocks_per_sm) * (busy + idle),
+        )
+        _, rows, columns = axes.windows
+        memory = target.memory_cycles(problem.x, problem.out, *problem.ds) * (
+            1
+            + rates.overlap_share * max(halo.rows / (config.tile[0] * rows.stride) - 1, 0)
+            + rates.page_bytes / (min(config.tile[1], columns.outputs) * problem.out.dtype.itemsize)
+            + rates.padded_row_share * (halo.spare_bytes > 0)
+        )
+        return target.launch_cycles + overlapped(sm_cycles, memory)
+
+    def _iteration(self) -> tuple[float, float]:
+        """A thread's instructions in one iteration of the main loop, and its warp's accesses to shared memory."""
+        config, axes, form, rates = self.config, self.axes, self.form, self.target.rates["stencil"]
+        accumulator, stored_bytes = axes.problem.accumulator, axes.stored.itemsize
+        tap_reads = form.nbytes / VECTOR_BYTES / self.plane_iterations
+        converting = rates.conversion_instructions * form.inputs * (stored_bytes < axes.input_bytes)
+        slowness = axes.real_bytes // 4 * (1 + (dtypes.kind(accumulator) == dtypes.INTEGER))
+        computing = max(
+            form.multiply_adds * slowness * self.target.slowness(accumulator),
+            form.multiply_adds + form.reads + tap_reads + converting,
+        )
+        computing *= 1 + rates.uncached_code_share * (form.unrolled > _CACHED_UNROLLED)
+
+        is_staged = self.staging_bytes > 0
+        per_vector = rates.store_instructions + rates.staging_instructions * is_staged
+        per_output = axes.epilogue_instructions + per_vector / self.store_width
+        storing = config.thread_rows * rates.row_instructions + config.thread_tile * per_output
+        accesses = form.reads * max(1, form.halo.read_width * stored_bytes // 4) + tap_reads
+        accesses += is_staged * config.thread_tile * axes.accumulator_bytes / 2 / self.plane_iterations
+        return self.bank * (computing + storing / self.plane_iterations) + form.halo.instructions, self.bank * accesses
+
+    def steps(self, workspace: Workspace) -> list[Step]:
+        config, axes, form = self.config, self.axes, self.form
+        problem, windows = axes.problem, axes.windows
+        output = Output(axes.results, len(axes.batch) + 2, problem.accumulator, problem.epilogue)
+        index = index_type((problem.x, *axes.ws, *axes.results), windows)
+        tile_axes, (filter_fields, filter_record) = self._tile_axes(), form.declaration(self.bank)
+        source = config_struct(
+            ["tile/filters.cuh"],
+            form=f"Form::{form.name}",
+            Index=index,
+            W=axes.ws[0].dtype,
+            Lengths=tuple(window.taps for window in windows),
+            Strides=tuple(window.stride for window in windows),
+            Dilations=tuple(window.dilation for window in windows),
+            conjugate_w=problem.conjugate_w,
+            threads=THREADS,
+            blocks_per_sm=self.blocks_per_sm,
+            threads_across=config.threads_across,
+            thread_rows=config.thread_rows,
+            thread_columns=config.thread_columns,
+            tile_rank=tile_axes.rank,
+            channels=axes.channels,
+            depth=form.depth,
+            bank=self.bank,
+            stages=self.stages,
+            staging_bytes=self.staging_bytes,
+            **filter_fields,
+        )
+        source += form.halo.declaration() + output.declaration(index, self.store_width)
+        arguments: Record = {
+            "planes": form.planes.outputs,
+            "run": self.run,
+            "channel_step": problem.x.strides[-1],
+            "tile_axes": tile_axes,
+            "halo": form.halo.record(problem.fill),
+            "filter": filter_record,
+            "result": output.record(),
+        }
+        summary = f"{form.name}, tile {config.tile[0]}x{config.tile[1]}"
+        if config.marching:
+            summary += f", marching {self.run} planes"
+        if self.bank > 1:
+            summary += f", {self.bank} filters a block"
+        return [
+            launch(
+                "stencil",
+                source,
+                arguments,
+                blocks=self.blocks,
+                threads=THREADS,
+                shared_bytes=self.shared_bytes,
+                summary=summary,
+            )
+        ]
+
+    def _tile_axes(self) -> Axes:
+        """From a block's number to its offsets in x and w, and its first batch, plane, row and column of the result."""
+        axes, tile, planes = self.axes, self.config.tile, self.form.planes.outputs
+        batch_steps = contiguous_strides((*axes.batch_shape, axes.filters, planes), 1)
+        filter_step = axes.ws[0].strides[axes.problem.batch_rank] if axes.filters > 1 else 0
+        # Each: how far apart its tiles lie in x, its length, and the six steps.
+        nested = [
+            (abs(axis.x_step), axis.window.length, axis.x_step, axis.w_step, step, 0, 0, 0)
+            for axis, step in zip(axes.batch, batch_steps, strict=False)
+        ]
+        x_steps = [abs(axis.x_step) for axis in axes.space]
+        nested += [
+            (x_steps[0], ceil_div(planes, self.run), 0, 0, self.run, self.run, 0, 0),
+            (x_steps[1], self.grid[0], 0, 0, 0, 0, tile[0], 0),
+            (x_steps[2], self.grid[1], 0, 0, 0, 0, 0, tile[1]),
+            (0, axes.filters // self.bank, 0, self.bank * filter_step, self.bank * planes, 0, 0, 0),
+        ]
+        # Blocks that run together then read the same or neighbouring cache lines, and meet in L2.
+        _, lengths, *steps = zip(*sorted(nested, key=lambda axis: -axis[0]), strict=True)
+        return Axes(lengths, steps, least_rank=min(axes.problem.x.ndim - 1, 4))
