@@ -90,7 +90,7 @@ FAMILIES: Families = (
     #
     stencil.StencilFamily,
     #
-    legacy(narrow, is_varied=True),
+    narrow.NarrowFamily,
     #
     legacy(narrow_gradient, is_varied=True),
     #

@@ -23,7 +23,7 @@ def data(*shape, dtype="float16", form="contiguous"):
 
 
 @pytest.mark.parametrize(("groups", "rows", "columns"), [(1, 8, 1), (4, 2, 7)])
-def test_patches_over_ragged_edges(device, groups, rows, columns):
+def test_thread_tiles_over_ragged_edges(device, groups, rows, columns):
     conv = forced(ck.grouped_conv, Narrow, groups=groups, rows=rows, columns=columns)
     check(device, conv, data(2, 41, 37, 36), data(36, 3, 2, 1), groups=36, padding=[(1, 0), (0, 2)])
 
@@ -39,7 +39,7 @@ def test_planar_channels_with_a_bias_and_a_residual(device):
 
 
 @pytest.mark.parametrize("form", ["misaligned", Form((0, 1, 2, 3), (1, -1, -1, 1), gap=3)])
-def test_lines_of_any_alignment_and_their_neighbours_poison(device, form):
+def test_rows_of_any_alignment_and_their_neighbours_poison(device, form):
     check(device, CONV, data(2, 3, 45, 29, form=form), data(3, 1, 5, 3), groups=3, padding=[(2, 2), (4, 1)], **FIRST)
 
 
@@ -48,7 +48,7 @@ def test_three_interleaved_channels(device, boundary):
     check(device, CONV, data(2, 19, 23, 3), data(3, 3, 3, 1), groups=3, padding=2, dilation=2, boundary=boundary)
 
 
-def test_channels_in_uneven_slabs(device):
+def test_channels_in_uneven_channel_tiles(device):
     check(device, CONV, data(2, 9, 30, 263, dtype="float32"), data(263, 1, 3, 1, dtype="float32"), groups=263)
 
 
@@ -64,7 +64,7 @@ def test_a_dilation_longer_than_the_result(device):
 
 
 @pytest.mark.parametrize(("gap", "is_offered"), [(1 << 16, True), (1 << 23, False)])
-def test_a_brick_spans_no_more_positions_than_an_int_holds(gap, is_offered):
+def test_a_halo_tile_spans_no_more_positions_than_an_int_holds(gap, is_offered):
     options = {"groups": 8, "dilation": (gap, 1, 1), "padding": "causal", "boundary": "wrap"}
     found = schedule(ck.grouped_conv, data(1, 3, 2, 2, 8), data(8, 257, 1, 2, 1), **options).candidates
     assert any(isinstance(config, Narrow) for config in found) == is_offered
@@ -161,7 +161,7 @@ def test_a_large_filter_with_several_outputs_does_not_spill(groups, channels, st
 
 
 @pytest.mark.parametrize(("dtype", "taps", "dilation"), [("f4", 11, 1), ("f8", 7, 4)])
-def test_a_tall_patch_is_unrolled_whole(dtype, taps, dilation):
+def test_a_tall_thread_tile_is_unrolled_whole(dtype, taps, dilation):
     pytest.importorskip("cuda.bindings.nvrtc")
     param = ck.ConvParam(32, 8, 1, 1, taps, (200, 200), 1, dilation, taps // 2 * dilation, taps // 2 * dilation)
     x, w = (np.empty(shape("channels_first"), dtype) for shape in (param.input_shape, param.weight_shape))

@@ -1,21 +1,20 @@
 """The brick (cuda_src/operand/brick.cuh): its shape in shared memory, and its arguments."""
 
-import functools
 import math
 from dataclasses import dataclass
 
 from ..._problem.problems import Window
 from ..._problem.views import VECTOR_BYTES, Shape, View
-from ..arguments import INDEX_LIMIT, boundary_names, config_struct, divisor
+from ..arguments import INDEX_LIMIT, Record, boundary_names, config_struct, divisor
 from ..family import ceil_div, round_up
-from ..steps import Address, Argument
+from ..steps import Address
 from ..target import BANK_BYTES
 
 _PIECE_INSTRUCTIONS, _PLANE_INSTRUCTIONS, _COPY_INSTRUCTIONS = 22, 14, 13
 
 
 @dataclass(frozen=True)
-class Sweep(Window):
+class SpreadWindow(Window):
     """A window as a brick sees it."""
 
     spread: int = 1  # an adjoint's stride: the input's elements lie this far apart
@@ -31,45 +30,30 @@ class Sweep(Window):
         return self.inputs(self.outputs) + (self.taps - 1) * (self.gap - 1) - self.left
 
 
-@dataclass(frozen=True)
 class Source:
     """x as bricks take it, `slab` elements of each pixel at a time."""
 
-    x: View  # (any others, sheets, planes, rows, columns, the elements of a pixel)
-    sweeps: tuple[Sweep, ...]
-    slab: int
-
-    @functools.cached_property
-    def pixel_bytes(self) -> int:
-        return self.slab * self.x.dtype.itemsize
-
-    @functools.cached_property
-    def grain_bytes(self) -> int:
-        """What every slab of a pixel is aligned for."""
-        return math.gcd(self.x.alignment(-1), self.pixel_bytes, self.x.shape[-1] * self.x.dtype.itemsize)
-
-    @functools.cached_property
-    def in_cells(self) -> bool:
-        return (
+    def __init__(self, x: View, windows: tuple[SpreadWindow, ...], slab: int) -> None:
+        self.x, self.windows = x, windows  # (any others, sheets, planes, rows, columns, the elements of a pixel)
+        self.pixel_bytes = slab * x.dtype.itemsize
+        self.grain_bytes = math.gcd(x.alignment(-1), self.pixel_bytes, x.shape[-1] * x.dtype.itemsize)
+        self.in_cells = (
             self.grain_bytes < VECTOR_BYTES
-            and self.x.strides[-2] == self.pixel_bytes
-            and self.sweeps[2].gap == 1
-            and self.slab == self.x.shape[-1]
-            and self.x.span[1] - self.x.span[0] >= VECTOR_BYTES
-            and all(sweep.boundary == "constant" or not sweep.reads_padding for sweep in self.sweeps)
+            and x.strides[-2] == self.pixel_bytes
+            and windows[2].gap == 1
+            and slab == x.shape[-1]
+            and x.span[1] - x.span[0] >= VECTOR_BYTES
+            and all(window.boundary == "constant" or not window.reads_padding for window in windows)
         )
-
-    @functools.cached_property
-    def piece_bytes(self) -> int:
-        return VECTOR_BYTES if self.in_cells else self.grain_bytes
+        self.piece_bytes = VECTOR_BYTES if self.in_cells else self.grain_bytes
 
     def declaration(self, one_line: bool) -> str:
         sizes = {name: getattr(self, name) for name in ("pixel_bytes", "piece_bytes", "grain_bytes", "in_cells")}
         return config_struct(
             ["operand/window.cuh"],
             "BrickShape",
-            Boundaries=boundary_names(self.sweeps),
-            Gaps=tuple(sweep.gap for sweep in self.sweeps),
+            Boundaries=boundary_names(self.windows),
+            Gaps=tuple(window.gap for window in self.windows),
             sheets=self.x.shape[-5],
             one_line=one_line,
             **sizes,
@@ -84,12 +68,12 @@ class Brick:
 
     def __init__(self, source: Source, outputs: Shape, threads: int, wrap: tuple[int, int] | None) -> None:
         self.source = source
-        self.extents = planes, rows, columns = tuple(map(Sweep.inputs, source.sweeps, outputs))
+        self.extents = planes, rows, columns = tuple(map(SpreadWindow.inputs, source.windows, outputs))
         sheets, line = source.x.shape[-5], columns * source.pixel_bytes
         self.lines, self.pieces = sheets * planes * rows, ceil_div(line, source.piece_bytes) + source.in_cells
         # No two lines share a cell.
         size, self.pitches = round_up(line, VECTOR_BYTES) + VECTOR_BYTES * source.in_cells, [source.pixel_bytes]
-        gaps = source.sweeps[1].gap, source.sweeps[0].gap, 1
+        gaps = source.windows[1].gap, source.windows[0].gap, 1
         for count, step, gap in zip((rows, planes, sheets), source.x.strides[-3:-6:-1], gaps, strict=True):
             size += (step * gap - size) % VECTOR_BYTES * source.in_cells
             if wrap and len(self.pitches) == 1:
@@ -103,26 +87,33 @@ class Brick:
     @property
     def is_legal(self) -> bool:
         """Distances within it are 32-bit, and a thread's last step may go as far again."""
-        return all(2 * n * sweep.gap < INDEX_LIMIT for n, sweep in zip(self.extents, self.source.sweeps, strict=True))
+        return all(
+            2 * n * window.gap < INDEX_LIMIT for n, window in zip(self.extents, self.source.windows, strict=True)
+        )
 
-    def arguments(self) -> list[Argument]:
+    def record(self) -> Record:
         x = self.source.x
         low, high = x.span
-        words: list[Argument] = [Address.of(x), low - x.offset, high - low - VECTOR_BYTES]
-        words += [x.strides[-5], self.pitches[0]]
-        for axis, sweep in enumerate(self.source.sweeps):
-            words += [sweep.length, sweep.left, sweep.reach, x.strides[axis - 4], self.extents[axis]]
-            words += [self.pitches[axis + 1], *divisor(self.copiers[axis])]
-        return words
+        axes: list[Record] = [
+            {"length": w.length, "left": w.left, "reach": w.reach, "step": x.strides[axis - 4]}
+            | {"extent": self.extents[axis], "pitch": self.pitches[axis + 1], "copiers": divisor(self.copiers[axis])}
+            for axis, w in enumerate(self.source.windows)
+        ]
+        return {
+            "x": Address.of(x),
+            "lowest": low - x.offset,
+            "cell_starts": high - low - VECTOR_BYTES,
+            "sheet_step": x.strides[-5],
+            "sheet_pitch": self.pitches[0],
+            "axes": axes,
+        }
 
 
-@functools.lru_cache(maxsize=4096)
 def _spare_bytes(pitch: int, lines: int, covered: int) -> int:
     """What to add to a pitch, so that a warp's reads go on in the banks where they left off in the line before."""
     return min(range(0, BANK_BYTES, VECTOR_BYTES), key=lambda spare: (lines * (pitch + spare) - covered) % BANK_BYTES)
 
 
-@functools.lru_cache(maxsize=4096)
 def _copiers(planes: int, rows: int, pieces: int, threads: int) -> tuple[int, Shape]:
     """The fewest instructions that a thread can spend, and how the threads then lie. A warp's copies fill sectors."""
     found = []

@@ -1,116 +1,110 @@
-"""The narrow-group kernel's cost model. Its rates are an H100's, fitted to times from asv_benchmarks/sweep.py."""
+"""The narrow-group kernel's cost model."""
 
-import collections
-import functools
 import math
+from typing import TYPE_CHECKING, Any
 
 from ..._problem.views import VECTOR_BYTES
-from ..family import LAUNCH_CYCLES, ceil_div, overlapped
-from ..target import Target
-from .tiling import Tiling
+from ..family import ceil_div, overlapped
+from ..target import BANK_BYTES, SECTOR_BYTES
+from .thread_tile import ThreadTile
 
-_ISSUE_CYCLES = 1.02  # of an instruction, on each of a processor's four schedulers
-_CACHED_CODE = 1700  # multiply-adds that a loop can have before their fetching shows
-_UNCACHED_PENALTY = 0.205
-_LONE_CYCLES = 0.583  # that an instruction stalls for, in a warp that has its scheduler to itself
-_START_INSTRUCTIONS = 36
-_TAP_INSTRUCTIONS = 7.31
-_MMA_CYCLES = 2.41  # of a processor
-_BANDED_SLOWNESS = 2.3  # for moving operands into place, and looking for sums to repair
-_BANK_CYCLES = 1.01  # of a 128-byte access to shared memory
-_RUN_CYCLES = 0.338  # for each run of memory that a block reads
-_SECTOR_CYCLES = 1.46  # of a processor's traffic with L2
-_STORED_SECTOR_CYCLES = 0.823
-_SHARED_SECTOR_PENALTY = 5.12  # where two blocks write parts of one
-_LOAD_CYCLES = 1250  # until a brick lands
-_WIDE_GROUP_SLOWNESS = 1.25  # the other rates are from depthwise layers
-_FIXED_CYCLES = 3360
-_FILL_SHARE = 0.364  # of the first blocks' loads, which nothing overlaps
-_DRAIN_SHARE = 0.206  # of the last blocks' arithmetic, likewise
-_LAST_WAVE_SHARE = 0.915  # that a wave takes however few blocks it has
-_MEMORY_SLOWNESS = 0.901
-_ODD_WIDTH_SLOWNESS = 1.3  # for stores of single elements, which split sectors
-_PAGE_BYTES = 4.2  # what starting a new run of memory costs
+if TYPE_CHECKING:
+    from .fit import NarrowFit
+
+_CACHED_MULTIPLY_ADDS = 1700  # that a loop can have before it outgrows the first instruction cache
 
 
-@functools.lru_cache(maxsize=4096)
-def _bank_rounds(lanes: int, size: int, step: int, across: int, line_step: int) -> int:
-    """Of a warp that reads runs of `lanes` × `size` bytes, `across` of them `step` apart and then on further lines."""
-    size, together, rounds = min(size, VECTOR_BYTES), 128 // max(min(size, VECTOR_BYTES), 4), 0
-    runs = [run // across * line_step + run % across * step for run in range(ceil_div(32, lanes))]
-    units = [(start + lane * size) // max(size, 4) for start in runs for lane in range(lanes)]
-    for first in range(0, 32, together):
-        rounds += max(collections.Counter(unit % together for unit in {*units[first : first + together]}).values())
-    return rounds
-
-
-def _sectors(lanes: int, size: int, step: int) -> float:
-    """That a warp touches, where runs of `lanes` × `size` bytes start `step` apart."""
-    return max(size, min(step / lanes, ceil_div(lanes * size, 32) * 32 / lanes))
-
-
-def _processor_cycles(tiling: Tiling, warp_loading: float, runs: int, target: Target) -> float:
-    """That a block keeps the busiest unit of its processor for."""
-    patch, seen, brick, lanes = tiling.patch, tiling.seen, tiling.brick, tiling.warp_lanes
-    across, out, patches = seen.sweeps[2], seen.results[0], math.prod(tiling.tile)
-    turns: float = ceil_div(tiling.items, 32)
-    if not tiling.banded:  # whose warps skip no patch
-        turns *= math.prod(patch.counts) / patches / math.prod(tiling.grid)
-    instructions = patch.instructions * (1 + _UNCACHED_PENALTY * (patch.multiply_adds > _CACHED_CODE))
-    multiplying, tensor = patch.passes * patch.multiply_adds, 0.0
-    if tiling.banded:
-        instructions *= _BANDED_SLOWNESS
-        tensor = multiplying * _MMA_CYCLES * target.matrix_slowness(seen.x.dtype)
-    else:
-        instructions += multiplying * patch.real_words * (target.slowness(seen.problem.accumulator) - 1)
-
-    line_step = tiling.patch_lines * brick.pitches[2]
-    wrap = (tiling.tile[2], line_step % 128 + (1 << 16)) if tiling.tile[2] * lanes < 32 else (32, 0)
-    rounds = _bank_rounds(min(lanes, 32), 4 if tiling.banded else patch.input_bytes, tiling.patch_bytes, *wrap)
-    reads = patch.lines * patch.line_reads * rounds * ceil_div(patch.input_bytes, VECTOR_BYTES)
-    reads += (
-        patch.unrolled_rows
-        * patch.row_tap_reads
-        * ceil_div(min(lanes, 32) * min(patch.outputs * patch.tap_bytes, VECTOR_BYTES), 128)
+def cycles(fit: "NarrowFit") -> float:
+    thread, layer, halo, target, rates = fit.thread, fit.layer, fit.halo, fit.target, fit.target.rates["narrow"]
+    source, computing = halo.source, _instructions(thread, rates)
+    taps = ceil_div(layer.depth * fit.config.tile_vectors * thread.outputs, fit.threads)
+    loading = rates.start_instructions + halo.instructions + rates.tap_instructions * taps
+    is_one_run = source.x.strides[-2] * layer.windows[2].gap == source.pixel_bytes
+    runs = 1 if is_one_run else halo.extents[2]  # of memory, in a row
+    busy = _busy_cycles(fit, loading, computing, runs, rates) * (
+        rates.wide_group_slowness if layer.channels >= 4 else 1
     )
-    column_step = abs(out.strides[-1 if seen.planar else -2]) * across.gap
-    stored = patch.stores * _sectors(lanes, patch.store_width * out.dtype.itemsize, patch.breadth * column_step)
-    if not (seen.planar or out.is_dense(-1)):
-        stored = patch.stores * 32 * patch.store_width
-    if not seen.planar and tiling.lanes < tiling.vectors and tiling.lanes * patch.outputs * out.dtype.itemsize % 32:
-        stored *= _SHARED_SECTOR_PENALTY
-    banks = turns * (patch.passes * reads + max(patch.stores, stored / 4)) + brick.nbytes / 64
-    fetched = brick.lines * runs * ceil_div(brick.extents[2] * brick.source.pixel_bytes, 32 * runs)
-    return overlapped(
-        (turns * instructions + tiling.threads / 32 * warp_loading) / 4 * _ISSUE_CYCLES,
-        banks * _BANK_CYCLES,
-        turns * tensor,
-        fetched * _SECTOR_CYCLES + brick.lines * runs * _RUN_CYCLES + turns * stored * _STORED_SECTOR_CYCLES,
-    )
-
-
-@functools.lru_cache(maxsize=2048)
-def cycles(tiling: Tiling, target: Target) -> float:
-    patch, seen, brick, source = tiling.patch, tiling.seen, tiling.brick, tiling.brick.source
-    taps = ceil_div(tiling.terms * tiling.lanes * patch.outputs, tiling.threads)
-    loading = _START_INSTRUCTIONS + brick.instructions + _TAP_INSTRUCTIONS * taps
-    runs = 1 if source.x.strides[-2] * seen.sweeps[2].gap == source.pixel_bytes else brick.extents[2]  # of a line
-    busy = _processor_cycles(tiling, loading, runs, target) * (_WIDE_GROUP_SLOWNESS if seen.channels >= 4 else 1)
-    turns = ceil_div(tiling.items, tiling.threads)
-    waiting = _LOAD_CYCLES + (loading + turns * patch.instructions) * _LONE_CYCLES
+    waiting = rates.latency_cycles + (loading + ceil_div(fit.items, fit.threads) * computing) * rates.stall_cycles
     if source.piece_bytes < 4:  # each such copy passes through a register
-        waiting += brick.lines * brick.pieces / tiling.threads * _LOAD_CYCLES
+        waiting += halo.lines * halo.pieces / fit.threads * rates.latency_cycles
 
-    blocks = ceil_div(tiling.blocks, target.sms)
-    by_shared = target.blocks_holding(tiling.shared_bytes)
-    resident = min(patch.most_threads // tiling.threads, by_shared, blocks)
-    waves = blocks / resident + _LAST_WAVE_SHARE * (-blocks % resident) / resident
-    processor = blocks * busy + waves * waiting
-    processor += _FILL_SHARE * resident * brick.nbytes * target.sms / target.memory_rate
+    blocks = ceil_div(fit.blocks, target.sms)
+    blocks_per_sm = min(target.blocks_per_sm(fit.threads, thread.registers, fit.shared_bytes), blocks)
+    waves = (blocks + rates.last_wave_share * (-blocks % blocks_per_sm)) / blocks_per_sm
+    sm = blocks * busy + waves * waiting
+    sm += rates.fill_share * blocks_per_sm * halo.nbytes * target.sms / target.memory_rate
 
-    memory = seen.moved_bytes / target.memory_rate
-    memory *= _MEMORY_SLOWNESS + _PAGE_BYTES * runs / source.pixel_bytes / brick.extents[2]
-    if seen.planar and not seen.results[0].holds_vectors(-1, 2):
-        memory *= _ODD_WIDTH_SLOWNESS
-    memory += _DRAIN_SHARE * resident * busy
-    return LAUNCH_CYCLES + _FIXED_CYCLES + overlapped(processor, memory, sharpness=6)
+    memory = layer.moved_bytes / target.memory_rate
+    memory *= rates.memory_slowness + rates.run_bytes * runs / source.pixel_bytes / halo.extents[2]
+    if layer.planar and layer.out_vector == 1:
+        memory *= rates.odd_width_slowness
+    memory += rates.drain_share * blocks_per_sm * busy
+    return target.launch_cycles + rates.fixed_cycles + overlapped(sm, memory, sharpness=6)
+
+
+def _instructions(thread: ThreadTile, rates: Any) -> float:
+    """Of one thread tile."""
+    layer = thread.layer
+    conversions = thread.inputs * (layer.x.dtype.itemsize < 4 * layer.real_words)  # of each read
+    tap_reads = thread.unrolled_rows * thread.tap_reads * (1 + thread.banded)  # banded ones are masked
+    others = thread.input_rows * (1 + thread.row_reads * (1 + conversions)) + tap_reads + rates.pass_instructions
+    each_pass = max(thread.multiply_adds + others, thread.multiply_adds * layer.real_words)
+    each_store = rates.store_instructions + thread.store_width * layer.finishing_instructions
+    return rates.thread_tile_instructions + thread.passes * each_pass + thread.stores * each_store
+
+
+def _busy_cycles(fit: "NarrowFit", loading: float, computing: float, runs: int, rates: Any) -> float:
+    """That a block keeps the busiest unit of its SM for, given a thread's instructions."""
+    thread, layer, halo, target = fit.thread, fit.layer, fit.halo, fit.target
+    iterations: float = ceil_div(fit.items, 32)  # of all warps
+    if not thread.banded:  # whose warps skip no thread tile
+        iterations *= math.prod(thread.counts) / math.prod(fit.tile) / math.prod(fit.grid)
+    computing *= 1 + rates.uncached_share * (thread.multiply_adds > _CACHED_MULTIPLY_ADDS)
+    multiplying, tensor = thread.passes * thread.multiply_adds, 0.0
+    if thread.banded:
+        computing *= rates.banded_slowness
+        tensor = multiplying * rates.mma_cycles * target.matrix_slowness(layer.x.dtype)
+    else:
+        computing += multiplying * layer.real_words * (target.slowness(layer.problem.accumulator) - 1)
+
+    reads = thread.input_rows * thread.row_reads * _wavefronts(fit) * ceil_div(thread.input_bytes, VECTOR_BYTES)
+    tap_bytes = min(fit.abreast, 32) * min(thread.outputs * thread.tap_bytes, VECTOR_BYTES)
+    reads += thread.unrolled_rows * thread.tap_reads * ceil_div(tap_bytes, BANK_BYTES)
+    stored = thread.stores * _stored_sectors(fit, rates)
+    banks = iterations * (thread.passes * reads + max(thread.stores, stored / 4)) + halo.nbytes / 64
+    run_sectors = ceil_div(halo.extents[2] * halo.source.pixel_bytes, SECTOR_BYTES * runs)
+    fetching = halo.lines * runs * (run_sectors * rates.sector_cycles + rates.run_cycles)
+    return overlapped(
+        (iterations * computing + fit.threads / 32 * loading) / 4 * rates.issue_cycles,
+        banks * rates.bank_cycles,
+        iterations * tensor,
+        fetching + iterations * stored * rates.stored_sector_cycles,
+    )
+
+
+def _wavefronts(fit: "NarrowFit") -> int:
+    """The passes over the banks that a warp's read of the input takes."""
+    size = 4 if fit.thread.banded else min(fit.thread.input_bytes, VECTOR_BYTES)
+    abreast, across, step, unit = min(fit.abreast, 32), fit.tile[2], fit.column_step, max(size, 4)
+    row_step, together = fit.row_step * fit.halo.pitches[2] % BANK_BYTES + (1 << 16), BANK_BYTES // unit
+    starts = [run // across * row_step + run % across * step for run in range(ceil_div(32, abreast))]
+    units = [at // unit for start in starts for at in range(start, start + abreast * size, size)]
+    wavefronts = 0
+    for first in range(0, 32, together):
+        counts = [0] * together
+        for each in {*units[first : first + together]}:
+            counts[each % together] += 1
+        wavefronts += max(counts)
+    return wavefronts
+
+
+def _stored_sectors(fit: "NarrowFit", rates: Any) -> float:
+    """That one store of a warp touches."""
+    thread, layer, vectors, out = fit.thread, fit.layer, fit.config.tile_vectors, fit.layer.results[0]
+    size = thread.store_width * out.dtype.itemsize
+    step = thread.breadth * abs(out.strides[-1 if layer.planar else -2]) * layer.windows[2].gap
+    sectors = max(size, min(step, ceil_div(fit.abreast * size, SECTOR_BYTES) * SECTOR_BYTES) / fit.abreast)
+    if layer.planar:
+        return sectors
+    sectors = sectors if out.is_dense(-1) else 32 * thread.store_width
+    return sectors * (rates.shared_sector_slowness if vectors < fit.vectors and vectors * size % SECTOR_BYTES else 1)

@@ -1,0 +1,135 @@
+"""How the narrow-group kernel sees a convolution or its adjoint: as images of planes, rows and columns."""
+
+import math
+from dataclasses import replace
+from typing import NamedTuple
+
+from ..._problem.adjoint import Adjoint
+from ..._problem.problems import Product, Window
+from ..._problem.views import VECTOR_BYTES, Shape, View, distinct_bytes
+from ...epilogue._emit import cost
+from ..family import ceil_div
+from ..target import SECTOR_BYTES
+from .brick import SpreadWindow
+
+_LONG_ROW_BYTES = 4096  # shorter signals share a tile, as its rows
+_SKIPPED_BYTES = 64  # the least that memory reads
+
+
+class _Axis(NamedTuple):
+    window: SpreadWindow
+    w_step: int
+    steps: Shape  # of x, the result and each of ds
+
+
+class Layer:
+    """What all the family's kernels share of one problem."""
+
+    def __init__(
+        self,
+        problem: Product | Adjoint,
+        windows: tuple[SpreadWindow, ...],
+        x: View,
+        w: View,
+        results: list[View],
+        planar: bool,
+    ) -> None:
+        self.problem, self.windows = problem, windows
+        self.x = x  # (groups, images, planes, rows, columns, channels)
+        self.w = w  # (groups, filters, planes, rows, columns, channels)
+        self.results = tuple(results)  # out and ds, for `Output`: the last axis is the channels, or else the columns
+        self.planar = planar  # a channel's elements lie together, and not a pixel's
+        self.groups, self.channels, self.filters = x.shape[0], x.shape[-1], w.shape[1]
+        self.channel_planes, self.depth = self.channels if planar else 1, math.prod(w.shape[2:])
+        self.one_row = windows[0] == windows[1] == _plain(1)
+        self.residue_outputs = [ceil_div(window.outputs, window.gap) for window in windows]
+        pixels = x.arranged((0, 1, 5, 2, 3, 4, None)) if planar else x.arranged((1, None, 2, 3, 4, 0, 5)).merged(5, 7)
+        assert pixels
+        self.pixels = pixels  # x as the halo tile takes it
+        # The counts of groups that a thread can read of a pixel, by one or two vectors.
+        counts = (n for n in (1, 2, 4) if n * self.channels * x.dtype.itemsize <= 2 * VECTOR_BYTES)
+        self.vector_groups = [1] if planar else [n for n in counts if pixels.holds_vectors(-1, n * self.channels)]
+
+        out, *ds = results
+        self.out_vector = next(n for n in (4, 2, 1) if n == 1 or out.holds_vectors(-1, n))
+        self.real_words = problem.accumulator.itemsize // 4 // (1 + (problem.accumulator.kind == "c"))
+        self.finishing_instructions = cost(problem.epilogue) + len(ds) + (out.dtype.itemsize < 4) / 2  # of an output
+        gaps = min(abs(out.strides[-1]), SECTOR_BYTES) / out.dtype.itemsize  # a sector is written whole
+        self.moved_bytes = distinct_bytes(x, *ds) + max(gaps, 1) * distinct_bytes(out)
+
+
+def _plain(length: int) -> SpreadWindow:
+    return SpreadWindow(length, 1, length)
+
+
+def _is_pointwise(window: SpreadWindow) -> bool:
+    return window.taps == window.spread == 1 and not (window.left or window.reads_padding)
+
+
+def _adjoint(window: Window) -> SpreadWindow:
+    """The flipped filter over the gradient, spread out by the stride."""
+    left, phase = divmod(window.span - 1 - window.left + window.stride - 1, window.stride)
+    sizes = window.outputs, window.taps, window.length, 1, window.dilation, left
+    return SpreadWindow(*sizes, spread=window.stride, phase=window.stride - 1 - phase)
+
+
+def _simplified(axes: list[_Axis], pixel_bytes: int) -> list[_Axis]:
+    """An axis steps over what a stride or a dilation skips, unless that shares its sectors. Unfiltered ones merge."""
+    axes = [axis for axis in axes if axis.window.outputs > 1 or not _is_pointwise(axis.window)]
+    kept: list[_Axis] = []
+    for axis in axes:
+        window, (x_step, *steps) = axis.window, axis.steps
+        skips = axis is not axes[-1] or pixel_bytes >= _SKIPPED_BYTES
+        if _is_pointwise(window) and (skips or window.stride == 1):
+            axis = _Axis(_plain(window.outputs), 0, (x_step * window.stride, *steps))
+            outer = kept[-1].window.length if kept else 0
+            if kept and kept[-1] == _Axis(_plain(outer), 0, tuple(step * window.outputs for step in axis.steps)):
+                kept.pop()
+                axis = axis._replace(window=_plain(outer * window.outputs))
+        elif skips and window.stride == window.spread == 1:
+            axis = axis._replace(window=replace(window, dilation=1, gap=window.dilation))
+        kept.append(axis)
+    return kept
+
+
+def layer_of(problem: Product | Adjoint) -> Layer | None:
+    """`None` unless x is dense along its channels or along its last axis."""
+    x, w, arrays = problem.x, problem.w, (problem.x, problem.out, *problem.ds)
+    if isinstance(problem, Adjoint):
+        windows = [_adjoint(window) for window in problem.windows]
+        last_tap = sum((taps - 1) * step for taps, step in zip(w.shape[2:-1], w.strides[2:-1], strict=True))
+        w_steps, w = [-step for step in w.strides[2:-1]], replace(w, offset=w.offset + last_tap)
+    else:
+        windows, w_steps = [SpreadWindow(**vars(window)) for window in problem.windows], [*w.strides[2:-1]]
+    x_pixel, *pixels = (view.arranged((0, -1)).merged(0, 2) for view in arrays)
+    planar = not (x_pixel and x_pixel.is_dense(0) and all(pixels))
+    if x.shape[0] * x.shape[-1] == 1:
+        planar = problem.out.shape[-1] == 1 or not problem.out.is_dense(-1)
+    pixel_bytes = x.dtype.itemsize * (1 if planar else x.shape[0] * x.shape[-1])
+
+    steps = zip(*(view.strides[1:-1] for view in arrays), strict=True)
+    axes = _simplified(list(map(_Axis, [_plain(x.shape[1]), *windows], [0, *w_steps], steps)), pixel_bytes)
+    absent = _Axis(_plain(1), 0, (0,) * len(arrays))
+    if len(axes) == 2 and axes[0].window == _plain(axes[0].window.length):
+        axes[1:1] = [absent, absent] * (axes[1].window.length * min(pixel_bytes, SECTOR_BYTES) >= _LONG_ROW_BYTES)
+    axes = [*[absent] * 4, *axes][-4:]
+    space = axes[1:]
+
+    def arranged(at: int, view: View) -> View:
+        lengths = (axis.window.outputs if at else axis.window.length for axis in axes)
+        strides = view.strides[0], *(axis.steps[at] for axis in axes), view.strides[-1]
+        return replace(view, shape=(view.shape[0], *lengths, view.shape[-1]), strides=strides)
+
+    x, *results = (arranged(at, view) for at, view in enumerate(arrays))
+    if planar:
+        if not x.is_dense(-2) or x.shape[-2] == 1:
+            return None
+        results = [view.arranged((0, 1, 2, 3, 5, 4)) for view in results]
+    else:
+        results = [merged for view in results if (merged := view.arranged((1, 2, 3, 4, 0, 5)).merged(4, 6))]
+    w = replace(
+        w,
+        shape=(*w.shape[:2], *(axis.window.taps for axis in space), w.shape[-1]),
+        strides=(*w.strides[:2], *(axis.w_step for axis in space), w.strides[-1]),
+    )
+    return Layer(problem, tuple(axis.window for axis in space), x, w, results, planar)
