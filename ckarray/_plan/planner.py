@@ -94,7 +94,7 @@ FAMILIES: Families = (
     #
     legacy(narrow_gradient, is_varied=True),
     #
-    legacy(depthwise_gradient, is_varied=True),
+    depthwise_gradient.DepthwiseGradientFamily,
     #
     legacy(skinny),
     legacy(tiny),

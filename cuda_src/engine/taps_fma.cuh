@@ -1,4 +1,4 @@
-// The depthwise weight gradient's arithmetic by multiply-adds. A worker is a thread, with a sum for each tap.
+// The depthwise weight gradient's arithmetic by multiply-adds. A worker is a thread, with an accumulator for each tap.
 #pragma once
 #include "operand/box.cuh"
 
@@ -7,38 +7,38 @@ struct TapEngine {
   using Taps = typename Config::Taps;
   using Strides = typename Config::Strides;
   using Dilations = typename Config::Dilations;
-  static constexpr int lanes = 1, width = 1, shares = 1, count = Taps::at(0) * Taps::at(1) * Taps::at(2);
+  static constexpr int lanes = 1, width = 1, partials = 1, count = Taps::at(0) * Taps::at(1) * Taps::at(2);
 
-  static CK_DEVICE int share() { return 0; }
+  static CK_DEVICE int partial() { return 0; }
   static CK_DEVICE bool is_kept(int) { return true; }
   static CK_DEVICE int channel(int) { return 0; }
-  static CK_DEVICE Array<int, 3> tap(int sum) { return unravel<Taps>(sum); }
+  static CK_DEVICE Array<int, 3> tap(int index) { return unravel<Taps>(index); }
 
-  // Each line of x meets every row of the patch that reaches it.
-  static CK_DEVICE void add_patch(const char* x, Array<int, 4> x_place, const char* dy, Array<int, 4> dy_place,
-                                  Array<Sum, count>& sums) {
-    constexpr int rows = Config::Patch::at(1), columns = Config::Patch::at(2);
+  // Each row of x is read once, for every row of the thread tile that reaches it.
+  static CK_DEVICE void add_tile(const char* x, Array<int, 4> x_at, const char* dy, Array<int, 4> dy_at,
+                                 Array<Sum, count>& accumulators) {
+    constexpr int rows = Config::WorkerTile::at(1), columns = Config::WorkerTile::at(2);
     constexpr int tap_rows = Taps::at(1), tap_columns = Taps::at(2);
     constexpr int row_stride = Strides::at(1), row_dilation = Dilations::at(1);
-    x += XBox::offset(x_place), dy += DyBox::offset(dy_place);
+    x += XBox::offset(x_at), dy += DyBox::offset(dy_at);
     FactorOf<typename DyBox::Element, Sum> gradients[rows][columns];
 #pragma unroll
     for (int plane = 0; plane < Taps::at(0); ++plane)
 #pragma unroll
-      for (int line = 0; line <= (rows - 1) * row_stride + (tap_rows - 1) * row_dilation; ++line) {
+      for (int x_row = 0; x_row <= (rows - 1) * row_stride + (tap_rows - 1) * row_dilation; ++x_row) {
         constexpr int span = (columns - 1) * Strides::at(2) + (tap_columns - 1) * Dilations::at(2) + 1;
         FactorOf<typename XBox::Element, Sum> inputs[span];
-        XBox::read(x + XBox::offset(plane * Dilations::at(0), line, 0), inputs);
+        XBox::read(x + XBox::offset(plane * Dilations::at(0), x_row, 0), inputs);
 #pragma unroll
         for (int y = 0; y < rows; ++y) {
-          const int distance = line - y * row_stride, tap_row = distance / row_dilation;
+          const int distance = x_row - y * row_stride, tap_row = distance / row_dilation;
           if (distance < 0 || distance % row_dilation || tap_row >= tap_rows) continue;
           if (!plane && !distance) DyBox::read(dy + DyBox::offset(0, y, 0), gradients[y]);
 #pragma unroll
           for (int column = 0; column < columns; ++column)
 #pragma unroll
             for (int tap = 0; tap < tap_columns; ++tap)
-              multiply_add(sums[(plane * tap_rows + tap_row) * tap_columns + tap],
+              multiply_add(accumulators[(plane * tap_rows + tap_row) * tap_columns + tap],
                            inputs[column * Strides::at(2) + tap * Dilations::at(2)],
                            Config::conjugate_dy ? conjugate(gradients[y][column]) : gradients[y][column]);
         }

@@ -1,20 +1,20 @@
 // The depthwise weight gradient's arithmetic on the tensor cores, for 16-bit floats. A worker is a warp, with `width`
 // channels. Both matrices of a channel's product are shifted copies of its pixels, so the product's elements are taps.
 //
-// The patch is walked `across` one axis in steps of 8 positions of x, and `along` the other 4 at a time. For the terms
-// of lane (g, c) in a step, with j = g % 2:
+// The worker tile is walked `across` one axis in steps of 8 positions of x, and `along` the other 4 at a time. For the
+// K elements of lane (g, c) in a step, with j = g % 2:
 //   rows g and g + 8 of a hold x at 2 c + j across, under the taps g - j and g - j + 1 along;
-//   column g of b holds dy at 2 c + 1 - g across, or zero outside the patch.
+//   column g of b holds dy at 2 c + 1 - g across, or zero outside the worker tile.
 // So element (row, n) of the product is the tap j + n - 1 across, summed over the positions of x whose parity is j.
-// That gives 8 × 7 taps, each in two shares. The other elements are dropped, and may come from beyond the box.
+// That gives 8 × 7 taps, each in two partial sums. The other elements are dropped, and may come from beyond x's tile.
 #pragma once
 #include "arch/mma.cuh"
 #include "operand/box.cuh"
 
-// Count pixels of Width channels, along a box's rows if its channels come first, and else down its columns. They stay
+// Count pixels of Width channels, along a tile's rows if its channels come first, and else down its columns. They stay
 // in whole words, from which at most one instruction takes a pair.
 template <class From, int Width, int Count>
-struct Line {
+struct PixelRun {
   static constexpr int run = From::channels_first ? From::read_width : Width;  // elements in a load
   static constexpr int lead = From::shift % run, run_words = (run + 1) / 2;
   static constexpr int loads = From::channels_first ? (lead + Count + run - 1) / run : Count;
@@ -24,8 +24,8 @@ struct Line {
   CK_DEVICE void read(const char* start) {
 #pragma unroll
     for (int i = 0; i < loads; ++i) {
-      const int place = From::channels_first ? (From::shift - lead + i * run) * 2 : i * From::pitch(1);
-      const auto loaded = load<Words<Vector<u16, run>>>(start + place);
+      const int offset = From::channels_first ? (From::shift - lead + i * run) * 2 : i * From::pitch(1);
+      const auto loaded = load<Words<Vector<u16, run>>>(start + offset);
 #pragma unroll
       for (int word = 0; word < run_words; ++word) words[i * run_words + word] = loaded[word];
     }
@@ -44,35 +44,35 @@ struct TapEngine {
   using Taps = typename Config::Taps;
   using Element = typename XBox::Element;
   static constexpr int along = XBox::channels_first ? 2 : 1, across = 3 - along;
-  static constexpr int lanes = 32, width = XBox::channels_first ? 1 : 8, shares = 2, count = 4 * width;
+  static constexpr int lanes = 32, width = XBox::channels_first ? 1 : 8, partials = 2, count = 4 * width;
   static constexpr int x_width = (width + Config::filters - 1) / Config::filters;
   static_assert(Taps::at(0) == 1 && Taps::at(along) <= 8 && Taps::at(across) <= 7);
 
-  static CK_DEVICE int share() { return threadIdx.x / 4 % 2; }
-  static CK_DEVICE bool is_kept(int sum) {
-    return tap(sum)[along] < Taps::at(along) && u32(tap(sum)[across]) < Taps::at(across);
+  static CK_DEVICE int partial() { return threadIdx.x / 4 % 2; }
+  static CK_DEVICE bool is_kept(int index) {
+    return tap(index)[along] < Taps::at(along) && u32(tap(index)[across]) < Taps::at(across);
   }
-  static CK_DEVICE int channel(int sum) { return sum / 4; }
-  static CK_DEVICE Array<int, 3> tap(int sum) {
+  static CK_DEVICE int channel(int index) { return index / 4; }
+  static CK_DEVICE Array<int, 3> tap(int index) {
     Array<int, 3> found{};
-    found[along] = threadIdx.x % 32 / 8 * 2 + sum % 4 / 2;
-    found[across] = share() + threadIdx.x % 4 * 2 + sum % 2 - 1;
+    found[along] = threadIdx.x % 32 / 8 * 2 + index % 4 / 2;
+    found[across] = partial() + threadIdx.x % 4 * 2 + index % 2 - 1;
     return found;
   }
 
-  static CK_DEVICE void add_patch(const char* x, Array<int, 4> x_place, const char* dy, Array<int, 4> dy_place,
-                                  Array<Sum, count>& sums) {
-    constexpr int length = Config::Patch::at(along), breadth = Config::Patch::at(across);
+  static CK_DEVICE void add_tile(const char* x, Array<int, 4> x_at, const char* dy, Array<int, 4> dy_at,
+                                 Array<Sum, count>& accumulators) {
+    constexpr int length = Config::WorkerTile::at(along), breadth = Config::WorkerTile::at(across);
     constexpr int stride = Config::Strides::at(along), dilation = Config::Dilations::at(along);
     constexpr int x_breadth = breadth + Taps::at(across) - 1;
-    const int pair = threadIdx.x % 4 * 2, x_first = pair + share(), dy_first = pair + 1 - int(threadIdx.x % 32 / 4);
-    x_place[along] += min(tap(0)[along], (Taps::at(along) - 1) / 2 * 2) * dilation;
-    x_place[across] += x_first, dy_place[across] += dy_first;
-    x += XBox::offset(x_place), dy += DyBox::offset(dy_place);
+    const int pair = threadIdx.x % 4 * 2, x_first = pair + partial(), dy_first = pair + 1 - int(threadIdx.x % 32 / 4);
+    x_at[along] += min(tap(0)[along], (Taps::at(along) - 1) / 2 * 2) * dilation;
+    x_at[across] += x_first, dy_at[across] += dy_first;
+    x += XBox::offset(x_at), dy += DyBox::offset(dy_at);
 #pragma unroll
     for (int step = 0; step < x_breadth; step += 8) {
-      Line<XBox, x_width, (length - 1) * stride + dilation + 1> inputs = {};
-      Line<DyBox, width, length> gradients = {};
+      PixelRun<XBox, x_width, (length - 1) * stride + dilation + 1> inputs = {};
+      PixelRun<DyBox, width, length> gradients = {};
       if (step + 8 <= x_breadth || step + x_first < x_breadth) inputs.read(x + step * XBox::pitch(across));
       if ((step && step + 8 <= breadth) || u32(step + dy_first) < breadth)
         gradients.read(dy + step * DyBox::pitch(across));
@@ -88,7 +88,7 @@ struct TapEngine {
           }
 #pragma unroll
           for (int i = 0; i < 2; ++i) b[i] = gradients.pair(first + 2 * i, first + 2 * i + 1, k);
-          mma_pairs<Element::is_bfloat>(reinterpret_cast<float (&)[4]>(sums[4 * k]), a, b);
+          mma_pairs<Element::is_bfloat>(reinterpret_cast<float (&)[4]>(accumulators[4 * k]), a, b);
         }
     }
   }

@@ -1,17 +1,17 @@
 // The weight gradient of depthwise convolutions and of groups of a few channels.
 //
-// Tile. A block takes a slab of dy's channels, and every part_count-th tile of dy's pixels. A tile of dy and the box of
-// x under it pass through a ring of `stages` in shared memory, in either layout.
+// Tile. K runs over the pixels. A block takes some of dy's channels, and every `splits`-th tile of dy's pixels. That
+// tile and the halo tile of x under it pass through a ring of `stages` in shared memory, in either layout.
 //
 // Roles. An item is one channel of dy, one of its group's channels of x, and a set of taps, which is the whole filter
-// where that fits. A worker keeps the sums of Engine::width items in registers, and adds one patch of pixels from each
-// tile. The config includes the engine, which says whether a worker is a thread or a warp, and which sums a thread has.
-// The sums of an item's workers meet in shared memory, in order, at the end.
+// where that fits. A worker holds the accumulators of Engine::width items, and adds its WorkerTile of each tile's
+// pixels. The config includes the engine, which says whether a worker is a thread or a warp, and which taps a thread
+// holds. At the end, the partial sums of an item's workers are added in shared memory, in order.
 //
-// Barriers. One a tile, or two with a single stage; then those around the workers' sums.
+// Barriers. One for each tile, or two with a single stage; then those around the partial sums.
 //
-// Beyond the end of a patch or of dy, x meets zeros, which would turn an infinity into NaN. So a block that finds a
-// NaN among its sums does its tiles again, a pixel at a time.
+// Beyond the end of a worker tile or of dy, x meets zeros, which would turn an infinity into NaN. So a block that finds
+// a NaN among its accumulators runs its main loop again, a pixel at a time.
 #include "generated/config.cuh"
 #include "operand/box.cuh"
 
@@ -20,52 +20,52 @@ using Sum = Epilogue::Accumulator;
 using XBox = Box<XShape, Index>;
 using DyBox = Box<DyShape, Index>;
 using Engine = TapEngine<Config, XBox, DyBox, Sum>;
-using Sums = Array<Sum, Engine::count>;
-using Place = XBox::Place;
-using Patch = Config::Patch;
+using Accumulators = Array<Sum, Engine::count>;
+using Position = XBox::Place;
+using WorkerTile = Config::WorkerTile;
 using Taps = Config::Taps;  // of a set
 using Sets = Config::Sets;  // in a block
 using Workers = Config::Workers;
-using Strides = Config::Strides;  // within x's box, like the dilations
+using Strides = Config::Strides;  // within x's tile, like the dilations
 using Dilations = Config::Dilations;
-constexpr int slab = Config::slab, channels = Config::channels, filters = Config::filters;
+constexpr int tile_channels = Config::tile_channels, channels = Config::channels, filters = Config::filters;
 constexpr int stages = Config::stages, taps = Taps::at(0) * Taps::at(1) * Taps::at(2);
-constexpr int items = slab * channels * Sets::at(0) * Sets::at(1) * Sets::at(2);
-constexpr int layer_threads = items / Engine::width * Engine::lanes;  // that have the same patch
+constexpr int items = tile_channels * channels * Sets::at(0) * Sets::at(1) * Sets::at(2);
+constexpr int pixel_threads = items / Engine::width * Engine::lanes;  // that have the same pixels
 
 struct Arguments {
   XBox x;
   DyBox dy;
-  i64 tiles, part_count, groups, filter[3];
-  Axes<Index, Config::block_rank, 5> block_axes;  // the first tap on each axis, the first channel of dy, and the part
+  i64 k_tiles, splits, groups, filter_taps[3];
+  Axes<Index, Config::block_rank, 5> block_axes;  // the first tap on each axis, the first channel of dy, and the split
   Axes<Index, Config::tile_rank, 5> tile_axes;    // the first pixel on each axis, and the image in x and in dy
   Result result;
 };
 
 struct Item {
-  int dy_channel, channel;  // within the slab, and within the group
+  int dy_channel, channel;  // within the channel tile, and within the group
   Array<int, 3> first_tap;
 
-  CK_DEVICE explicit Item(u32 item) : dy_channel(item % slab), channel(item / slab % channels) {
-    first_tap = unravel<Sets>(item / (slab * channels));
+  CK_DEVICE explicit Item(u32 item) : dy_channel(item % tile_channels), channel(item / tile_channels % channels) {
+    first_tap = unravel<Sets>(item / (tile_channels * channels));
 #pragma unroll
     for (int axis = 0; axis < 3; ++axis) first_tap[axis] *= Taps::at(axis);
   }
 };
 
-CK_DEVICE int first_item() { return threadIdx.x % layer_threads / Engine::lanes * Engine::width; }
+CK_DEVICE int first_item() { return threadIdx.x % pixel_threads / Engine::lanes * Engine::width; }
 
-CK_DEVICE void add_pixels(const char* x, Place x_place, const char* dy, Place dy_place, int rows, int columns,
-                          Sums& sums) {
+CK_DEVICE void add_pixels(const char* x, Position x_at, const char* dy, Position dy_at, int rows, int columns,
+                          Accumulators& accumulators) {
 #pragma unroll 1
   for (int row = 0; row < rows; ++row)
 #pragma unroll 1
-    for (int column = Engine::share(); column < columns; column += Engine::shares)
+    for (int column = Engine::partial(); column < columns; column += Engine::partials)
 #pragma unroll
       for (int i = 0; i < Engine::count; ++i) {
         if (!Engine::is_kept(i)) continue;
         const int pixel[3] = {0, row, column};
-        Place in_x = x_place, in_dy = dy_place;
+        Position in_x = x_at, in_dy = dy_at;
 #pragma unroll
         for (int axis = 0; axis < 3; ++axis) {
           in_x[axis] += pixel[axis] * Strides::at(axis) + Engine::tap(i)[axis] * Dilations::at(axis);
@@ -73,7 +73,8 @@ CK_DEVICE void add_pixels(const char* x, Place x_place, const char* dy, Place dy
         }
         in_x[3] += Engine::channel(i) / filters, in_dy[3] += Engine::channel(i);
         const auto gradient = DyBox::read_one<Sum>(dy, in_dy);
-        multiply_add(sums[i], XBox::read_one<Sum>(x, in_x), Config::conjugate_dy ? conjugate(gradient) : gradient);
+        multiply_add(accumulators[i], XBox::read_one<Sum>(x, in_x),
+                     Config::conjugate_dy ? conjugate(gradient) : gradient);
       }
 }
 
@@ -99,34 +100,34 @@ struct Fetch {
 };
 
 template <bool ByPixel>
-CK_DEVICE Sums add_tiles(const Arguments& arguments, const Array<Index, 5>& block) {
+CK_DEVICE Accumulators main_loop(const Arguments& arguments, const Array<Index, 5>& block) {
   constexpr int stage_bytes = XBox::bytes + DyBox::bytes;
   const Item item(first_item());
-  const auto worker = unravel<Workers>(threadIdx.x / layer_threads);
-  const int pixel[3] = {worker[0], worker[1] * Patch::at(1), worker[2] * Patch::at(2)};
+  const auto worker = unravel<Workers>(threadIdx.x / pixel_threads);
+  const int pixel[3] = {worker[0], worker[1] * WorkerTile::at(1), worker[2] * WorkerTile::at(2)};
   const auto under = [&](int axis) {
     return pixel[axis] * Strides::at(axis) + item.first_tap[axis] * Dilations::at(axis);
   };
-  const Place x_place{{under(0), under(1), under(2), item.dy_channel / filters * channels + item.channel}};
-  const Place dy_place{{pixel[0], pixel[1], pixel[2], item.dy_channel}};
-  const Index parts = arguments.part_count, tiles = arguments.tiles, lead = (stages - 1) * parts;
-  Sums totals{};
-  const auto room = [&](const Array<Index, 5>& at, int axis) {
+  const Position x_at{{under(0), under(1), under(2), item.dy_channel / filters * channels + item.channel}};
+  const Position dy_at{{pixel[0], pixel[1], pixel[2], item.dy_channel}};
+  const Index splits = arguments.splits, k_tiles = arguments.k_tiles, lead = (stages - 1) * splits;
+  Accumulators totals{};
+  const auto remaining = [&](const Array<Index, 5>& at, int axis) {
     return Index(arguments.dy.axes[axis].length) - at[axis] - pixel[axis];
   };
   int slot = 0;
-  u32 has_patch = 0;  // a bit for each tile in the ring, the newest lowest
+  u32 has_pixels = 0;  // a bit for each tile in the ring, the newest lowest
 #pragma unroll 1
-  for (Index tile = block[4] - lead; tile < tiles; tile += parts) {
+  for (Index tile = block[4] - lead; tile < k_tiles; tile += splits) {
     if constexpr (stages > 1) wait_for_copies<stages - 2>();
     __syncthreads();
-    has_patch <<= 1;
+    has_pixels <<= 1;
     Fetch fetch{};
     char* filled = shared_memory() + slot * stage_bytes;
-    if (tile + lead < tiles) {
+    if (tile + lead < k_tiles) {
       const auto at = arguments.tile_axes.offsets(tile + lead);
       fetch.start(arguments, block, at, filled);
-      has_patch |= min(room(at, 0), min(room(at, 1), room(at, 2))) > 0;
+      has_pixels |= min(remaining(at, 0), min(remaining(at, 1), remaining(at, 2))) > 0;
     }
     commit_copies();
     if constexpr (stages == 1) {
@@ -135,59 +136,61 @@ CK_DEVICE Sums add_tiles(const Arguments& arguments, const Array<Index, 5>& bloc
       __syncthreads();
     }
     slot = slot + 1 < stages ? slot + 1 : 0;
-    if (has_patch >> (stages - 1) & 1) {
+    if (has_pixels >> (stages - 1) & 1) {
       const char *x = shared_memory() + slot * stage_bytes, *dy = x + XBox::bytes;
       if constexpr (ByPixel) {
         const auto at = arguments.tile_axes.offsets(tile);
-        const int rows = min(room(at, 1), Index(Patch::at(1))), columns = min(room(at, 2), Index(Patch::at(2)));
-        add_pixels(x, x_place, dy, dy_place, rows, columns, totals);
-      } else if constexpr (Config::in_blocks) {
-        Sums sums{};
-        Engine::add_patch(x, x_place, dy, dy_place, sums);
+        const int rows = min(remaining(at, 1), Index(WorkerTile::at(1))),
+                  columns = min(remaining(at, 2), Index(WorkerTile::at(2)));
+        add_pixels(x, x_at, dy, dy_at, rows, columns, totals);
+      } else if constexpr (Config::two_levels) {
+        Accumulators accumulators{};
+        Engine::add_tile(x, x_at, dy, dy_at, accumulators);
 #pragma unroll
-        for (int i = 0; i < Engine::count; ++i) accumulate(totals[i], sums[i]);
+        for (int i = 0; i < Engine::count; ++i) accumulate(totals[i], accumulators[i]);
       } else {
-        Engine::add_patch(x, x_place, dy, dy_place, totals);
+        Engine::add_tile(x, x_at, dy, dy_at, totals);
       }
     }
-    if (stages > 1 && tile + lead < tiles) fetch.land(arguments, filled);
+    if (stages > 1 && tile + lead < k_tiles) fetch.land(arguments, filled);
   }
   return totals;
 }
 
-CK_DEVICE bool block_has_nan(const Sums& sums) {
-  bool own = false;
+CK_DEVICE bool block_has_nan(const Accumulators& accumulators) {
+  bool found = false;
 #pragma unroll
-  for (int i = 0; i < Engine::count; ++i) own |= Engine::is_kept(i) & is_nan(sums[i]);
+  for (int i = 0; i < Engine::count; ++i) found |= Engine::is_kept(i) & is_nan(accumulators[i]);
   int& any = *reinterpret_cast<int*>(shared_memory() + Config::flag_offset);
-  if (own) any = 1;
+  if (found) any = 1;
   __syncthreads();
   return any;
 }
 
-// Adds the workers' sums, a few at a time so that no chain is long.
-CK_DEVICE void finish(const Arguments& arguments, const Array<Index, 5>& block, const Sums& sums) {
-  constexpr int pitch = taps | 1, chain = 16, shares = Config::threads / layer_threads * Engine::shares;
+// Adds the workers' partial sums, a few at a time so that no chain is long.
+CK_DEVICE void finish(const Arguments& arguments, const Array<Index, 5>& block, const Accumulators& accumulators) {
+  constexpr int pitch = taps | 1, chain = 16, partials = Config::threads / pixel_threads * Engine::partials;
   const Result& result = arguments.result;
   Sum* staged = reinterpret_cast<Sum*>(shared_memory());
-  Sum* own = staged + ((threadIdx.x / layer_threads * Engine::shares + Engine::share()) * items + first_item()) * pitch;
+  Sum* mine =
+      staged + ((threadIdx.x / pixel_threads * Engine::partials + Engine::partial()) * items + first_item()) * pitch;
 #pragma unroll
   for (int i = 0; i < Engine::count; ++i) {
     const auto tap = Engine::tap(i);
     if (Engine::is_kept(i))
-      own[Engine::channel(i) * pitch + (tap[0] * Taps::at(1) + tap[1]) * Taps::at(2) + tap[2]] = sums[i];
+      mine[Engine::channel(i) * pitch + (tap[0] * Taps::at(1) + tap[1]) * Taps::at(2) + tap[2]] = accumulators[i];
   }
   __syncthreads();
 #pragma unroll 1
   for (u32 at = threadIdx.x; at < items * taps; at += Config::threads) {
-    const Sum* terms = staged + at / taps * pitch + at % taps;
+    const Sum* first_partial = staged + at / taps * pitch + at % taps;
     Result::Sums total{};
 #pragma unroll 1
-    for (int first = 0; first < shares; first += chain) {
+    for (int first = 0; first < partials; first += chain) {
       Sum sum{};
 #pragma unroll
       for (int i = 0; i < chain; ++i)
-        if (i < shares && first + i < shares) accumulate(sum, terms[(first + i) * items * pitch]);
+        if (i < partials && first + i < partials) accumulate(sum, first_partial[(first + i) * items * pitch]);
       accumulate(total[0], sum);
     }
     const Item item(at / taps);
@@ -198,8 +201,8 @@ CK_DEVICE void finish(const Arguments& arguments, const Array<Index, 5>& block, 
 #pragma unroll
     for (int axis = 0; axis < 3; ++axis) {
       const Index position = block[axis] + item.first_tap[axis] + tap[axis];
-      exists &= position < Index(arguments.filter[axis]);
-      flat_row = flat_row * Index(arguments.filter[axis]) + position;
+      exists &= position < Index(arguments.filter_taps[axis]);
+      flat_row = flat_row * Index(arguments.filter_taps[axis]) + position;
     }
     if (!exists) continue;
     const Result::Row row = result.row(block[4] * Index(arguments.groups) + dy_channel / filters, flat_row);
@@ -207,13 +210,13 @@ CK_DEVICE void finish(const Arguments& arguments, const Array<Index, 5>& block, 
   }
 }
 
-CK_KERNEL(Config::threads, Config::resident) depthwise_gradient(CK_ARGUMENTS Arguments arguments) {
+CK_KERNEL(Config::threads, Config::blocks_per_sm) depthwise_gradient(CK_ARGUMENTS Arguments arguments) {
   const auto block = arguments.block_axes.offsets(Index(blockIdx.x));
   if (!threadIdx.x) store(shared_memory() + Config::flag_offset, 0);
-  Sums sums = add_tiles<false>(arguments, block);
-  if (block_has_nan(sums)) {
-    sums = add_tiles<true>(arguments, block);
+  Accumulators accumulators = main_loop<false>(arguments, block);
+  if (block_has_nan(accumulators)) {
+    accumulators = main_loop<true>(arguments, block);
     __syncthreads();
   }
-  finish(arguments, block, sums);
+  finish(arguments, block, accumulators);
 }

@@ -67,7 +67,7 @@ def test_layers_on_the_tensor_cores(device, name):
 
 @pytest.mark.parametrize("stages", [1, 2, 3])
 def test_one_block_takes_every_tile(device, stages):
-    check(device, gradient(stages=stages, parts=1), *operands(layer(8, 9, (33, 40), 3), "float32"), k_batch=1)
+    check(device, gradient(stages=stages, splits=1), *operands(layer(8, 9, (33, 40), 3), "float32"), k_batch=1)
 
 
 @pytest.mark.parametrize(
@@ -94,7 +94,7 @@ def test_conjugating_and_adding_in_place_with_64_bit_indices(device, monkeypatch
 
 @pytest.mark.parametrize(("by_mma", "layout"), [(False, LAST), (True, LAST), (True, FIRST)])
 def test_an_infinity_reaches_only_the_taps_that_read_it(device, by_mma, layout):
-    """The last pixel is also under the zeros beyond the end of a patch."""
+    """The last pixel is also under the zeros beyond the end of a worker tile."""
     x, dy, param = operands(layer(8, 2, (15, 17), 5, left=0, right=0), layout=layout)
     x[1, -1, -1, -1] = np.inf
     got = check(device, gradient(by_mma=by_mma), x, dy, param, layout=layout).ravel()
@@ -102,16 +102,16 @@ def test_an_infinity_reaches_only_the_taps_that_read_it(device, by_mma, layout):
     assert np.isfinite(got[:-1]).all()
 
 
-def test_parts_meet_in_float32_before_the_epilogue(device):
+def test_splits_meet_in_float32_before_the_epilogue(device):
     x, dy = np.ones((2, 16384, 8), "bfloat16"), np.zeros((2, 16384, 8), "bfloat16")
     dy[0, 0], dy[0, 1], dy[1, -1] = 256, 1, -256
     options = {"groups": 8, "weight_shape": (8, 1, 1), "k_batch": 4, "epilogue": lambda acc: ep.relu(acc + 1)}
-    assert_equal(check(device, gradient(parts=4), x, dy, **options), 2)
+    assert_equal(check(device, gradient(splits=4), x, dy, **options), 2)
 
 
-def test_a_long_float32_sum_goes_in_blocks(device):
+def test_a_long_float32_sum_has_two_levels(device):
     x, dy, param = operands(layer(32, 4, (100, 100), 1, left=0, right=0), "float32")
-    got = check(device, gradient(slab=32, patch=(8, 7), workers=(4, 1, 1)), x, dy, param, k_batch=1).ravel()
+    got = check(device, gradient(channels=32, worker_tile=(8, 7), workers=(4, 1, 1)), x, dy, param, k_batch=1).ravel()
     exact = (x.astype("float64") * dy).sum((0, 1, 2))
     assert np.linalg.norm(got - exact) < 4e-7 * np.linalg.norm(exact)
 

@@ -1,145 +1,154 @@
 """The weight gradient of depthwise convolutions and very narrow groups (cuda_src/kernels/depthwise_gradient.cu)."""
 
 import math
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
-from functools import cache
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Self
 
 from ..._problem.problems import Problem, Product
 from .. import split
-from ..arguments import Axes, config_struct, index_type, only
-from ..family import MAX_BLOCKS, Config, Varied
-from ..steps import Argument, Kernel, Launch, Step
+from ..arguments import Axes, Record, config_struct, index_type, launch, only
+from ..family import MAX_BLOCKS, Config, Family, Fit
+from ..grouped import GroupedLayer
+from ..output import Output
+from ..steps import Step
 from ..target import Target
 from ..workspace import Workspace
-from .cost import Cost
-from .engines import ByMma, tiling_of, tilings
-from .tiling import Gradient, Tile, Tiling, by_channel
+from . import cost
+from .engines import ByFma, ByMma
+from .tile import Engine, Gradient, Tile
 
 _MOST_CHANNELS = 8  # of x, in a group
 _MOST_PAIRS = 256  # of a group's channels, in and out
-_LEAST_TERMS = 4  # of a sum, for each tap: a product with fewer is no weight gradient
 _FEW_TILES = 16
 _MOST_STEP = 1 << 16  # of a stride or a dilation, which are compiled in
 
 
-def _gradient(problem: Problem) -> Gradient | None:
-    if not (isinstance(problem, Product) and problem.windows and problem.batch_rank == 1 and problem.x.size):
-        return None
-    channels, taps = problem.x.shape[1], problem.pixels
-    if problem.fill or channels > _MOST_CHANNELS or channels * problem.columns > _MOST_PAIRS:
-        return None
-    if problem.depth < _LEAST_TERMS * taps or max(max(w.stride, w.dilation) for w in problem.windows) > _MOST_STEP:
-        return None
-    x, dy = by_channel(problem.x), by_channel(problem.w)
-    return Gradient(problem, x, dy) if x and dy else None
-
-
 @dataclass(frozen=True)
-class DepthwiseGradient(Tile, Varied):
+class DepthwiseGradient(Tile, Config):
     route = "depthwise weight gradient"
-    is_gradient = True
 
     stages: int
-    parts: int
-    estimate: float = field(compare=False, repr=False)
 
-    @staticmethod
-    def every(problem: Problem, target: Target) -> Iterator[Varied]:
-        return candidates(problem, target)
 
-    def refitted(self, problem: Product, target: Target) -> Iterator[Config]:
-        gradient = _gradient(problem)
-        assert gradient
-        tile = Tile(self.slab, self.taps, self.sets, self.patch, self.workers, self.by_mma)
-        if self.by_mma and not (ByMma.applies(gradient, target) and self.slab % ByMma.width(gradient) == 0):
+class DepthwiseGradientFamily(Family[DepthwiseGradient]):
+    has_many_kernels = True
+
+    def __init__(self, gradient: Gradient, target: Target) -> None:
+        self.gradient, self.target = gradient, target
+        self._takes_mma = ByMma.applies(gradient, target)
+        self._engines: dict[Tile, Engine] = {}  # each serves every count of stages
+
+    @classmethod
+    def of(cls, problem: Problem, target: Target) -> Self | None:
+        if not isinstance(problem, Product) or not (layer := GroupedLayer.of_gradient(problem)):
+            return None
+        is_narrow = layer.channels <= _MOST_CHANNELS and layer.channels * layer.filters <= _MOST_PAIRS
+        step = max(max(window.stride, window.dilation) for window in layer.windows)
+        return cls(Gradient(problem, layer), target) if is_narrow and step <= _MOST_STEP else None
+
+    def configs(self) -> Iterator[DepthwiseGradient]:
+        tiles = [*ByFma.tiles(self.gradient), *(ByMma.tiles(self.gradient) if self._takes_mma else ())]
+        return (DepthwiseGradient(**vars(tile), stages=stages) for tile in dict.fromkeys(tiles) for stages in (1, 2, 3))
+
+    def fits(self, config: DepthwiseGradient) -> Iterator[Fit]:
+        if config.by_mma and not self._takes_mma:
             return
-        if (tiling := tiling_of(gradient, tile)).is_legal:
-            yield from (config for config in _split(gradient, [tiling], target) if config.stages == self.stages)
+        tile = Tile(config.channels, config.taps, config.sets, config.worker_tile, config.workers, config.by_mma)
+        if not (engine := self._engines.get(tile)):
+            engine = self._engines[tile] = (ByMma if tile.by_mma else ByFma)(self.gradient, tile)
+        # A third stage hides nothing if all copies pass through registers.
+        is_useful = config.stages < 3 or engine.x.is_asynchronous or engine.dy.is_asynchronous
+        if not (is_useful and engine.is_legal() and engine.blocks <= MAX_BLOCKS // 2):
+            return
+        if blocks_per_sm := engine.blocks_per_sm(config.stages, self.target):
+            for splits in self._split_counts(engine, blocks_per_sm * self.target.sms):
+                yield DepthwiseGradientFit(config, engine, self.target, blocks_per_sm, splits)
 
-    def cycles(self, problem: Product, target: Target) -> float:
-        return self.estimate
+    def _split_counts(self, engine: Engine, slots: int) -> list[int]:
+        """Those that fill the card, and 1, which spares a small job the reducer."""
+        counts = split.split_counts(self.gradient.problem, engine.k_tiles, engine.blocks, slots)
+        is_small = engine.k_tiles < _FEW_TILES
+        return [n for n in counts if 3 * n * engine.blocks > slots or n == counts[-1] or (n == 1 and is_small)]
 
-    def steps(self, problem: Product, target: Target, workspace: Workspace) -> list[Step]:
-        gradient = _gradient(problem)
-        assert gradient
-        tiling, x, dy = tiling_of(gradient, self), gradient.x.view, gradient.dy.view
-        output, reduction = split.split_output(problem, self.parts, workspace)
-        first_taps = [only(1 + axis, self.taps[axis] * self.sets[axis], 5) for axis in range(3)]
-        block_axes = Axes(
-            (self.parts, *tiling.block_grid), [*first_taps, only(4, self.slab, 5), only(0, 1, 5)], least_rank=2
+
+@dataclass
+class DepthwiseGradientFit(Fit):
+    config: DepthwiseGradient
+    engine: Engine
+    target: Target
+    blocks_per_sm: int
+    splits: int
+
+    def cycles(self) -> float:
+        kernel = cost.cycles(self.engine, self.config.stages, self.blocks_per_sm, self.splits, self.target)
+        return kernel + split.reducer_cycles(self.engine.gradient.problem, self.splits, self.target)
+
+    def steps(self, workspace: Workspace) -> list[Step]:
+        config, engine, gradient = self.config, self.engine, self.engine.gradient
+        output, reduction = split.split_output(gradient.problem, self.splits, workspace)
+        block_axes, tile_axes = self._block_axes(), self._tile_axes()
+        arguments: Record = {
+            "x": engine.x.record(),
+            "dy": engine.dy.record(),
+            "k_tiles": engine.k_tiles,
+            "splits": self.splits,
+            "groups": gradient.groups,
+            "filter_taps": [window.taps for window in gradient.windows],
+            "block_axes": block_axes,
+            "tile_axes": tile_axes,
+            "result": output.record(),
+        }
+        product = launch(
+            "depthwise_gradient",
+            self._source(output, block_axes.rank, tile_axes.rank),
+            arguments,
+            blocks=self.splits * engine.blocks,
+            threads=engine.threads,
+            shared_bytes=engine.shared_bytes(config.stages),
+            summary=f"{config.channels} channels a block, {math.prod(config.taps)} taps a worker",
         )
-        first_pixels = [only(1 + axis, tiling.patch[axis] * self.workers[axis], 4) for axis in range(3)]
-        tile_axes = Axes(
-            tiling.tile_grid, [*first_pixels, only(0, x.strides[0], 4), only(0, dy.strides[0], 4)], least_rank=3
-        )
-        overhang = 2 * max(side.extent * side.gap for side in tiling.x.sides) + max(
-            window.reach + window.left for window in problem.windows
-        )
-        index = index_type((x, dy, *output.arrays), problem.windows, overhang, self.stages * tiling.tiles)
-        _, taps, strides, dilations, *_ = zip(*gradient.axes, strict=True)
-        config = config_struct(
-            [tiling.header],
+        return [product, *reduction]
+
+    def _block_axes(self) -> Axes:
+        config = self.config
+        first_taps = [only(1 + axis, config.taps[axis] * config.sets[axis], 5) for axis in range(3)]
+        steps = [*first_taps, only(4, config.channels, 5), only(0, 1, 5)]
+        return Axes((self.splits, *self.engine.block_grid), steps, least_rank=2)
+
+    def _tile_axes(self) -> Axes:
+        engine = self.engine
+        first_pixels = [only(1 + axis, side.extent, 4) for axis, side in enumerate(engine.dy.sides[:3])]
+        images = [only(0, source.view.strides[0], 4) for source in (engine.gradient.x, engine.gradient.dy)]
+        return Axes(engine.tile_grid, [*first_pixels, *images], least_rank=3)
+
+    def _source(self, output: Output, block_rank: int, tile_rank: int) -> str:
+        config, engine, gradient = self.config, self.engine, self.engine.gradient
+        views, windows = (gradient.x.view, gradient.dy.view, *output.arrays), gradient.problem.windows
+        overhang = 2 * max(side.extent * side.gap for side in engine.x.sides) + max(w.reach + w.left for w in windows)
+        index = index_type(views, windows, overhang, config.stages * engine.k_tiles)
+        source = config_struct(
+            [engine.header],
             Index=index,
-            Taps=self.taps,
-            Patch=tiling.patch,
-            Sets=self.sets,
-            Workers=self.workers,
-            Strides=tuple(tiling.strides),
-            Dilations=tuple(tiling.dilations),
-            PixelSteps=strides,
-            TapSteps=dilations,
-            threads=tiling.threads,
-            resident=tiling.resident(self.stages, target),
-            slab=self.slab,
+            Taps=config.taps,
+            WorkerTile=engine.worker_tile,
+            Sets=config.sets,
+            Workers=config.workers,
+            Strides=tuple(engine.strides),
+            Dilations=tuple(engine.dilations),
+            PixelSteps=tuple(window.stride for window in gradient.windows),
+            TapSteps=tuple(window.dilation for window in gradient.windows),
+            threads=engine.threads,
+            blocks_per_sm=self.blocks_per_sm,
+            tile_channels=config.channels,
             channels=gradient.channels,
             filters=gradient.filters,
-            stages=self.stages,
-            flag_offset=tiling.flag_offset(self.stages),
-            in_blocks=gradient.in_blocks,
-            conjugate_dy=problem.conjugate_w,
-            block_rank=block_axes.rank,
-            tile_rank=tile_axes.rank,
+            stages=config.stages,
+            flag_offset=engine.flag_offset(config.stages),
+            two_levels=gradient.two_levels,
+            conjugate_dy=gradient.problem.conjugate_w,
+            block_rank=block_rank,
+            tile_rank=tile_rank,
         )
-        config += tiling.x.declaration("XShape", tiling.threads) + tiling.dy.declaration("DyShape", tiling.threads)
-        arguments: list[Argument] = [*tiling.x.arguments(), *tiling.dy.arguments(), tiling.tiles, self.parts]
-        arguments += [gradient.groups, *taps, *block_axes.words, *tile_axes.words]
-        launch = Launch(
-            Kernel("depthwise_gradient", config + output.declaration(index, 1)),
-            blocks=self.parts * tiling.blocks,
-            threads=tiling.threads,
-            arguments=(*arguments, *output.arguments()),
-            shared_bytes=tiling.shared_bytes(self.stages),
-            summary=f"{self.slab} channels a block, {math.prod(self.taps)} taps a worker",
-        )
-        return [launch, *reduction]
-
-
-def _split(gradient: Gradient, found: Iterable[Tiling], target: Target) -> Iterator[DepthwiseGradient]:
-    """Each tiling with each count of stages that fits, and its best split."""
-    product = gradient.problem
-    reducing = cache(lambda parts: split.reducer_cycles(product, parts, target))
-
-    @cache
-    def splits(tiles: int, blocks: int, slots: int) -> list[int]:
-        """Those that fill the card, and none, which spares a small job the reducer."""
-        counts = split.split_counts(product, tiles, blocks, slots)
-        return [n for n in counts if 3 * n * blocks > slots or n == max(counts) or (n == 1 and tiles < _FEW_TILES)]
-
-    for tiling in found:
-        depths = (2, 3) if tiling.x.is_asynchronous or tiling.dy.is_asynchronous else (2,)
-        fitting = {stages: resident for stages in (1, *depths) if (resident := tiling.resident(stages, target))}
-        if not fitting or tiling.blocks > MAX_BLOCKS // 2:
-            continue
-        cost = Cost(tiling, target)
-        for stages, resident in fitting.items():
-            estimate, parts = min(
-                (cost.cycles(stages, resident, parts) + reducing(parts), parts)
-                for parts in splits(tiling.tiles, tiling.blocks, resident * target.sms)
-            )
-            yield DepthwiseGradient(**vars(tiling.tile), stages=stages, parts=parts, estimate=estimate)
-
-
-def candidates(problem: Problem, target: Target) -> Iterator[Varied]:
-    if gradient := _gradient(problem):
-        yield from _split(gradient, tilings(gradient, target), target)
+        source += engine.x.declaration("XShape", engine.threads) + engine.dy.declaration("DyShape", engine.threads)
+        return source + output.declaration(index, 1)

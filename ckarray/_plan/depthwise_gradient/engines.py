@@ -3,101 +3,93 @@
 import itertools
 import math
 from collections.abc import Iterator
-from functools import lru_cache
 
-from ..._problem import dtypes
 from ..._problem.views import Shape
 from ..family import ceil_div, round_up
 from ..target import Target
 from .box import even_share
-from .tiling import Gradient, Tile, Tiling, Work, block_filters, sets_of, slabs, worker_grid
+from .tile import Engine, Gradient, Tile, Work, block_filters, channel_tiles, sets_of, worker_grid
 
 _THREADS = (128, 256)  # the most in a block
-_PATCHES = ((7, 7), (8, 7), (7, 8), (4, 8), (4, 7), (4, 4), (2, 8), (2, 7), (2, 4), (1, 8), (1, 7), (1, 16), (1, 15))
+_THREAD_TILE_COLUMNS = {7: (7, 8), 8: (7,), 4: (8, 7, 4), 2: (8, 7, 4), 1: (8, 7, 16, 15)}  # by the rows
 _MOST_MULTIPLY_ADDS = 1600  # unrolled: more outgrow the instruction cache
-_MOST_SUM_WORDS = 98
+_MOST_ACCUMULATOR_WORDS = 98
 _MOST_SETS = 32  # in a block
 _MOST_SPAN = 48  # of a thread's window, on any axis, since the kernel unrolls over it
-_MOST_PATCH_STRIDE = 4  # beyond it pixels share so little of x that a patch may be just one
-_WIDE_CYCLES = 2.1  # of a 64-bit multiply-add
+_MOST_SHARING_STRIDE = 4  # beyond it pixels share so little of x that a thread may take just one
 
 _MMA_WARPS = (4, 8, 16)
 _MMA_TAPS = 8, 7  # along and across
 _LEAST_MMA_TAPS = 16  # in a plane: below this multiply-adds keep up with memory
-_MMA_CYCLES = 7
 
 
-class ByFma(Tiling):
-    header, lanes, shares = "engine/taps_fma.cuh", 1, 1
+class ByFma(Engine):
+    header, lanes, partials = "engine/taps_fma.cuh", 1, 1
 
     @staticmethod
     def width(gradient: Gradient) -> int:
         return 1
 
     @classmethod
-    def shapes(cls, gradient: Gradient) -> Iterator[Tile]:
-        most_taps = min(_MOST_SUM_WORDS // (gradient.sum_words * (1 + gradient.in_blocks)), 64)
+    def tiles(cls, gradient: Gradient) -> Iterator[Tile]:
+        most_taps = min(_MOST_ACCUMULATOR_WORDS // (gradient.accumulator_words * (1 + gradient.two_levels)), 64)
+        blocks = [*itertools.product(channel_tiles(gradient), _THREADS)]
         for filter_taps in block_filters(gradient):
             taps = _set_of(filter_taps, most_taps)
             sets = sets_of(filter_taps, taps, _MOST_SETS)
-            for patch in _patches(gradient, taps):
+            for thread_tile in _thread_tiles(gradient, taps):
                 grids: dict[int, Shape] = {}
-                for slab, threads in itertools.product(slabs(gradient), _THREADS):
-                    if most := threads // (slab * gradient.channels * math.prod(sets)):
-                        grids[most] = grids.get(most) or worker_grid(gradient, taps, sets, patch, most)
-                        yield Tile(slab, taps, sets, patch, grids[most], by_mma=False)
+                for channels, threads in blocks:
+                    if most := threads // (channels * gradient.channels * math.prod(sets)):
+                        grids[most] = grids.get(most) or worker_grid(gradient, taps, sets, thread_tile, most)
+                        yield Tile(channels, taps, sets, thread_tile, grids[most], by_mma=False)
 
     def _span(self, axis: int) -> int:
-        """Of a thread's window in x's box."""
-        return (self.patch[axis] - 1) * self.strides[axis] + (self.tile.taps[axis] - 1) * self.dilations[axis] + 1
+        """Of a thread's window in x's tile."""
+        return (self.worker_tile[axis] - 1) * self.strides[axis] + (self.tile.taps[axis] - 1) * self.dilations[axis] + 1
 
     def _reached(self, axis: int) -> int:
         """About how many of those positions it reads."""
-        return min(self._span(axis), self.patch[axis] * self.tile.taps[axis])
+        return min(self._span(axis), self.worker_tile[axis] * self.tile.taps[axis])
 
-    @property
     def is_legal(self) -> bool:
-        return max(self._span(1), self._span(2)) <= _MOST_SPAN and super().is_legal
+        return max(self._span(1), self._span(2)) <= _MOST_SPAN and super().is_legal()
 
-    def registers(self) -> tuple[int, int]:
-        (rows, columns), taps, words = self.tile.patch, self.tile.taps, self.gradient.sum_words
+    def _live_words(self) -> tuple[int, int]:
+        (rows, columns), taps, words = self.tile.worker_tile, self.tile.taps, self.gradient.accumulator_words
         live_rows = rows if taps[0] > 1 else min(rows, (taps[1] - 1) * self.dilations[1] // self.strides[1] + 1)
         return math.prod(taps) * words, (live_rows * columns + self._reached(2)) * words
 
     def _read_cycles(self) -> tuple[int, int]:
         """Of shared memory, for one load of x and for one of dy by a block's first warp."""
-        tile, gradient, x_places, dy_places = self.tile, self.gradient, [], []
-        pairs = tile.slab * gradient.channels
+        tile, gradient, in_x, in_dy = self.tile, self.gradient, [], []
+        pairs = tile.channels * gradient.channels
         for first in range(0, min(32, self.threads), pairs):
             worker, number = divmod(first // pairs, math.prod(tile.sets))
-            pixel = [at * size for at, size in zip(_unravel(worker, tile.workers), self.patch, strict=True)]
+            pixel = [at * size for at, size in zip(_unravel(worker, tile.workers), self.worker_tile, strict=True)]
             tap = _unravel(number, tile.sets)
             under = [pixel[a] * self.strides[a] + tap[a] * tile.taps[a] * self.dilations[a] for a in range(3)]
             for pair in range(min(pairs, 32 - first)):
-                channel, dy_channel = divmod(pair, tile.slab)
-                x_places.append((*under, dy_channel // gradient.filters * gradient.channels + channel))
-                dy_places.append((*pixel, dy_channel))
-        return self.x.read_cycles(x_places), self.dy.read_cycles(dy_places)
+                channel, dy_channel = divmod(pair, tile.channels)
+                in_x.append((*under, dy_channel // gradient.filters * gradient.channels + channel))
+                in_dy.append((*pixel, dy_channel))
+        return self.x.read_cycles(in_x), self.dy.read_cycles(in_dy)
 
-    def work(self) -> Work:
-        gradient, (rows, columns), taps = self.gradient, self.tile.patch, math.prod(self.tile.taps)
-        lines, reached = self.tile.taps[0] * self._reached(1), self._reached(2)
-        x_reads, dy_reads = lines * min(self.x.reads(self._span(2)), reached), rows * self.dy.reads(columns)
-        widened = lines * reached * (gradient.x.itemsize < 4) + rows * columns * (gradient.dy.itemsize < 4)
-        multiplying = taps * rows * columns * gradient.weight
+    def _count_work(self) -> Work:
+        gradient, (rows, columns), taps = self.gradient, self.tile.worker_tile, math.prod(self.tile.taps)
+        x_rows, reached = self.tile.taps[0] * self._reached(1), self._reached(2)
+        x_reads, dy_reads = x_rows * min(self.x.reads(self._span(2)), reached), rows * self.dy.reads(columns)
+        widened = x_rows * reached * (gradient.x.itemsize < 4) + rows * columns * (gradient.dy.itemsize < 4)
+        products = taps * rows * columns * gradient.product_fmas
         x_cycles, dy_cycles = self._read_cycles()
-        return Work(
-            multiplying + x_reads + dy_reads + widened + taps * gradient.in_blocks,
-            _WIDE_CYCLES * multiplying * dtypes.is_wide(gradient.problem.accumulator),
-            x_reads * x_cycles + dy_reads * dy_cycles,
-        )
+        instructions = products + x_reads + dy_reads + widened + taps * gradient.two_levels
+        return Work(instructions, x_reads * x_cycles + dy_reads * dy_cycles, products)
 
 
 def _unravel(flat: int, lengths: Shape) -> Shape:
     return flat // (lengths[1] * lengths[2]), flat // lengths[2] % lengths[1], flat % lengths[2]
 
 
-@lru_cache(maxsize=64)
 def _set_of(filter_taps: Shape, most: int) -> Shape:
     """The set of at most so many taps that covers the filter with the fewest multiply-adds and loads."""
 
@@ -110,24 +102,24 @@ def _set_of(filter_taps: Shape, most: int) -> Shape:
     return min((taps for taps in itertools.product(*shares) if math.prod(taps) <= most), key=instructions)
 
 
-def _patches(gradient: Gradient, taps: Shape) -> list[Shape]:
+def _thread_tiles(gradient: Gradient, taps: Shape) -> list[Shape]:
     """The few that waste least, on loads and past the edges."""
-    _, down, across = gradient.axes
+    _, down, across = gradient.windows
 
-    def instructions(patch: Shape) -> float:
-        rows, columns = patch
-        lines, span = (rows - 1) * down.stride + taps[1], (columns - 1) * across.stride + taps[2]
-        own = math.prod(taps) * rows * columns + 2 * (rows * columns + taps[0] * lines * span) + 100
-        return ceil_div(down.pixels, rows) * ceil_div(across.pixels, columns) * own
+    def instructions(tile: Shape) -> float:
+        rows, columns = tile
+        x_rows, span = (rows - 1) * down.stride + taps[1], (columns - 1) * across.stride + taps[2]
+        each = math.prod(taps) * rows * columns + 2 * (rows * columns + taps[0] * x_rows * span) + 100
+        return ceil_div(down.outputs, rows) * ceil_div(across.outputs, columns) * each
 
-    most = _MOST_MULTIPLY_ADDS // (math.prod(taps) * gradient.weight)
-    fitting = sorted((patch for patch in _PATCHES if math.prod(patch) <= most), key=instructions)
-    # A large patch may not fit shared memory, so each size has its own best.
+    most = _MOST_MULTIPLY_ADDS // (math.prod(taps) * gradient.product_fmas)
+    tiles = [(rows, columns) for rows, choices in _THREAD_TILE_COLUMNS.items() for columns in choices]
+    # A large one may not fit shared memory, so each size has its own best.
     by_size: dict[int, list[Shape]] = {}
-    for patch in fitting:
-        by_size.setdefault((math.prod(patch) - 1).bit_length(), []).append(patch)
-    is_sparse = max(down.stride, across.stride) > _MOST_PATCH_STRIDE
-    return [patch for patches in by_size.values() for patch in patches[:2]] + [(1, 1)] * is_sparse
+    for tile in sorted((tile for tile in tiles if math.prod(tile) <= most), key=instructions):
+        by_size.setdefault((math.prod(tile) - 1).bit_length(), []).append(tile)
+    is_sparse = max(down.stride, across.stride) > _MOST_SHARING_STRIDE
+    return [tile for tiles in by_size.values() for tile in tiles[:2]] + [(1, 1)] * is_sparse
 
 
 def _mma_axes(gradient: Gradient) -> tuple[int, int]:
@@ -135,8 +127,8 @@ def _mma_axes(gradient: Gradient) -> tuple[int, int]:
     return (2, 1) if gradient.x.channels_first else (1, 2)
 
 
-class ByMma(Tiling):
-    header, lanes, shares = "engine/taps_mma.cuh", 32, 2
+class ByMma(Engine):
+    header, lanes, partials = "engine/taps_mma.cuh", 32, 2
 
     @staticmethod
     def width(gradient: Gradient) -> int:
@@ -145,55 +137,62 @@ class ByMma(Tiling):
     @classmethod
     def applies(cls, gradient: Gradient, target: Target) -> bool:
         x, dy, width = gradient.x, gradient.dy, cls.width(gradient)
-        along, across = (gradient.axes[axis] for axis in _mma_axes(gradient))
+        along, across = (gradient.windows[axis] for axis in _mma_axes(gradient))
         return (
             target.has_mma
+            and along.taps * across.taps >= _LEAST_MMA_TAPS
             and x.view.dtype == dy.view.dtype
             and x.view.dtype.name in ("float16", "bfloat16")
-            and gradient.sum_words == gradient.channels == 1
+            and gradient.accumulator_words == gradient.channels == 1
             and x.channels_first == dy.channels_first
             and math.gcd(gradient.filters, width) == min(gradient.filters, width)
             and across.stride == across.dilation == 1
             and max(along.stride, along.dilation) <= 2
-            and along.taps * across.taps >= _LEAST_MMA_TAPS
         )
 
     @classmethod
-    def shapes(cls, gradient: Gradient) -> Iterator[Tile]:
+    def tiles(cls, gradient: Gradient) -> Iterator[Tile]:
         width, order = cls.width(gradient), 1 - 2 * gradient.x.channels_first
-        along, across = (gradient.axes[axis] for axis in _mma_axes(gradient))
+        along, across = (gradient.windows[axis] for axis in _mma_axes(gradient))
         plane_taps = even_share(along.taps, _MMA_TAPS[0]), even_share(across.taps, _MMA_TAPS[1])
         if plane_taps[0] < along.taps:
             plane_taps = round_up(plane_taps[0], 2), plane_taps[1]  # so that every set starts on a word
-        lengths = {round_up(even_share(along.pixels, most), 4) for most in ((4, 8) if width > 1 else (32, 64))}
-        breadths = {even_share(across.pixels, span + 1 - plane_taps[1]) for span in (24, 40, 64)}
-        widths = [slab for slab in slabs(gradient, width) if slab % width == 0]
+        lengths = {round_up(even_share(along.outputs, most), 4) for most in ((4, 8) if width > 1 else (32, 64))}
+        breadths = {even_share(across.outputs, span + 1 - plane_taps[1]) for span in (24, 40, 64)}
+        counts = [count for count in channel_tiles(gradient, width) if count % width == 0]
         taps = (1, *plane_taps[::order])
-        for filter_taps, slab, warps in itertools.product(block_filters(gradient), widths, _MMA_WARPS):
-            if most := warps * width // slab:
+        for filter_taps, channels, warps in itertools.product(block_filters(gradient), counts, _MMA_WARPS):
+            if most := warps * width // channels:
                 sets = sets_of(filter_taps, taps, most)
                 for size in itertools.product(sorted(lengths), sorted(breadths)):
                     workers = worker_grid(gradient, taps, sets, size[::order], most // math.prod(sets))
-                    yield Tile(slab, taps, sets, size[::order], workers, by_mma=True)
+                    yield Tile(channels, taps, sets, size[::order], workers, by_mma=True)
 
-    def _line(self) -> tuple[int, int]:
+    def _run_lengths(self) -> tuple[int, int]:
         """The pixels of x and of dy that a lane reads in a step."""
         along, _ = _mma_axes(self.gradient)
-        return (self.patch[along] - 1) * self.strides[along] + self.dilations[along] + 1, self.patch[along]
+        length = self.worker_tile[along]
+        return (length - 1) * self.strides[along] + self.dilations[along] + 1, length
 
-    @property
     def is_legal(self) -> bool:
-        """What a dropped tap reads beyond x's box must lie in dy's, which follows it."""
-        along, _ = _mma_axes(self.gradient)
-        return self.dilations[along] * self.x.pitches[along] <= self.dy.nbytes and super().is_legal
+        along, across = _mma_axes(self.gradient)
+        return (
+            super().is_legal()
+            # A tile that was made for the other layout has its axes exchanged.
+            and self.tile.taps[across] <= _MMA_TAPS[1]
+            and self.worker_tile[along] % 4 == 0
+            and (self.x.read_width > 1 or not self.gradient.x.channels_first)
+            # What a dropped tap reads beyond x's tile must lie in dy's, which follows it.
+            and self.dilations[along] * self.x.pitches[along] <= self.dy.nbytes
+        )
 
-    def registers(self) -> tuple[int, int]:
+    def _live_words(self) -> tuple[int, int]:
         width = self.width(self.gradient)
-        return 4 * width, 16 + 5 * width + sum(self._line()) * width // 2
+        return 4 * width, 16 + 5 * width + sum(self._run_lengths()) * width // 2
 
-    def work(self) -> Work:
-        gradient, (_, across), (inputs, length) = self.gradient, _mma_axes(self.gradient), self._line()
-        steps = ceil_div(self.patch[across] + self.tile.taps[across] - 1, 8)
+    def _count_work(self) -> Work:
+        gradient, (_, across), (inputs, length) = self.gradient, _mma_axes(self.gradient), self._run_lengths()
+        steps = ceil_div(self.worker_tile[across] + self.tile.taps[across] - 1, 8)
         products = length // 4 * self.width(gradient)
         if gradient.x.channels_first:
             reads, packing = self.x.reads(inputs) + self.dy.reads(length), 2 * products
@@ -201,15 +200,4 @@ class ByMma(Tiling):
         else:
             reads, packing = inputs + length, products * 2 + 4 * products // min(gradient.filters, 8)
             shared = 4 * reads
-        return Work(
-            steps * (products + reads + packing), steps * max(products * _MMA_CYCLES, 2 * packing), steps * shared
-        )
-
-
-def tiling_of(gradient: Gradient, tile: Tile) -> Tiling:
-    return (ByMma if tile.by_mma else ByFma)(gradient, tile)
-
-
-def tilings(gradient: Gradient, target: Target) -> Iterator[Tiling]:
-    tiles = itertools.chain(ByFma.shapes(gradient), ByMma.shapes(gradient) if ByMma.applies(gradient, target) else ())
-    return (tiling for tile in dict.fromkeys(tiles) if (tiling := tiling_of(gradient, tile)).is_legal)
+        return Work(steps * (products + reads + packing), steps * shared, steps * products, steps * packing)
