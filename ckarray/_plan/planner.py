@@ -96,9 +96,9 @@ FAMILIES: Families = (
     #
     depthwise_gradient.DepthwiseGradientFamily,
     #
-    legacy(skinny),
-    legacy(tiny),
-    legacy(tiled),
+    skinny.SkinnyFamily,
+    tiny.TinyFamily,
+    tiled.TiledFamily,
     #
     general.GeneralFamily,
     split.EmptySumFamily,

@@ -3,20 +3,21 @@
 import functools
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from .._problem.problems import Problem, Product
 from .._problem.program import Program
 from .._problem.views import Shape, View, merge_axes
 from . import hopper, split, tiled
-from .family import Config
+from .family import Config, Family, Fit
+from .legacy import legacy
 from .steps import Step
 from .target import Target
 from .thin import skinny, tiny
 from .workspace import Workspace
 
-_GEMM_FAMILIES = (hopper, skinny, tiny, tiled)
+_GEMM_FAMILIES: tuple[type[Family], ...] = (legacy(hopper), skinny.SkinnyFamily, tiny.TinyFamily, tiled.TiledFamily)
 _MOST_PART_BYTES = 8 << 20  # leaves the GEMM room for its own copies and parts
 
 
@@ -25,14 +26,24 @@ class AsGemm(Config):
     route = "a pointwise convolution as a GEMM"
 
     config: Any
+    family: type[Family] = field(repr=False)
 
     def cycles(self, problem: Product, target: Target) -> float:
         gemm, parts = _surveyed(problem)
-        return self.config.cycles(gemm, target) + split.reducer_cycles(problem, parts, target)
+        return self._best(gemm, target).cycles() + split.reducer_cycles(problem, parts, target)
 
     def steps(self, problem: Product, target: Target, workspace: Workspace) -> list[Step]:
         gemm, reduction = _restated(problem, workspace)
-        return [*self.config.steps(gemm, target, workspace), *reduction]
+        return [*self._best(gemm, target).steps(workspace), *reduction]
+
+    def _best(self, gemm: Product, target: Target) -> Fit:
+        family = _family(self.family, gemm, target)
+        return min(family.fits(self.config), key=lambda fit: fit.cycles())
+
+
+@functools.lru_cache(maxsize=8)
+def _family(kind: Any, gemm: Product, target: Target) -> Any:
+    return kind.of(gemm, target)
 
 
 def _with_axes(view: View, start: int, stop: int, lengths: Shape, strides: Shape) -> View:
@@ -112,5 +123,6 @@ def candidates(problem: Problem, target: Target) -> Iterator[Config]:
         parts, part_bytes = _parts(problem), problem.out.size * problem.accumulator.itemsize
         if parts > 1 and (parts > (problem.k_batch or parts) or parts * part_bytes > _MOST_PART_BYTES):
             return
-    for family in _GEMM_FAMILIES:
-        yield from map(AsGemm, family.candidates(_surveyed(problem)[0], target))
+    for kind in _GEMM_FAMILIES:
+        if family := _family(kind, _surveyed(problem)[0], target):
+            yield from (AsGemm(fit.config, kind) for fit in family.every_fit())

@@ -8,7 +8,7 @@ template <class T>
 struct Mfma {
   using X = T;
   using W = T;
-  using Sum = float;
+  using Accumulator = float;
   using A = Layout<Digits<Down<16>, Along<4, 4>>, Digits<Along<4>>>;
   using B = A;
   using D = Layout<Digits<Along<16>, Down<4, 4>>, Digits<Down<4>>>;
@@ -19,14 +19,14 @@ struct Mfma {
   }
 };
 
-template <class T, class Sums>
+template <class T, class AccumulatorLayout>
 struct WideMfma {
   using X = T;
   using W = T;
-  using Sum = T;
+  using Accumulator = T;
   using A = Layout<Digits<Down<16>, Along<4>>, Digits<Along<1>>>;
   using B = A;
-  using D = Sums;
+  using D = AccumulatorLayout;
   static constexpr bool loads_matrices = false;
 
   static CK_DEVICE void multiply(T (&d)[4], const T (&a)[1], const T (&b)[1]) { mfma(d, a[0], b[0]); }

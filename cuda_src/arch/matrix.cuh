@@ -1,14 +1,14 @@
 // What the matrix engine (engine/matrix.cuh) knows of an instruction. One is a struct with:
 //
-//   X, W, Sum    the types of the factors and of the sums
-//   A, B, D      the Layouts of x's rows × terms, w's columns × terms, and the sums' rows × columns
-//   multiply     d += a · b on each lane's Registers, called by all of a warp's lanes together
+//   X, W, Accumulator    the types of the elements
+//   A, B, D              the Layouts of the fragments: x's M × K, w's N × K, and the accumulators' M × N
+//   multiply             d += a · b on each lane's Registers, called by all of a warp's lanes together
 //
 // Its shape and the number of its lanes follow from the layouts. If `loads_matrices`, it also has `load_matrices`.
 #pragma once
 #include "tile/containers.cuh"
 
-struct Spot {
+struct Coordinates {
   u32 down, along;
 };
 
@@ -29,13 +29,13 @@ struct Digits {
   static constexpr int count = (First::count * ... * Rest::count);
   static constexpr int last_down = (((First::count - 1) * First::down) + ... + ((Rest::count - 1) * Rest::down));
 
-  static CK_DEVICE constexpr Spot of(u32 number) {
-    Spot spot{number * First::down, number * First::along};
+  static CK_DEVICE constexpr Coordinates of(u32 number) {
+    Coordinates at{number * First::down, number * First::along};
     if constexpr (sizeof...(Rest) > 0) {
-      const Spot higher = Digits<Rest...>::of(number / First::count);
-      spot = {number % First::count * First::down + higher.down, number % First::count * First::along + higher.along};
+      const Coordinates higher = Digits<Rest...>::of(number / First::count);
+      at = {number % First::count * First::down + higher.down, number % First::count * First::along + higher.along};
     }
-    return spot;
+    return at;
   }
 };
 

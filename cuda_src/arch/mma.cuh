@@ -2,15 +2,15 @@
 #pragma once
 #include "arch/base.cuh"
 
-// d += a · b in float64, for a of 16 × Terms and b of Terms × 8. It needs sm_90.
+// d += a · b in float64, for a of 16 × K and b of K × 8. It needs sm_90.
 // With g = lane / 4 and c = lane % 4, a lane's value i is:
-//   of a, row g + 8 (i % 2) and term c + 4 (i / 2);
-//   of b, column g and term c + 4 i;
+//   of a, row g + 8 (i % 2) and k = c + 4 (i / 2);
+//   of b, column g and k = c + 4 i;
 //   of d, row g + 8 (i / 2) and column 2 c + i % 2.
-template <int Terms>
-CK_DEVICE void mma(double (&d)[4], const double (&a)[Terms / 2], const double (&b)[Terms / 4]) {
-  static_assert(Terms == 4 || Terms == 8);
-  if constexpr (Terms == 4)
+template <int K>
+CK_DEVICE void mma(double (&d)[4], const double (&a)[K / 2], const double (&b)[K / 4]) {
+  static_assert(K == 4 || K == 8);
+  if constexpr (K == 4)
     asm volatile("mma.sync.aligned.m16n8k4.row.col.f64.f64.f64.f64 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
                  : "+d"(d[0]), "+d"(d[1]), "+d"(d[2]), "+d"(d[3])
                  : "d"(a[0]), "d"(a[1]), "d"(b[0]));
@@ -29,7 +29,7 @@ CK_DEVICE void mma_8x8(double (&d)[2], double a, double b) {
                : "d"(a), "d"(b));
 }
 
-// 16 × 8 float32 sums, for 32 bytes of terms in words: one TF32 value each, or two 16-bit ones. Words lie as
+// 16 × 8 float32 accumulators, for 32 bytes of K in words: one TF32 value each, or two 16-bit ones. Words lie as
 // float64 values do. The tensor cores truncate as they add. These and ldmatrix need sm_80.
 #define CK_MMA(shape_and_types, sum)                                                                         \
   asm("mma.sync.aligned." shape_and_types " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
@@ -48,7 +48,7 @@ CK_DEVICE void mma_pairs(float (&d)[4], const u32 (&a)[4], const u32 (&b)[2]) {
     CK_MMA("m16n8k16.row.col.f32.f16.f16.f32", "+f");
 }
 
-// Four 8-bit integers a word, into int32 sums that wrap.
+// Four 8-bit integers a word, into int32 accumulators that wrap.
 template <bool SignedA, bool SignedB>
 CK_DEVICE void mma_bytes(i32 (&d)[4], const u32 (&a)[4], const u32 (&b)[2]) {
   if constexpr (SignedA && SignedB) CK_MMA("m16n8k32.row.col.s32.s8.s8.s32", "+r");

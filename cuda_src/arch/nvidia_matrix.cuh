@@ -5,12 +5,12 @@
 #include "tile/numbers.cuh"
 #include "tile/warp_product.cuh"
 
-// 16 × 8 sums. Four lanes lie along a line, each with a register's worth of terms, Quads times over.
-template <class XElement, class WElement, class SumElement, int Quads>
+// 16 × 8 accumulators. Four lanes lie along a row, each with a register's worth of K, Quads times over.
+template <class XElement, class WElement, class AccumulatorElement, int Quads>
 struct Mma16x8 {
   using X = XElement;
   using W = WElement;
-  using Sum = SumElement;
+  using Accumulator = AccumulatorElement;
   static constexpr int run = sizeof(X) < 4 ? 4 / sizeof(X) : 1;
   using Lanes = Digits<Along<4, run>, Down<8>>;
   using A = Layout<Lanes, Digits<Along<run>, Down<2, 8>, Along<Quads, 4 * run>>>;
@@ -44,8 +44,9 @@ struct MmaBytes : Mma16x8<X, W, i32, 2> {
   }
 };
 
-// 16 terms of float32 as three TF32 products, or as one. They start from zero, and the ordinary cores add them to the
-// sums. Sums that come out non-finite need repair (tile/tf32.cuh). The compiler splits a factor once for all its uses.
+// K = 16 of float32, as three TF32 products or as one. They start from zero, and the ordinary cores add them to the
+// accumulators, which need repair if they come out non-finite (tile/tf32.cuh). The compiler slices a fragment once for
+// all its uses.
 template <int Products>
 struct MmaTf32 : Mma16x8<float, float, float, 4> {
   static CK_DEVICE void multiply(float (&d)[4], const float (&a)[8], const float (&b)[4]) {
@@ -54,11 +55,11 @@ struct MmaTf32 : Mma16x8<float, float, float, 4> {
     if constexpr (Products == 3) {
       multiply_add(d, x, w);
     } else {
-      float part[4] = {};
+      float partial[4] = {};
 #pragma unroll
-      for (int i = 0; i < 2; ++i) mma_tf32(part, x[i].high, w[i].high);
+      for (int i = 0; i < 2; ++i) mma_tf32(partial, x[i].high, w[i].high);
 #pragma unroll
-      for (int i = 0; i < 4; ++i) d[i] += part[i];
+      for (int i = 0; i < 4; ++i) d[i] += partial[i];
     }
   }
 
@@ -74,17 +75,17 @@ struct MmaTf32 : Mma16x8<float, float, float, 4> {
 };
 
 // From sm_90 on.
-template <int Terms>
-struct MmaDouble : Mma16x8<double, double, double, Terms / 4> {
-  static CK_DEVICE void multiply(double (&d)[4], const double (&a)[Terms / 2], const double (&b)[Terms / 4]) {
-    mma<Terms>(d, a, b);
+template <int K>
+struct MmaDouble : Mma16x8<double, double, double, K / 4> {
+  static CK_DEVICE void multiply(double (&d)[4], const double (&a)[K / 2], const double (&b)[K / 4]) {
+    mma<K>(d, a, b);
   }
 };
 
 struct MmaDouble8x8 {
   using X = double;
   using W = double;
-  using Sum = double;
+  using Accumulator = double;
   using A = Layout<Digits<Along<4>, Down<8>>, Digits<Along<1>>>;
   using B = A;
   using D = Layout<Digits<Along<4, 2>, Down<8>>, Digits<Along<2>>>;

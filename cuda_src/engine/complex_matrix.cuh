@@ -14,13 +14,13 @@ CK_DEVICE T negated_if(bool wanted, T value) {
 // Four real instructions, on the real and imaginary parts of factors that have one value in a lane.
 template <class Real, bool ConjugateW>
 struct InFourProducts : Real {
-  using T = typename Real::Sum;
+  using T = typename Real::Accumulator;
   using X = Complex<T>;
   using W = X;
-  using Sum = X;
+  using Accumulator = X;
   static constexpr int count = Real::D::values;
 
-  static CK_DEVICE void multiply(Sum (&d)[count], const X (&a)[1], const W (&b)[1]) {
+  static CK_DEVICE void multiply(Accumulator (&d)[count], const X (&a)[1], const W (&b)[1]) {
     T re[count], im[count];
 #pragma unroll
     for (int i = 0; i < count; ++i) re[i] = d[i].re, im[i] = d[i].im;
@@ -33,21 +33,21 @@ struct InFourProducts : Real {
   }
 };
 
-// One of NVIDIA's 16 × 8 instructions, with 8 rows' real sums above their imaginary ones, over half its terms: it takes
+// One of NVIDIA's 16 × 8 instructions, with 8 rows' real sums above their imaginary ones, over half its K: it takes
 // (re, im) of x times re of w, and (-im, re) times im. That needs half the registers of four products as long.
 template <class Real, bool ConjugateW>
 struct InOneProduct {
-  using T = typename Real::Sum;
+  using T = typename Real::Accumulator;
   using X = Complex<T>;
   using W = X;
-  using Sum = X;
+  using Accumulator = X;
   static constexpr int quads = Real::B::values / 2;
   using A = Layout<typename Real::A::Lanes, Digits<Along<quads, 4>>>;
   using B = A;
   using D = Layout<typename Real::D::Lanes, Digits<Along<2>>>;
   static constexpr bool loads_matrices = false;
 
-  static CK_DEVICE void multiply(Sum (&d)[2], const X (&a)[quads], const W (&b)[quads]) {
+  static CK_DEVICE void multiply(Accumulator (&d)[2], const X (&a)[quads], const W (&b)[quads]) {
     T x[4 * quads], w[2 * quads], sums[4] = {d[0].re, d[1].re, d[0].im, d[1].im};
 #pragma unroll
     for (int i = 0; i < quads; ++i) {

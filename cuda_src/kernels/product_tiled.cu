@@ -2,20 +2,20 @@
 // multiply-adds on any card.
 //
 // Tile. A block computes one tile_rows × tile_columns of the result (tile/order.cuh), and each warp of it
-// warp_rows × warp_columns. A round brings tile_terms terms of both operands, a panel each, into one stage of the ring.
-// The sums end as a tile of totals in shared memory, which the epilogue reads in order. That tile takes the ring's
-// place, unless the sum is `blocked`: then it lies apart, and takes the registers' sums every block_rounds rounds, so
-// that rounding errors do not pile up. Blocks that share a processor hide each other's first loads and epilogues.
+// warp_rows × warp_columns. A stage of the ring holds one K tile of both operands, a panel each. The accumulators end
+// as a tile of totals in shared memory, which the epilogue reads in the result's order. That tile takes the ring's
+// place, unless the sum is `blocked`: then it lies apart, and the accumulators are added to it every block_k_tiles
+// iterations, so that rounding errors do not pile up. The blocks of an SM hide each other's first loads and epilogues.
 //
 // Roles. Every thread copies, multiplies and stores. A loader (operand/) has `start`, which gives a cursor that can
-// `fill` a panel, and `land` what it holds for it. An engine (engine/) lays out the panels and the totals, and cuts a
-// round into `steps`: it can `read` a step's Factors into registers, `multiply` them into its Sums, and visit
-// `each_run` of those with its place.
+// `fill` a panel and `land` its copies. An engine (engine/) lays out the panels and the totals, and cuts a K tile into
+// `steps`: it can `read` a step's Fragments into registers, `multiply` them into its Accumulators, and visit `each_run`
+// of those with its address in the totals.
 //
-// Barriers. One a round, once the last step's factors are in registers and the thread's copies for the next round have
-// landed. Past it the next stage may be read and this one filled again, both under the last step's products.
-// If the config `spreads` its copies, that fill goes on in pieces under each step until the next barrier.
-// An unrolled operand's table of terms, which lies after the ring, also needs one before each of the first fills.
+// Barriers. One for each K tile, once the last step's fragments are in registers and the thread's copies for the next
+// K tile have landed. Past it the next stage may be read and this one filled again, both under the last step's
+// products. If the config `spreads` its copies, that fill goes on in pieces under each step until the next barrier.
+// An unrolled operand's table, which lies after the ring, also needs one before each of the first fills.
 #include "generated/config.cuh"
 #include "operand/strided.cuh"
 #include "operand/unrolled.cuh"
@@ -23,12 +23,12 @@
 #include "tile/repair.cuh"
 #include "tile/totals_store.cuh"
 
-using Sum = Epilogue::Accumulator;
+using Accumulator = Epilogue::Accumulator;
 using XPanel = Engine::XPanel;
 using WPanel = Engine::WPanel;
 using Totals = Engine::Totals;
 
-constexpr int tile_rows = Config::tile_rows, tile_columns = Config::tile_columns, tile_terms = Config::tile_terms;
+constexpr int tile_rows = Config::tile_rows, tile_columns = Config::tile_columns, tile_k = Config::tile_k;
 constexpr int warps_across = tile_columns / Config::warp_columns;
 constexpr int threads = Engine::lanes * tile_rows / Config::warp_rows * warps_across;
 constexpr int stages = Config::stages, stage_bytes = XPanel::bytes + WPanel::bytes, ring_bytes = stages * stage_bytes;
@@ -41,13 +41,13 @@ using WLoader = Loader<WPanel, WLayout>;
 
 constexpr int table_bytes = XLoader::table_bytes + WLoader::table_bytes;
 constexpr int totals_at = Config::blocked ? ring_bytes + table_bytes : 0;
-static_assert(stages >= 2 && Engine::steps % 2 == 0, "stages and factors both alternate");
+static_assert(stages >= 2 && Engine::steps % 2 == 0, "stages and fragments both alternate");
 static_assert(ring_bytes + table_bytes <= Config::shared_bytes && totals_at + Totals::bytes <= Config::shared_bytes);
 
 struct Arguments {
   TileOrder<tile_rows, tile_columns, 1> order;
   Divisor interleaved;  // the batches, or 1
-  i64 depth, block_rounds;
+  i64 depth, block_k_tiles;
   XLoader x;
   WLoader w;
   Result result;
@@ -55,12 +55,12 @@ struct Arguments {
 
 // Batches that interleave in memory take turns, so that each cache line comes from memory once.
 CK_DEVICE int tile_of(int block, const Divisor& batches, const Divisor& layer_tiles) {
-  const int turn = batches.quotient(block), batch = block - turn * int(batches.value);
-  const int part = layer_tiles.quotient(turn);
-  return turn + (part * (int(batches.value) - 1) + batch) * int(layer_tiles.value);
+  const int order = batches.quotient(block), batch = block - order * int(batches.value);
+  const int split = layer_tiles.quotient(order);
+  return order + (split * (int(batches.value) - 1) + batch) * int(layer_tiles.value);
 }
 
-// The operands as a Repair reads them, with the lines and terms in the loaders' order.
+// The operands as a Repair reads them, with the rows and K in the loaders' order.
 struct Loaded {
   struct Flat {
     CK_DEVICE Array<int, 2> offsets(int flat) const { return {{flat, flat}}; }
@@ -69,51 +69,51 @@ struct Loaded {
   Flat batches, rows, terms;
 
   template <class>
-  CK_DEVICE Sum read_x(int batch, Array<int, 2> row, Array<int, 2> term, Sum) const {
-    return convert<Sum>(arguments.x.element(batch, row[0], term[0]));
+  CK_DEVICE Accumulator read_x(int batch, Array<int, 2> row, Array<int, 2> k, Accumulator) const {
+    return convert<Accumulator>(arguments.x.element(batch, row[0], k[0]));
   }
   template <class>
-  CK_DEVICE Sum read_w(int batch, int column, Array<int, 2> term) const {
-    return convert<Sum>(arguments.w.element(batch, column, term[0]));
+  CK_DEVICE Accumulator read_w(int batch, int column, Array<int, 2> k) const {
+    return convert<Accumulator>(arguments.w.element(batch, column, k[0]));
   }
 };
 
 // Recomputes those of this thread's own totals that are not finite.
 template <class Engine>
-CK_DEVICE void repair(const Engine& engine, const Arguments& arguments, const Work& work, int terms, char* totals) {
-  const Repair<Sum, int, Loaded, Config::conjugate_w> plain{
+CK_DEVICE void repair(const Engine& engine, const Arguments& arguments, const Work& work, int depth, char* totals) {
+  const Repair<Accumulator, int, Loaded, Config::conjugate_w> plain{
       arguments.result.rows, arguments.result.columns, {arguments}};
-  const int first = work.first_round * tile_terms;
+  const int first = work.first_round * tile_k;
 #pragma unroll 1
-  for (int sum = 0; sum < Engine::own_sums; ++sum) {
-    const auto spot = engine.spot(sum);
-    const Array<int, 2> at{{work.row + int(spot.down), work.column + int(spot.along)}};
-    auto& total = *reinterpret_cast<Array<Sum, 1>*>(totals + Totals::at(spot.down, spot.along));
-    plain.apply(total, work.batch, [&](int) { return at; }, [&] { return Array<int, 2>{{first, first + terms}}; });
+  for (int index = 0; index < Engine::own_accumulators; ++index) {
+    const auto own = engine.coordinates(index);
+    const Array<int, 2> at{{work.row + int(own.down), work.column + int(own.along)}};
+    auto& total = *reinterpret_cast<Array<Accumulator, 1>*>(totals + Totals::at(own.down, own.along));
+    plain.apply(total, work.batch, [&](int) { return at; }, [&] { return Array<int, 2>{{first, first + depth}}; });
   }
 }
 
-CK_KERNEL(threads, Config::blocks) product_tiled(CK_ARGUMENTS Arguments arguments) {
+CK_KERNEL(threads, Config::blocks_per_sm) product_tiled(CK_ARGUMENTS Arguments arguments) {
   char* const ring = shared_memory();
   char* const totals = ring + totals_at;
   const Work work = arguments.order.work(tile_of(blockIdx.x, arguments.interleaved, arguments.order.layer_tiles), 0);
-  const int first_term = work.first_round * tile_terms;
-  const int terms = min(work.rounds * tile_terms, int(arguments.depth) - first_term);
-  auto x = arguments.x.start(work.batch, work.row, first_term, terms, ring + ring_bytes);
-  auto w = arguments.w.start(work.batch, work.column, first_term, terms, ring + ring_bytes + XLoader::table_bytes);
+  const int first_k = work.first_round * tile_k;
+  const int depth = min(work.rounds * tile_k, int(arguments.depth) - first_k);
+  auto x = arguments.x.start(work.batch, work.row, first_k, depth, ring + ring_bytes);
+  auto w = arguments.w.start(work.batch, work.column, first_k, depth, ring + ring_bytes + XLoader::table_bytes);
   const u32 warp = threadIdx.x / Engine::lanes;
   const Engine engine(warp / warps_across * Config::warp_rows, warp % warps_across * Config::warp_columns,
                       threadIdx.x % Engine::lanes);
 
-  // Past the last round the copies of a matrix bring zeros, which keeps branches out of the loop.
+  // Past the last K tile the copies of a matrix bring zeros, which keeps branches out of the loop.
   const auto fill = [&](int stage, int piece) {
     x.fill(ring + stage, {piece, pieces});
     w.fill(ring + stage + XPanel::bytes, {piece, pieces});
     if (piece == pieces - 1) commit_copies();
   };
   const auto land = [&](int stage) {
-    x.land(ring + stage);
-    w.land(ring + stage + XPanel::bytes);
+    x.copies.land(ring + stage);
+    w.copies.land(ring + stage + XPanel::bytes);
   };
   const auto drain = [] {
     if constexpr (Config::spreads) commit_copies();
@@ -131,54 +131,54 @@ CK_KERNEL(threads, Config::blocks) product_tiled(CK_ARGUMENTS Arguments argument
   }
   wait_for_copies<stages - 1 - Config::spreads>();
   __syncthreads();
-  Engine::Factors factors[2];
-  factors[0] = read(0, 0);
+  Engine::Fragments fragments[2];
+  fragments[0] = read(0, 0);
   if constexpr (Config::spreads) fill(spent, 0);
 
-  int stage = 0, round = 0;
+  int stage = 0, k_tile = 0;
   float probe = 0;
   do {
-    const bool adds = Config::blocked && round > 0;
-    const int end = Config::blocked ? min(round + int(arguments.block_rounds), work.rounds) : work.rounds;
-    Engine::Sums sums{};
+    const bool adds = Config::blocked && k_tile > 0;
+    const int end = Config::blocked ? min(k_tile + int(arguments.block_k_tiles), work.rounds) : work.rounds;
+    Engine::Accumulators accumulators{};
 #pragma unroll 1
     do {
 #pragma unroll
       for (int step = 0; step < Engine::steps - 1; ++step) {
-        factors[(step + 1) % 2] = read(stage, step + 1);
+        fragments[(step + 1) % 2] = read(stage, step + 1);
         if constexpr (Config::spreads) fill(spent, step + 1);
-        Engine::multiply(sums, factors[step % 2]);
+        Engine::multiply(accumulators, fragments[step % 2]);
       }
       land(spent);
       wait_for_copies<stages - 2>();
       __syncthreads();
       spent = stage;
       stage = stage + stage_bytes == ring_bytes ? 0 : stage + stage_bytes;
-      factors[0] = read(stage, 0);
+      fragments[0] = read(stage, 0);
       fill(spent, 0);
-      Engine::multiply(sums, factors[1]);
-    } while (++round < end);
+      Engine::multiply(accumulators, fragments[1]);
+    } while (++k_tile < end);
 
     if constexpr (!Config::blocked) {
       drain();
       __syncthreads();
     }
-    engine.each_run(sums, totals, [&](char* total, auto run) {
+    engine.each_run(accumulators, totals, [&](char* total, auto run) {
       if (adds) {
         const auto before = load<Engine::Run>(total);
 #pragma unroll
-        for (int i = 0; i < int(sizeof(run) / sizeof(Sum)); ++i) accumulate(run[i], before[i]);
+        for (int i = 0; i < int(sizeof(run) / sizeof(Accumulator)); ++i) accumulate(run[i], before[i]);
       }
       if constexpr (Config::repairs) probe = poison(run, probe);
       store(total, run);
     });
-  } while (Config::blocked && round < work.rounds);
+  } while (Config::blocked && k_tile < work.rounds);
 
   if constexpr (Config::blocked) drain();
   if constexpr (Config::repairs)
-    if (probe != 0) repair(engine, arguments, work, terms, totals);
+    if (probe != 0) repair(engine, arguments, work, depth, totals);
   __syncthreads();
-  using Store = TotalsStore<Result, Sum, Totals, Engine::flip, tile_rows, tile_columns, threads>;
+  using Store = TotalsStore<Result, Accumulator, Totals, Engine::flip, tile_rows, tile_columns, threads>;
   if constexpr (Config::rows_adjacent)
     Store::write_down(arguments.result, totals, work.layer, work.row, work.column);
   else

@@ -1,43 +1,43 @@
-// GEMMs whose sums are short and whose rows are short too: batches of tiny matrices, and one tall matrix by a tiny one.
+// GEMMs with a short K and short rows: batches of tiny matrices, and one tall matrix by a tiny one.
 //
-// A block takes a stack of `count` whole matrices, or tile_rows rows of one. All its threads copy both operands to
-// shared memory, in the order they have in global memory. After a block barrier each thread multiplies patches of
-// thread_rows × thread_columns, and leaves the sums in shared memory. After a second barrier all store them, in the
-// result's order. Nothing overlaps within a block: a processor holds many.
+// Tile. A block takes a stack of `count` whole matrices, or tile_rows rows of one.
+//
+// Roles and barriers. All threads copy both operands to shared memory, in the order they have in global memory. After a
+// barrier each thread multiplies tiles of thread_rows × thread_columns, and leaves the totals in shared memory. After a
+// second barrier all store them, in the result's order. Nothing overlaps within a block: an SM holds many.
 #include "generated/config.cuh"
-#include "operand/patch.cuh"
+#include "operand/thread_tile.cuh"
 #include "tile/stack_store.cuh"
 
 using Index = Config::Index;
-using Sum = Epilogue::Accumulator;
+using Accumulator = Epilogue::Accumulator;
 
 constexpr int threads = Config::threads, count = Config::count, depth = Config::depth;
-constexpr int tile_rows = XLayout::lines, columns = WLayout::lines;
-constexpr int thread_rows = XLayout::thread_lines, thread_columns = WLayout::thread_lines;
-constexpr int step_terms = XLayout::term_width > WLayout::term_width ? XLayout::term_width : WLayout::term_width;
+constexpr int tile_rows = XLayout::rows, columns = WLayout::rows;
+constexpr int thread_rows = XLayout::thread_rows, thread_columns = WLayout::thread_rows;
+constexpr int step_k = XLayout::k_width > WLayout::k_width ? XLayout::k_width : WLayout::k_width;
 
 using Store = StackStore<Result, Index, threads, count, tile_rows, columns, Config::out_rows_adjacent>;
 
-// An operand's stack. A run is a line's terms, or where the lines are adjacent, a term's lines.
+// An operand's stack. A run goes along its contiguous axis, which is K if `k_major`.
 template <class Layout>
 struct Stack {
   using T = typename Layout::Element;
-  static constexpr bool lines_adjacent = Layout::lines_adjacent;
-  static constexpr int lines = Layout::lines, line_width = Layout::line_width;
-  static constexpr int lanes = (lines + Layout::thread_lines - 1) / Layout::thread_lines;
-  static constexpr int run = lines_adjacent ? lines : depth, runs = lines * depth / run;
+  static constexpr bool k_major = Layout::k_major;
+  static constexpr int rows = Layout::rows, lanes = Layout::lanes;
+  static constexpr int run = k_major ? depth : rows, runs = rows * depth / run;
 
   const char* base;
-  i64 line_step, term_step;
+  i64 row_step, k_step;
   Axes<Index, Layout::batch_rank, 1> batches;
 
-  // Starts to copy those of the stack's matrices and lines that exist.
-  CK_DEVICE void fetch(char* target, Index first_batch, int matrices, Index first_line, int lines_left) const {
-    constexpr int width = Layout::copy_width, pieces = Layout::count * lines * depth / width;
-    const char* const source = base + first_line * Index(line_step);
+  // Starts to copy those of the stack's matrices and rows that exist.
+  CK_DEVICE void fetch(char* target, Index first_batch, int matrices, Index first_row, int rows_left) const {
+    constexpr int width = Layout::copy_width, pieces = Layout::count * rows * depth / width;
+    const char* const source = base + first_row * Index(row_step);
     if constexpr (Layout::flat) {
       const char* const start = source + batches.offsets(first_batch)[0];
-      const int size = min(matrices, Layout::count) * lines_left * depth;
+      const int size = min(matrices, Layout::count) * rows_left * depth;
 #pragma unroll
       for (int first = 0; first < pieces; first += threads)
         if (const int at = (first + threadIdx.x) * width; at + width <= size)
@@ -49,31 +49,30 @@ struct Stack {
       for (int first = 0; first < pieces; first += threads) {
         const u32 at = (first + threadIdx.x) * width;
         const int matrix = at / (run * runs), outer = at / run % runs, inner = at % run;
-        const int line = lines_adjacent ? inner : outer, term = lines_adjacent ? outer : inner;
-        if (matrix < min(matrices, Layout::count) && line < lines_left)
-          copy<width>(
-              target + offset(matrix, line, term),
-              source + (batches.offsets(first_batch + matrix)[0] + line * Index(line_step) + term * Index(term_step)));
+        const int row = k_major ? outer : inner, k = k_major ? inner : outer;
+        if (matrix < min(matrices, Layout::count) && row < rows_left)
+          copy<width>(target + offset(matrix, row, k),
+                      source + (batches.offsets(first_batch + matrix)[0] + row * Index(row_step) + k * Index(k_step)));
       }
     }
   }
 
-  static CK_DEVICE int line(int lane, int i) { return dealt<lanes, line_width>(lane, i); }
-  static CK_DEVICE bool has(int line) { return lines % Layout::thread_lines == 0 || line < lines; }
+  static CK_DEVICE int row_of(int lane, int i) { return dealt<lanes, Layout::row_width>(lane, i); }
+  static CK_DEVICE bool has(int row) { return rows % Layout::thread_rows == 0 || row < rows; }
 
-  static CK_DEVICE auto patch(const char* stack, int matrix, int lane, int first_term) {
-    return Patch<T, Layout::thread_lines, step_terms, line_width, Layout::term_width>(
-        [&](int i, int term) {
+  static CK_DEVICE auto thread_tile(const char* stack, int matrix, int lane, int first_k) {
+    return ThreadTile<T, Layout::thread_rows, step_k, Layout::row_width, Layout::k_width>(
+        [&](int i, int k) {
           return stack +
-                 offset(Layout::count > 1 ? matrix : 0, has(line(lane, i)) ? line(lane, i) : 0, first_term + term);
+                 offset(Layout::count > 1 ? matrix : 0, has(row_of(lane, i)) ? row_of(lane, i) : 0, first_k + k);
         },
         [](int) { return true; });
   }
 
  private:
-  static CK_DEVICE int offset(int matrix, int line, int term) {
-    return matrix * Layout::matrix_bytes + (lines_adjacent ? term : line) * Layout::run_bytes +
-           (lines_adjacent ? line : term) * int(sizeof(T));
+  static CK_DEVICE int offset(int matrix, int row, int k) {
+    return matrix * Layout::matrix_bytes + (k_major ? row : k) * Layout::run_bytes +
+           (k_major ? k : row) * int(sizeof(T));
   }
 
   template <int Width>
@@ -98,15 +97,15 @@ struct Arguments {
 CK_KERNEL(threads, 1) product_tiny(CK_ARGUMENTS Arguments arguments) {
   char* const x_stack = shared_memory();
   char* const w_stack = x_stack + XLayout::bytes;
-  char* const sum_stack = w_stack + WLayout::bytes;
-  const auto sum_at = [&](int matrix, int within) {
-    return sum_stack + (matrix * Config::sum_pitch + within) * sizeof(Sum);
+  char* const totals = w_stack + WLayout::bytes;
+  const auto total_at = [&](int matrix, int within) {
+    return totals + (matrix * Config::totals_pitch + within) * sizeof(Accumulator);
   };
   const Result& result = arguments.result;
 
   for (i64 tile = blockIdx.x; tile < arguments.tiles; tile += gridDim.x) {
-    const auto place = arguments.tile_axes.offsets(Index(tile));
-    const Index first_batch = place[0], first_row = count > 1 ? 0 : place[1];
+    const auto corner = arguments.tile_axes.offsets(Index(tile));
+    const Index first_batch = corner[0], first_row = count > 1 ? 0 : corner[1];
     const int matrices = int(min(Index(count), Index(arguments.batches) - first_batch));
     const int rows = count > 1 ? tile_rows : int(min(Index(tile_rows), Index(result.rows) - first_row));
     arguments.x.fetch(x_stack, first_batch, matrices, first_row, rows);
@@ -120,29 +119,29 @@ CK_KERNEL(threads, 1) product_tiny(CK_ARGUMENTS Arguments arguments) {
     for (u32 at = threadIdx.x; at < u32(matrices * XStack::lanes * WStack::lanes); at += threads) {
       const int matrix = at / (XStack::lanes * WStack::lanes);
       const int down = at / WStack::lanes % XStack::lanes, across = at % WStack::lanes;
-      Sum sums[thread_rows][thread_columns] = {};
-      constexpr int steps_unrolled = 8 / step_terms;
+      Accumulator accumulators[thread_rows][thread_columns] = {};
+      constexpr int steps_unrolled = 8 / step_k;
 #pragma unroll steps_unrolled
-      for (int term = 0; term < depth; term += step_terms)
-        multiply_patches<step_terms>(sums, XStack::patch(x_stack, matrix, down, term),
-                                     WStack::patch(w_stack, matrix, across, term));
+      for (int k = 0; k < depth; k += step_k)
+        multiply_tiles<step_k>(accumulators, XStack::thread_tile(x_stack, matrix, down, k),
+                               WStack::thread_tile(w_stack, matrix, across, k));
 
-      constexpr int width = Config::out_rows_adjacent ? 1 : WLayout::line_width;
+      constexpr int width = Config::out_rows_adjacent ? 1 : WLayout::row_width;
 #pragma unroll
       for (int i = 0; i < thread_rows; ++i)
 #pragma unroll
         for (int j = 0; j < thread_columns; j += width) {
-          Vector<Sum, width> piece;
+          Vector<Accumulator, width> piece;
 #pragma unroll
-          for (int k = 0; k < width; ++k) piece[k] = sums[i][j + k];
-          const int row = XStack::line(down, i), column = WStack::line(across, j);
-          if (XStack::has(row) && WStack::has(column)) store(sum_at(matrix, Store::place(row, column)), piece);
+          for (int k = 0; k < width; ++k) piece[k] = accumulators[i][j + k];
+          const int row = XStack::row_of(down, i), column = WStack::row_of(across, j);
+          if (XStack::has(row) && WStack::has(column)) store(total_at(matrix, Store::place(row, column)), piece);
         }
     }
     __syncthreads();
 
     Store::write(
         result, matrices, [&](int matrix) { return Array<Index, 2>{first_batch + matrix, first_row}; },
-        [&](int matrix, int within) { return load<Vector<Sum, Result::width>>(sum_at(matrix, within)); });
+        [&](int matrix, int within) { return load<Vector<Accumulator, Result::width>>(total_at(matrix, within)); });
   }
 }

@@ -1,4 +1,4 @@
-// One mma.sync step of 16 × 8 sums over 32 bytes of terms, in any dtype that has float32 sums.
+// One mma.sync step of 16 × 8 over 32 bytes of K, in any dtype that has float32 accumulators.
 #pragma once
 #include "arch/mma.cuh"
 #include "tile/numbers.cuh"
@@ -31,26 +31,26 @@ CK_DEVICE Fragment<Element, Count> fragment_of(const u32 (&words)[Count]) {
   return found;
 }
 
-// The three products of a few steps start from zero, the small ones first, and the ordinary cores add them to the sums.
+// The three products of a few steps start from zero, the small ones first, and the ordinary cores accumulate them.
 template <int Steps>
-CK_DEVICE void multiply_add(float (&sums)[4], const Fragment<float, 4> (&a)[Steps],
+CK_DEVICE void multiply_add(float (&accumulators)[4], const Fragment<float, 4> (&a)[Steps],
                             const Fragment<float, 2> (&b)[Steps]) {
-  float part[4] = {};
+  float partial[4] = {};
 #pragma unroll
   for (int step = 0; step < Steps; ++step) {
-    mma_tf32(part, a[step].low, b[step].high);
-    mma_tf32(part, a[step].high, b[step].low);
+    mma_tf32(partial, a[step].low, b[step].high);
+    mma_tf32(partial, a[step].high, b[step].low);
   }
 #pragma unroll
-  for (int step = 0; step < Steps; ++step) mma_tf32(part, a[step].high, b[step].high);
+  for (int step = 0; step < Steps; ++step) mma_tf32(partial, a[step].high, b[step].high);
 #pragma unroll
-  for (int i = 0; i < 4; ++i) sums[i] += part[i];
+  for (int i = 0; i < 4; ++i) accumulators[i] += partial[i];
 }
 
 template <class Element>
-CK_DEVICE void multiply_add(float (&sums)[4], const Fragment<Element, 4>& a, const Fragment<Element, 2>& b) {
+CK_DEVICE void multiply_add(float (&accumulators)[4], const Fragment<Element, 4>& a, const Fragment<Element, 2>& b) {
   if constexpr (is_same<Element, float>)
-    multiply_add<1>(sums, {a}, {b});
+    multiply_add<1>(accumulators, {a}, {b});
   else
-    mma_pairs<Element::is_bfloat>(sums, a.words, b.words);
+    mma_pairs<Element::is_bfloat>(accumulators, a.words, b.words);
 }

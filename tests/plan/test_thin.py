@@ -36,15 +36,15 @@ def operands(m, n, k, layout="NN", dtype="float32", batch=()):
 @pytest.mark.parametrize(
     ("sizes", "layout", "dtype", "fields"),
     [
-        ((37, 1, 2500), "NN", "float32", {"width": 4, "term_lanes": 128, "thread_rows": 4}),
-        ((37, 1, 2501), "NN", "float16", {"width": 1, "term_lanes": 32}),
-        ((701, 1, 24), "NN", "bfloat16", {"width": 8, "term_lanes": 4}),
+        ((37, 1, 2500), "NN", "float32", {"width": 4, "k_lanes": 128, "thread_rows": 4}),
+        ((37, 1, 2501), "NN", "float16", {"width": 1, "k_lanes": 32}),
+        ((701, 1, 24), "NN", "bfloat16", {"width": 8, "k_lanes": 4}),
         ((1, 300, 333), "NN", "float32", {"width": 4, "row_lanes": 32}),
         ((301, 3, 333), "TN", "float64", {"width": 1, "thread_rows": 4}),
-        ((1, 1, 40003), "NN", "int8", {"width": 16, "term_lanes": 512}),
+        ((1, 1, 40003), "NN", "int8", {"width": 16, "k_lanes": 512}),
         ((70, 8, 600), "NN", "float32", {"width": 4, "packs_w": False}),
         ((70, 5, 600), "NN", "float16", {"width": 8, "packs_w": True}),
-        ((7, 70, 300), "NT", "complex128", {"term_lanes": 8}),
+        ((7, 70, 300), "NT", "complex128", {"k_lanes": 8}),
     ],
     ids=str,
 )
@@ -132,11 +132,11 @@ def test_more_matrices_than_blocks_with_64_bit_indices(device, gemm, monkeypatch
 
 
 @pytest.mark.parametrize("k_batch", [1, 2, 16])
-def test_parts_meet_in_float32_before_the_epilogue(device, k_batch):
+def test_splits_meet_in_float32_before_the_epilogue(device, k_batch):
     column = np.zeros(8192, "bfloat16")
     column[0], column[1], column[-1] = 256, 1, -256
     ones, bias_relu = laid_out(np.ones((4, 8192), "bfloat16"), "contiguous"), ep.chain(ep.add, ep.relu)
-    gemm = forced(ck.gemm, Skinny, parts=k_batch, term_lanes=128, thread_rows=4)
+    gemm = forced(ck.gemm, Skinny, splits=k_batch, k_lanes=128, thread_rows=4)
     assert_equal(
         check(device, gemm, ones, laid_out(column, "contiguous"), ds=[1], epilogue=bias_relu, k_batch=k_batch), 2
     )
@@ -145,7 +145,7 @@ def test_parts_meet_in_float32_before_the_epilogue(device, k_batch):
 def test_long_sums_are_taken_in_blocks(device):
     count = for_executor(device, emulator=1 << 20, otherwise=1 << 24)
     tenths = np.full(count, 0.1, "float32")
-    total = check(device, forced(ck.gemm, Skinny, term_lanes=8), tenths, np.ones(count, "float32"), k_batch=1)
+    total = check(device, forced(ck.gemm, Skinny, k_lanes=8), tenths, np.ones(count, "float32"), k_batch=1)
     assert abs(float(total) / tenths.sum(dtype="float64") - 1) < 3e-5  # a chain for each lane is off by over 1e-3
 
 

@@ -44,7 +44,7 @@ def rbf(acc, p, q, scale):
 
 
 @pytest.mark.parametrize(("dtype", "tile", "layout", "odd"), TILES)
-def test_each_tile_with_ragged_edges_and_more_rounds_than_stages(device, dtype, tile, layout, odd):
+def test_each_tile_with_ragged_edges_and_more_k_tiles_than_stages(device, dtype, tile, layout, odd):
     if tile not in tiles_on(device, dtype):
         pytest.skip("this card has another engine")
     a, b = operands(tile.rows + 12 + odd, 2 * tile.columns + 4 + odd, 84 + odd, dtype, layout)
@@ -69,7 +69,7 @@ def test_any_view_is_read_and_written_in_place(device, dtype, form):
     assert schedule(ck.gemm, a, b, config=config, **fused).workspace_bytes == 0
 
 
-def test_broadcast_lines_and_single_ones(device):
+def test_broadcast_rows_and_single_ones(device):
     a, b = operands(1, 35, 19, "float64")
     check(device, gemm(device, "float64"), np.broadcast_to(a, (67, 19)), b, k_batch=1)
     check(device, gemm(device, "float64"), a, b, k_batch=1)
@@ -173,5 +173,5 @@ def test_cards_whose_matrix_units_would_lose_get_multiply_adds(dtype, arch):
     target = Target.of(arch, 68)
     a, b = operands(1024, 1024, 512, dtype)
     found = [c for c in schedule(ck.gemm, a, b, k_batch=1, target=target).candidates if isinstance(c, Tiled)]
-    assert {config.tile.step_terms for config in found} == {1}
+    assert {config.tile.step_k for config in found} == {1}
     assert_no_spill(dtype, found[0].tile, "NN", 200, target)

@@ -6,7 +6,6 @@ import pytest
 import ckarray as ck
 import ckarray.epilogue as ep
 from ckarray._plan import arguments, planner, tiled
-from ckarray._plan.legacy import legacy
 from ckarray._plan.target import H100
 from ckarray._plan.tiled import Tiled
 from tests.support import check, for_executor, laid_out, random
@@ -55,7 +54,7 @@ def test_a_weight_gradient_is_split_over_the_pixels(hopper_card, dtype, layout):
 
 
 def test_a_data_gradient_reverses_and_conjugates_its_taps(device, monkeypatch):
-    monkeypatch.setattr(planner, "FAMILIES", (legacy(tiled), planner.Passes))
+    monkeypatch.setattr(planner, "FAMILIES", (tiled.TiledFamily, planner.Passes))
     param = ck.ConvParam(1, 2, 6, 5, (4,), (41,), 2, 1, 2, 2)
     _, w, dy = arrays(param, FIRST, "complex64")
     check(device, ck.grouped_conv_bwd_data, dy, w, param=param, layout=FIRST, k_batch=1)
@@ -79,7 +78,7 @@ def test_any_view_with_64_bit_indices(device, monkeypatch):
     check(device, forward, x, w, param=param, layout=FIRST, ds=[residual], epilogue=ep.add, form="stepped", k_batch=1)
 
 
-def test_a_sum_longer_than_the_table_of_terms_is_taken_in_blocks(device):
+def test_a_sum_longer_than_the_table_of_positions_is_taken_in_blocks(device):
     x, w = random((1, 140, 131), "float32"), random((7, 5, 131), "float32")
     check(device, forward, x, w, padding="causal", k_batch=1)
 

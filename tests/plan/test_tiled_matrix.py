@@ -46,7 +46,7 @@ def wide_layer(dtype, filters=136):
 
 
 @pytest.mark.parametrize("dtype", [*FLOATS, "int8"])
-def test_each_tile_with_ragged_edges_and_more_rounds_than_stages(card, dtype):
+def test_each_tile_with_ragged_edges_and_more_k_tiles_than_stages(card, dtype):
     """The layouts take turns. The emulator builds a large tile and a small one."""
     shape = 272, 144, 400 if np.dtype(dtype).itemsize < 4 else 168
     configs = each_config(card.target, ck.gemm, *operands(*shape, dtype, "NT"))

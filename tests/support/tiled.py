@@ -3,19 +3,20 @@
 import numpy as np
 import pytest
 
+import ckarray as ck
 from ckarray._plan.target import H100, Target
 from ckarray._plan.tiled import Tiled
-from ckarray._plan.tiled.engines import engines
+from ckarray._plan.tiled.engines import engines_for
 from tests.support import check, laid_out, random
-from tests.support.families import forced, schedule
+from tests.support.families import forced, problem_of, schedule
 
 LAYOUTS = ["NN", "NT", "TN", "TT"]
 
 
 def engine_of(dtype, target=H100):
     """For float32 and complex64, that of multiply-adds."""
-    dtype = np.dtype(dtype)
-    found = engines(dtype, dtype, dtype if dtype.itemsize > 2 else np.dtype("float32"), 0, target)
+    matrix = np.empty((1, 1), dtype)
+    found = engines_for(problem_of(ck.gemm, matrix, matrix), target)
     return found[-1] if found else None
 
 
@@ -37,7 +38,7 @@ A100, MI300 = Target.of("sm_80", 108), Target.of("gfx942", 304)
 
 def on_matrix_units(target, function, *args, **options):
     found = schedule(function, *args, target=target, **options).candidates
-    return [config for config in found if isinstance(config, Tiled) and config.tile.step_terms > 1]
+    return [config for config in found if isinstance(config, Tiled) and config.tile.step_k > 1]
 
 
 def check_matrix(card, function, *args, where=lambda config: True, **options):

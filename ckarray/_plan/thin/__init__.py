@@ -7,32 +7,14 @@ from ...epilogue._emit import cost
 from ..family import ceil_div, overlapped
 from ..target import LINE_BYTES, Target
 
-LATENCY_CYCLES = 1100  # of a load from memory, on a busy card
-LANES = 110  # instructions of single threads that a processor gets through in a cycle
-_PROCESSOR_BYTES = 40  # that one processor can move in a cycle
-_EXPOSED = 0.05  # the share of other work that shows even where memory sets the pace
-
 
 def power_of_two(least: int) -> int:
     return 1 << (least - 1).bit_length()
 
 
-def lines_adjacent(view: View) -> bool:
+def rows_adjacent(view: View) -> bool:
     """Whether the last axis but one, rather than the last, is the one that runs along memory."""
     return view.shape[-2] > 1 and (view.shape[-1] == 1 or 0 < abs(view.strides[-2]) < abs(view.strides[-1]))
-
-
-def patch_instructions(problem: Product, target: Target, rows: int, columns: int) -> float:
-    """For one term of a thread's patch: its products, and the conversions of its factors."""
-    accumulator = problem.accumulator
-    product = 4 ** (accumulator.kind == "c") * 2 ** dtypes.is_wide(accumulator) * 2 ** (accumulator.kind == "i")
-    x, w = (0 if v.dtype == accumulator else 7 if v.dtype == dtypes.E4M3 else 1 for v in (problem.x, problem.w))
-    return rows * columns * product * target.slowness(accumulator) + rows * x + columns * w
-
-
-def store_instructions(problem: Product, width: int) -> float:
-    """For one element that goes through a `StackStore`."""
-    return (20 + 6 * len(problem.ds)) / width + cost(problem.epilogue)
 
 
 def _line_share(view: View) -> float:
@@ -42,11 +24,32 @@ def _line_share(view: View) -> float:
     return min(run / LINE_BYTES, 1) if run < max(steps[-2:]) else 1
 
 
-def streaming_cycles(problem: Product, target: Target, blocks: int, busy: float, waiting: float) -> float:
-    """Of `blocks` that each keep a processor `busy`, and that are `waiting` in all if nothing else holds them up."""
-    memory = sum(
-        target.memory_cycles(view) / _line_share(view) for view in (problem.x, problem.w, problem.out, *problem.ds)
-    )
-    moving = memory * target.memory_rate / blocks / _PROCESSOR_BYTES
-    on_each = ceil_div(blocks, target.sms)
-    return overlapped(memory, on_each * max(busy, moving), waiting) + _EXPOSED * (on_each * busy + waiting)
+class Thin:
+    """A product, with what both cost models say of it."""
+
+    def __init__(self, problem: Product, target: Target) -> None:
+        self.problem, self.target, accumulator = problem, target, problem.accumulator
+        views = problem.x, problem.w, problem.out, *problem.ds
+        self._memory_cycles = sum(target.memory_cycles(view) / _line_share(view) for view in views)
+        instructions = (
+            4 ** (accumulator.kind == "c") * 2 ** dtypes.is_wide(accumulator) * 2 ** (accumulator.kind == "i")
+        )
+        self._product = instructions * target.slowness(accumulator)
+        self._conversions = [0 if v.dtype == accumulator else 7 if v.dtype == dtypes.E4M3 else 1 for v in views[:2]]
+        self._epilogue = cost(problem.epilogue)
+
+    def product_instructions(self, rows: int, columns: int) -> float:
+        """For one element of K in a thread tile: its products, and the conversions of its factors."""
+        return rows * columns * self._product + rows * self._conversions[0] + columns * self._conversions[1]
+
+    def store_instructions(self, target: Target, width: int) -> float:
+        """For one element of the result."""
+        rates = target.rates["thin"]
+        return (rates.store_instructions + rates.d_instructions * len(self.problem.ds)) / width + self._epilogue
+
+    def streaming_cycles(self, target: Target, blocks: int, busy: float, waiting: float) -> float:
+        """Of `blocks` that each keep an SM `busy`, and that are `waiting` in all if nothing else holds them up."""
+        rates, memory, on_each = target.rates["thin"], self._memory_cycles, ceil_div(blocks, target.sms)
+        moving = memory * target.memory_rate / blocks / rates.sm_bytes
+        exposed = rates.exposed_share * (on_each * busy + waiting)
+        return target.launch_cycles + overlapped(memory, on_each * max(busy, moving), waiting) + exposed

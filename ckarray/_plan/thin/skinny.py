@@ -4,232 +4,225 @@ import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import Self
 
 from ..._problem.problems import Problem, Product
 from ..._problem.views import VECTOR_BYTES, View, contiguous_strides
 from .. import split
-from ..arguments import Axes, config_struct, index_type, only
-from ..family import LAUNCH_CYCLES, MAX_BLOCKS, Config, ceil_div, vector_width
+from ..arguments import Axes, config_struct, index_type, launch, only
+from ..family import MAX_BLOCKS, Config, Family, Fit, ceil_div, estimate_registers, vector_width
 from ..packing import aligned
-from ..steps import Address, Argument, Kernel, Launch, Step
+from ..steps import Address, Step
 from ..target import LINE_BYTES, Target
 from ..workspace import Workspace
-from . import (
-    LANES,
-    LATENCY_CYCLES,
-    lines_adjacent,
-    patch_instructions,
-    power_of_two,
-    store_instructions,
-    streaming_cycles,
-)
+from . import Thin, power_of_two, rows_adjacent
 
 _MOST_COLUMNS = 8  # with more, the products take longer than the loads
-_THREADS = 128  # of a block, unless one team has more: small blocks end together, large ones need fewer parts
+_THREADS = 128  # of a block, unless one team has more: small blocks end together, large ones need fewer splits
 _TOTALS_BYTES = 32 << 10  # of shared memory for a block; more would take L1 from w
-_MOST_SUMS = 32  # of a thread; more would leave too few threads to keep memory busy
-_PART_TERMS = 128  # a part is a multiple of this, so that it starts on a cache line
+_MOST_ACCUMULATORS = 32  # of a thread; more would leave too few threads to keep memory busy
+_SPLIT_K = 128  # a split is a multiple of this, so that it starts on a cache line
 
 
 @dataclass(frozen=True)
 class Skinny(Config):
+    """Each count is the most: a short axis takes fewer."""
+
     route = "skinny product"
 
+    team: int  # the threads that share a tile
+    lanes: int  # those of them along x's contiguous axis
+    row_loads: int  # of a thread, for each element of K
+    packs_w: bool = False  # so that it can be loaded in vectors along K, as x is
+
+
+class SkinnyFamily(Thin, Family[Skinny]):
+    def __init__(self, problem: Product, target: Target) -> None:
+        super().__init__(problem.transposed() if problem.rows < problem.columns else problem, target)
+        x, w = self.problem.x, self.problem.w
+        self.k_major = not rows_adjacent(x)
+        most = min(VECTOR_BYTES // x.dtype.itemsize, 2 * VECTOR_BYTES // w.dtype.itemsize, problem.depth) * self.k_major
+        self.k_width = next((width for width in (16, 8, 4, 2) if width <= most and _holds_k_vectors(x, width)), 1)
+        self.w_holds_vectors = _holds_k_vectors(w, self.k_width)
+
+    @classmethod
+    def of(cls, problem: Problem, target: Target) -> Self | None:
+        if not isinstance(problem, Product) or problem.windows or not problem.depth:
+            return None
+        return cls(problem, target) if min(problem.rows, problem.columns) <= _MOST_COLUMNS else None
+
+    def configs(self) -> Iterator[Skinny]:
+        teams = (_THREADS, 8), (_THREADS, 32), (_THREADS, _THREADS), (4 * _THREADS, 4 * _THREADS)
+        distinct = {}
+        for team, row_loads, packs_w in itertools.product(teams, (1, 4, 8), (False, True)):
+            if fit := self._unsplit(Skinny(*team, row_loads, packs_w)):
+                distinct.setdefault((fit.row_lanes, fit.k_lanes, fit.thread_rows, fit.thread_k, packs_w), fit.config)
+        return iter(distinct.values())
+
+    def fits(self, config: Skinny) -> Iterator[Fit]:
+        if not (fit := self._unsplit(config)):
+            return
+        slots = self.target.sms * max(2, fit.blocks_per_sm // 2)
+        if fit.blocks > 2 * slots and not self.problem.k_batch:
+            yield fit
+            return
+        for splits in split.split_counts(self.problem, ceil_div(self.problem.depth, _SPLIT_K), fit.blocks, slots):
+            yield replace(fit, splits=splits)
+
+    def _unsplit(self, config: Skinny) -> "SkinnyFit | None":
+        problem, team, k_width = self.problem, config.team, self.k_width
+        most_rows = min(_MOST_ACCUMULATORS, _TOTALS_BYTES // team // problem.accumulator.itemsize) // problem.columns
+        if not most_rows or (config.packs_w and (k_width == 1 or self.w_holds_vectors)):
+            return None
+        row_width = 1 if self.k_major else vector_width(problem.x, -2, most_rows)
+        down, along = problem.rows // row_width, ceil_div(problem.depth, k_width)  # in loads
+        row_loads = min(config.row_loads, most_rows // row_width, down)
+        # More loads in flight keep memory busier, and take more registers.
+        in_flight = 8 if row_width * k_width * problem.x.dtype.itemsize >= 8 else 16
+        w_bytes = problem.columns * max(k_width * problem.w.dtype.itemsize, 4)
+        k_loads = max(1, min(in_flight // row_loads, 256 * _THREADS // max(team // 2, _THREADS) // w_bytes))
+        most_row_lanes = power_of_two(ceil_div(down, row_loads))
+        if self.k_major:
+            k_lanes = min(config.lanes, power_of_two(along))
+            row_lanes = min(team // k_lanes, most_row_lanes)
+        else:
+            row_lanes = min(config.lanes, _THREADS, most_row_lanes)
+            k_lanes = min(team // row_lanes, power_of_two(ceil_div(along, k_loads)))
+        thread_k = min(k_loads, ceil_div(along, k_lanes)) * k_width
+        return SkinnyFit(config, self, self.target, row_lanes, k_lanes, row_loads * row_width, thread_k, row_width)
+
+
+@dataclass
+class SkinnyFit(Fit):
+    config: Skinny
+    family: SkinnyFamily
+    target: Target
     row_lanes: int
-    term_lanes: int
+    k_lanes: int
     thread_rows: int
-    thread_terms: int
-    width: int  # of a load from x, along its contiguous axis
-    packs_w: bool = False  # so that its terms can be loaded as vectors too
-    parts: int = 1
+    thread_k: int
+    row_width: int
+    splits: int = 1
 
-    @property
-    def _threads(self) -> int:
-        return max(_THREADS, self.row_lanes * self.term_lanes)
+    def __post_init__(self) -> None:
+        problem, k_width = self.family.problem, self.family.k_width
+        self.width = self.row_width * k_width  # of a load from x
+        self.threads = max(_THREADS, self.row_lanes * self.k_lanes)
+        self.teams = self.threads // (self.row_lanes * self.k_lanes)
+        self.row_tiles = ceil_div(problem.rows, self.row_lanes * self.thread_rows)
+        self.tiles = self.splits * problem.batches * self.row_tiles
+        self.blocks = ceil_div(self.tiles, self.teams)
+        self.split_depth = ceil_div(problem.depth, _SPLIT_K * self.splits) * _SPLIT_K
+        self.k_tiles = ceil_div(min(self.split_depth, problem.depth), self.k_lanes * self.thread_k)
+        live_bytes = totals = self.thread_rows * problem.columns * problem.accumulator.itemsize
+        for view, rows in (problem.x, self.thread_rows), (problem.w, problem.columns):
+            live_bytes += rows * self.thread_k * max(view.dtype.itemsize, 4 // k_width)
+        registers = estimate_registers(live_bytes, 32 + 2 * self.thread_rows)
+        self.blocks_per_sm = max(1, self.target.blocks_per_sm(self.threads, registers, self.threads * totals))
 
-    @property
-    def _teams(self) -> int:
-        return self._threads // (self.row_lanes * self.term_lanes)
-
-    def _down(self, problem: Product) -> int:
-        return ceil_div(problem.rows, self.row_lanes * self.thread_rows)
-
-    def _blocks(self, problem: Product) -> int:
-        return ceil_div(self.parts * problem.batches * self._down(problem), self._teams)
-
-    def _part_terms(self, problem: Product) -> int:
-        return ceil_div(problem.depth, _PART_TERMS * self.parts) * _PART_TERMS
-
-    def _rounds(self, problem: Product) -> int:
-        return ceil_div(min(self._part_terms(problem), problem.depth), self.term_lanes * self.thread_terms)
-
-    def _term_width(self, problem: Product) -> int:
-        return 1 if lines_adjacent(problem.x) else self.width
-
-    def _blocks_at_once(self, problem: Product) -> int:
-        """On one processor, by the registers for a thread's sums and patches."""
-        words = self.thread_rows * problem.columns * problem.accumulator.itemsize // 4
-        for view, lines in ((problem.x, self.thread_rows), (problem.w, problem.columns)):
-            words += lines * self.thread_terms * max(view.dtype.itemsize, 4 // self._term_width(problem)) // 4
-        return max(1, (1 << 16) // (self._threads * (words + 2 * self.thread_rows + 32)))
-
-    def _load_cycles(self, problem: Product) -> float:
-        """That L1 spends on a warp's round: one for each cache line of each load, and for x one more to fill it."""
-        x, w, term_width = problem.x, problem.w, self._term_width(problem)
-        across = lines_adjacent(x)
-        first = min(32, self.row_lanes if across else self.term_lanes)
-        second = min(32 // first, self.term_lanes if across else self.row_lanes)
-        row_lanes, term_lanes = (first, second) if across else (second, first)
+    def _l1_cycles(self) -> float:
+        """For a warp's K tile: one for each cache line of each load, and for x one more to fill it."""
+        family, problem, k_width = self.family, self.family.problem, self.family.k_width
+        x, w = problem.x, problem.w
+        first = min(32, self.k_lanes if family.k_major else self.row_lanes)
+        second = min(32 // first, self.row_lanes if family.k_major else self.k_lanes)
+        row_lanes, k_lanes = (second, first) if family.k_major else (first, second)
 
         def cache_lines(view: View, *axes: tuple[int, int]) -> float:
             count, span = 1.0, 0
-            batch_step = view.strides[-3] if view.ndim > 2 else 0
-            for step, lanes in sorted(
-                (abs(step), lanes) for lanes, step in (*axes, (32 // first // second, batch_step))
-            ):
+            batches = view.strides[-3] if view.ndim > 2 else 0, 32 // first // second
+            for step, lanes in sorted([(abs(step), lanes) for step, lanes in (*axes, batches) if step]):
                 span += (lanes - 1) * step
-                count = min(count * lanes, 1 + span / LINE_BYTES) if step else count
+                count = min(count * lanes, 1 + span / LINE_BYTES)
             return count
 
-        x_axes = (row_lanes, x.strides[-2] * self.width // term_width), (term_lanes, x.strides[-1] * term_width)
-        w_step = w.dtype.itemsize if self.packs_w else w.strides[-1]
-        w_width = term_width if self.packs_w or _terms_in_vectors(w, term_width) else 1
-        w_lines = max(cache_lines(w, (term_lanes, w_step * term_width)), w_width * w.dtype.itemsize / 8)
-        x_cycles = 2 * self.thread_rows / self.width * cache_lines(x, *x_axes)
-        return self.thread_terms * (x_cycles + problem.columns / w_width * w_lines)
+        x_lines = cache_lines(x, (x.strides[-2] * self.row_width, row_lanes), (x.strides[-1] * k_width, k_lanes))
+        w_step = w.dtype.itemsize if self.config.packs_w else w.strides[-1]
+        w_width = k_width if self.config.packs_w or family.w_holds_vectors else 1
+        w_lines = max(cache_lines(w, (w_step * k_width, k_lanes)), w_width * w.dtype.itemsize / 8)
+        return self.thread_k * (2 * self.thread_rows / self.width * x_lines + problem.columns / w_width * w_lines)
 
-    def cycles(self, problem: Product, target: Target) -> float:
-        problem = _upright(problem)
-        blocks, rounds, sums = self._blocks(problem), self._rounds(problem), self.thread_rows * problem.columns
-        loads = self.thread_rows / self.width + problem.columns / self._term_width(problem)
-        term = patch_instructions(problem, target, self.thread_rows, problem.columns) + 3 * loads
-        ending = 60 + sums * (5 + store_instructions(problem, 1) / self.term_lanes)
-        issuing = (rounds * (10 + self.thread_terms * term) + ending) / LANES
-        busy = self._threads * max(issuing, rounds * self._load_cycles(problem) / 32)
-        at_once = self._blocks_at_once(problem)
-        waves = ceil_div(blocks, target.sms * at_once)
-        waiting = waves * (rounds + 0.5) * LATENCY_CYCLES
+    def cycles(self) -> float:
+        family, problem, target, k_tiles = self.family, self.family.problem, self.target, self.k_tiles
+        rates, thin = target.rates["skinny"], target.rates["thin"]
+        loads = self.thread_rows / self.width + problem.columns / family.k_width
+        each_k = family.product_instructions(self.thread_rows, problem.columns) + rates.load_instructions * loads
+        total = rates.total_instructions + family.store_instructions(target, 1) / self.k_lanes
+        instructions = rates.tile_instructions + self.thread_rows * problem.columns * total
+        instructions += k_tiles * (rates.loop_instructions + self.thread_k * each_k)
+        busy = self.threads * max(instructions / thin.issued_instructions, k_tiles * self._l1_cycles() / 32)
+        waves = ceil_div(self.blocks, target.sms * self.blocks_per_sm)
+        waiting = (k_tiles + rates.ending_share) * thin.latency_cycles
         # Memory idles under the last blocks, and while a block with few neighbours adds up and stores.
-        idle = 0.1 * waiting / waves + waves * LATENCY_CYCLES / at_once**3
-        # And it is quickest in long runs.
-        lanes, axis = (self.row_lanes, -2) if lines_adjacent(problem.x) else (self.term_lanes, -1)
-        run = lanes * self.width * problem.x.dtype.itemsize
-        scattered = target.memory_cycles(problem.x) * 8 / run * (lanes * self.width < problem.x.shape[axis])
-        streaming = streaming_cycles(problem, target, blocks, busy, waiting) + scattered + idle
-        packing = self.packs_w * (LAUNCH_CYCLES + 4 * target.memory_cycles(problem.w))
-        return LAUNCH_CYCLES + packing + streaming + split.reducer_cycles(problem, self.parts, target)
+        idle = rates.tail_share * waiting + waves * thin.latency_cycles / self.blocks_per_sm**3
+        lanes, axis = (self.k_lanes, -1) if family.k_major else (self.row_lanes, -2)
+        if (run := lanes * self.width) < problem.x.shape[axis]:
+            idle += target.memory_cycles(problem.x) * rates.run_bytes / (run * problem.x.dtype.itemsize)
+        if self.config.packs_w:
+            idle += target.launch_cycles + rates.packing_slowness * target.memory_cycles(problem.w)
+        streaming = family.streaming_cycles(target, self.blocks, busy, waves * waiting)
+        return streaming + idle + split.reducer_cycles(problem, self.splits, target)
 
-    def steps(self, problem: Product, target: Target, workspace: Workspace) -> list[Step]:
-        problem = _upright(problem)
-        x, w, term_width = problem.x, problem.w, self._term_width(problem)
+    def steps(self, workspace: Workspace) -> list[Step]:
+        problem, k_width = self.family.problem, self.family.k_width
+        x, w = problem.x, problem.w
         packing: list[Step] = []
-        if self.packs_w:
-            w, step = aligned(w, range(w.ndim), workspace, "lays the narrow operand along the sum")
-            packing.append(step)
-        output, reduction = split.split_output(problem, self.parts, workspace)
-        tiles = self.parts * problem.batches * self._down(problem)
-        index = index_type((x, w, *output.arrays), (), tiles, problem.depth)
-        tile_axes = self._tile_axes(replace(problem, w=w))
-        config = config_struct(
+        if self.config.packs_w:
+            w, *packing = aligned(w, range(w.ndim), workspace, "lays the narrow operand along the sum")
+        output, reduction = split.split_output(problem, self.splits, workspace)
+        index, tile_axes = index_type((x, w, *output.arrays), (), self.tiles, problem.depth), self._tile_axes(x, w)
+        source = config_struct(
             ["tile/numbers.cuh"],
             Index=index,
             X=x.dtype,
             W=w.dtype,
-            threads=self._threads,
+            threads=self.threads,
             row_lanes=self.row_lanes,
-            term_lanes=self.term_lanes,
+            k_lanes=self.k_lanes,
             thread_rows=self.thread_rows,
-            thread_terms=self.thread_terms,
+            thread_k=self.thread_k,
             columns=problem.columns,
-            row_width=self.width // term_width,
-            term_width=term_width,
-            x_rows_adjacent=lines_adjacent(x),
-            x_terms_dense=x.is_dense(-1),
-            w_terms_dense=w.is_dense(-1),
-            w_vectors=_terms_in_vectors(w, term_width),
-            out_rows_adjacent=lines_adjacent(output.out),
+            row_width=self.row_width,
+            k_width=k_width,
+            x_k_major=self.family.k_major,
+            x_k_dense=x.is_dense(-1),
+            w_k_dense=w.is_dense(-1),
+            w_vectors=_holds_k_vectors(w, k_width),
+            out_rows_adjacent=rows_adjacent(output.out),
             tile_rank=tile_axes.rank,
         )
-        # Blocks of about the square root of a thread's share of the sum make the two levels' errors equal.
-        block_rounds = ceil_div(max(128, math.isqrt(self._rounds(problem) * self.thread_terms)), self.thread_terms)
-        sizes = tiles, problem.depth, self._part_terms(problem), block_rounds
-        operands: list[Argument] = [Address.of(x), Address.of(w), *x.strides[-2:], *w.strides[-2:]]
-        tile = f"{self.row_lanes * self.thread_rows}x{problem.columns}x{self.term_lanes * self.thread_terms}"
-        launch = Launch(
-            Kernel("product_skinny", config + output.declaration(index, 1)),
-            blocks=min(self._blocks(problem), MAX_BLOCKS * _THREADS // self._threads),
-            threads=self._threads,
-            arguments=(*sizes, *operands, *tile_axes.words, *output.arguments()),
-            summary=f"tile {tile}, {self._teams} to a block, split {self.parts}",
+        tile = f"{self.row_lanes * self.thread_rows}x{problem.columns}x{self.k_lanes * self.thread_k}"
+        product = launch(
+            "product_skinny",
+            source + output.declaration(index, 1),
+            {
+                "tiles": self.tiles,
+                "depth": problem.depth,
+                "split_depth": self.split_depth,
+                # Blocks of about the square root of a thread's share of the sum make the two levels' errors equal.
+                "block_k_tiles": ceil_div(max(128, math.isqrt(self.k_tiles * self.thread_k)), self.thread_k),
+                "x": Address.of(x),
+                "w": Address.of(w),
+                **dict(zip(("row_step", "x_k_step"), x.strides[-2:], strict=True)),
+                **dict(zip(("column_step", "w_k_step"), w.strides[-2:], strict=True)),
+                "tile_axes": tile_axes,
+                "result": output.record(),
+            },
+            blocks=min(self.blocks, MAX_BLOCKS * _THREADS // self.threads),
+            threads=self.threads,
+            summary=f"tile {tile}, {self.teams} to a block, split {self.splits}",
         )
-        return [*packing, launch, *reduction]
+        return [*packing, product, *reduction]
 
-    def _tile_axes(self, problem: Product) -> Axes:
-        """Gives a tile's layer, row and term, and its batch's offset in x and in w."""
-        lengths = self.parts, *problem.batch_shape, self._down(problem)
+    def _tile_axes(self, x: View, w: View) -> Axes:
+        """Gives a tile's batch in the result, its first row and first k, and its batch's offset in x and in w."""
+        lengths = self.splits, *x.shape[:-2], self.row_tiles
         rank = len(lengths)
         steps = [[*contiguous_strides(lengths[:-1], 1), 0]]
-        steps += [only(rank - 1, self.row_lanes * self.thread_rows, rank), only(0, self._part_terms(problem), rank)]
-        return Axes(lengths, steps + [[0, *view.strides[:-2], 0] for view in (problem.x, problem.w)])
+        steps += [only(rank - 1, self.row_lanes * self.thread_rows, rank), only(0, self.split_depth, rank)]
+        return Axes(lengths, steps + [[0, *view.strides[:-2], 0] for view in (x, w)])
 
 
-def _upright(problem: Product) -> Product:
-    """With the large operand as x."""
-    return problem.transposed() if problem.rows < problem.columns else problem
-
-
-def _terms_in_vectors(view: View, width: int) -> bool:
-    """Terms that are left over at the end of a line are loaded singly."""
+def _holds_k_vectors(view: View, width: int) -> bool:
+    """What is left over at the end of a row is loaded singly."""
     return view.is_dense(-1) and view.alignment(-1) >= min(width * view.dtype.itemsize, VECTOR_BYTES)
-
-
-def _width(problem: Product, most_rows: int) -> int:
-    x = problem.x
-    if lines_adjacent(x):
-        return vector_width(x, -2, most_rows)
-    most = min(VECTOR_BYTES // x.dtype.itemsize, 2 * VECTOR_BYTES // problem.w.dtype.itemsize, problem.depth)
-    return next((width for width in (16, 8, 4, 2) if width <= most and _terms_in_vectors(x, width)), 1)
-
-
-def _tilings(problem: Product) -> Iterator[Skinny]:
-    across, columns = lines_adjacent(problem.x), problem.columns
-    for team, row_pieces in itertools.product((_THREADS, 4 * _THREADS), (1, 4, 8)):
-        most_rows = min(_MOST_SUMS, _TOTALS_BYTES // team // problem.accumulator.itemsize) // columns
-        if not most_rows:
-            continue
-        width = _width(problem, most_rows)
-        row_width, term_width = (width, 1) if across else (1, width)
-        down, along = problem.rows // row_width, ceil_div(problem.depth, term_width)  # in pieces
-        row_pieces = min(row_pieces, most_rows // row_width, down)
-        loads = 8 if width * problem.x.dtype.itemsize >= 8 else 16  # in flight: memory's speed against registers
-        w_bytes = columns * max(term_width * problem.w.dtype.itemsize, 4)
-        term_pieces = max(1, min(loads // row_pieces, 256 * _THREADS // max(team // 2, _THREADS) // w_bytes))
-        most_row_lanes = power_of_two(ceil_div(down, row_pieces))
-        most_term_lanes = power_of_two(ceil_div(along, term_pieces if across else 1))
-        for lanes in (8, 32, team) if team == _THREADS else (team,):  # along the contiguous axis
-            if across:
-                row_lanes = min(lanes, _THREADS, most_row_lanes)
-                term_lanes = min(team // row_lanes, most_term_lanes)
-            else:
-                term_lanes = min(lanes, most_term_lanes)
-                row_lanes = min(team // term_lanes, most_row_lanes)
-            thread_terms = min(term_pieces, ceil_div(along, term_lanes)) * term_width
-            yield Skinny(row_lanes, term_lanes, row_pieces * row_width, thread_terms, width)
-
-
-def candidates(problem: Problem, target: Target) -> Iterator[Config]:
-    if not isinstance(problem, Product) or problem.windows or not problem.depth:
-        return
-    problem = _upright(problem)
-    if problem.columns > _MOST_COLUMNS:
-        return
-    rounds = ceil_div(problem.depth, _PART_TERMS)
-    for tiling in dict.fromkeys(_tilings(problem)):
-        term_width = tiling._term_width(problem)
-        packings = (False, True) if term_width > 1 and not _terms_in_vectors(problem.w, term_width) else (False,)
-        slots = target.sms * max(2, tiling._blocks_at_once(problem) // 2)
-        counts = split.split_counts(problem, rounds, tiling._blocks(problem), slots)
-        if tiling._blocks(problem) > 2 * slots and not problem.k_batch:
-            counts = [1]
-        for packs_w, parts in itertools.product(packings, sorted(counts)):
-            yield replace(tiling, packs_w=packs_w, parts=parts)

@@ -1,8 +1,6 @@
 """Copies of the 8- and 16-bit operands that the tiled kernel could otherwise read only an element at a time."""
 
-import functools
 from dataclasses import replace
-from typing import NamedTuple
 
 from ..._problem.problems import Product
 from ..._problem.views import VECTOR_BYTES, View, distinct_bytes, memory_order
@@ -10,18 +8,12 @@ from .. import packing
 from ..family import round_up
 from ..steps import Launch
 from ..workspace import SPARE_BYTES, Workspace
-from .operands import Matrices, Operand, matrices
-
-
-class Packed(NamedTuple):
-    matrices: Matrices
-    launches: tuple[Launch, ...]
-    moved_bytes: float
+from .operands import Matrices, Operand
 
 
 def _wants_packing(operand: Operand) -> bool:
     """ldmatrix transposes only 16-bit elements."""
-    return operand.width == 1 or (operand.view.dtype.itemsize == 1 and not operand.terms_adjacent)
+    return operand.width == 1 or (operand.view.dtype.itemsize == 1 and not operand.k_major)
 
 
 def _with_channels(view: View, channels: int) -> View:
@@ -29,12 +21,12 @@ def _with_channels(view: View, channels: int) -> View:
     return replace(view, shape=(*view.shape[:-1], channels), strides=(*view.strides[:-1], view.dtype.itemsize))
 
 
-def packed(problem: Product, workspace: Workspace) -> Packed | None:
+def packed(problem: Product, in_place: Matrices, workspace: Workspace) -> Matrices | None:
     """`None` if nothing needs a copy, or if the copies would be much larger than the call's arrays."""
     if not problem.x.size:  # the windows read only padding
         return None
-    seen, itemsize, first = matrices(problem), problem.x.dtype.itemsize, problem.batch_rank
-    problem = problem if problem.windows else seen.problem
+    itemsize, first = problem.x.dtype.itemsize, problem.batch_rank
+    problem = problem if problem.windows else in_place.problem
     x, w, last, width = problem.x, problem.w, problem.x.ndim - 1, VECTOR_BYTES // itemsize
     copies: list[tuple[View, View, Launch]] = []
 
@@ -44,37 +36,33 @@ def packed(problem: Product, workspace: Workspace) -> Packed | None:
 
     if not problem.windows:
         x, w = (
-            copy(view, [first, last] if operand.terms_adjacent or itemsize == 1 else [last, first])
+            copy(view, [first, last] if operand.k_major or itemsize == 1 else [last, first])
             if _wants_packing(operand)
             else view
-            for view, operand in ((x, seen.x), (w, seen.w))
+            for view, operand in ((x, in_place.x), (w, in_place.w))
         )
     else:
         # A weight gradient's channels are its rows.
-        by_rows, space = problem.pixels < problem.taps and x.shape[first] % width == 0, range(first + 1, last)
-        if seen.x.width == 1 and not by_rows and problem.channels % width:
+        by_rows, space = problem.has_gradient_shape and x.shape[first] % width == 0, range(first + 1, last)
+        if in_place.x.width == 1 and not by_rows and problem.channels % width:
             if any(view.without_broadcast().shape[-1] < problem.channels for view in (x, w)):
                 return None
             channels = round_up(problem.channels, width)
             x, w = (_with_channels(copy(view, [first, *space, last]), channels) for view in (x, w))
         else:
-            if seen.x.width == 1:
+            if in_place.x.width == 1:
                 x = copy(x, [last, *space, first] if by_rows else [first, *space, last])
-            seen, terms = matrices(replace(problem, x=x)), [axis for axis in memory_order(x) if axis > first]
-            along_terms = w.shape[terms[-1]] % width == 0
-            if seen.w.width == 1 or (along_terms and _wants_packing(seen.w)):
-                w = copy(w, [first, *terms] if along_terms else [*terms, first])
+            k_axes = [axis for axis in memory_order(x) if axis > first]
+            k_major, filters = w.shape[k_axes[-1]] % width == 0, Matrices(replace(problem, x=x)).w
+            if filters.width == 1 or (k_major and _wants_packing(filters)):
+                w = copy(w, [first, *k_axes] if k_major else [*k_axes, first])
     copied = sum(made.span[1] - made.span[0] for _, made, _ in copies)
     given = problem.x.stored_bytes + problem.w.stored_bytes
     if problem.windows:  # a stem's three channels grow to eight, which is still small beside its result
         given += problem.out.stored_bytes
     if not copies or copied > 2 * given + SPARE_BYTES:
         return None
-    seen = matrices(replace(problem, x=x, w=w), tuple(made for _, made, _ in copies))
-    return Packed(seen, tuple(launch for *_, launch in copies), copied + distinct_bytes(*(view for view, *_ in copies)))
-
-
-@functools.lru_cache(maxsize=8)
-def surveyed(problem: Product) -> Packed | None:
-    """The same for every tile."""
-    return packed(problem, Workspace())
+    sources, targets, launches = zip(*copies, strict=True)
+    matrices = Matrices(replace(problem, x=x, w=w), targets)
+    matrices.packing, matrices.packing_bytes = launches, copied + distinct_bytes(*sources)
+    return matrices

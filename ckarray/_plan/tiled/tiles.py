@@ -8,10 +8,10 @@ class Tile(NamedTuple):
     columns: int
     warp_rows: int
     warp_columns: int
-    step_terms: int  # of a matrix instruction, or 1: more make fewer instructions, and take more registers
-    blocks: int  # that a processor's registers must hold: more hide more latency, until the sums spill
+    step_k: int  # of a matrix instruction, or 1: a longer one makes fewer instructions, and takes more registers
+    blocks_per_sm: int  # the launch bound: more hide more latency, until the accumulators spill
     stages: tuple[int, ...]  # more cover more of memory's latency, and leave room for fewer blocks
-    round_bytes: int = 128  # of a line: more need fewer barriers, and make a stage larger
+    k_bytes: int = 128  # of a K tile, in each row: more need fewer barriers, and make a stage larger
     lanes: int = 32
 
     @property
