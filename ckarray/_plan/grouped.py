@@ -1,5 +1,6 @@
 """A grouped convolution with one axis for the channels of all groups, so that a tile can span several groups."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Self
@@ -15,6 +16,7 @@ class GroupedLayer:
         views, self.windows = _with_plain_pointwise_axes(views, [pointwise(views[0].shape[0]), *windows])
         self.x, self.y, *self.ds = views  # y is the result, or for a weight gradient dy
         self.groups, self.channels, self.filters = groups, self.x.shape[-1] // groups, self.y.shape[-1] // groups
+        self.taps = math.prod([window.taps for window in self.windows])
 
     @classmethod
     def forward(cls, problem: Product) -> Self | None:

@@ -86,13 +86,13 @@ FAMILIES: Families = (
     legacy(hopper),
     legacy(pointwise),
     #
-    legacy(bundled, is_varied=True),
+    bundled.BundledFamily,
     #
     stencil.StencilFamily,
     #
     narrow.NarrowFamily,
     #
-    legacy(narrow_gradient, is_varied=True),
+    narrow_gradient.NarrowGradientFamily,
     #
     depthwise_gradient.DepthwiseGradientFamily,
     #

@@ -1,24 +1,25 @@
-// A warp's products over pixels: the terms are pixels, and both operands lie in shared memory as 16-byte cells of
-// channels (operand/cells.cuh). The sums are Rows × Columns tiles of 16 channels of x by 8 of dy. x's cells may lie
-// anywhere from their pixel, whose place comes from a table; dy's cells are adjacent, and its pixels Pitch apart.
+// A warp's products with K running over pixels. Both operands lie in shared memory as 16-byte vectors of channels
+// (operand/vector_tile.cuh). The accumulators are Rows × Columns tiles of 16 channels of x by 8 of dy. x's vectors may
+// lie anywhere from their pixel, whose offset comes from a table; dy's are adjacent, and its pixels Pitch apart.
 #pragma once
 #include "tile/warp_product.cuh"
 
 // 16-bit floats, transposed by ldmatrix.
 template <class Element, int Rows, int Columns, int Pitch>
-struct PixelSums {
+struct PixelMma {
   static constexpr int step = 32;          // pixels
-  static constexpr u32 absent = 1u << 30;  // in the table: x reads as zeros, so that an inf there meets no term
+  static constexpr u32 absent = 1u << 30;  // in the table: x reads as zeros, so that an inf there meets no product
 
-  float sums[Rows][Columns][4];
-  u32 cells[Rows];  // from a pixel to the cell that this lane reads
+  float accumulators[Rows][Columns][4];
+  u32 vector_offsets[Rows];  // from a pixel to the vector that this lane reads
 
-  // Which of a tile's cells a lane reads, from which byte, and the row that its sums 2 half and 2 half + 1 belong to.
-  static CK_DEVICE int cell(int lane) { return lane / 8 % 2; }
-  static CK_DEVICE int in_cell(int) { return 0; }
+  // Which of a tile's vectors a lane reads, from which byte, and the row that its accumulators 2 half and 2 half + 1
+  // belong to.
+  static CK_DEVICE int vector(int lane) { return lane / 8 % 2; }
+  static CK_DEVICE int in_vector(int) { return 0; }
   static CK_DEVICE int row(int lane, int half) { return lane / 4 + 8 * half; }
 
-  // `zeros` is a cell past every other. Places count from the start of shared memory.
+  // `zeros` is a vector past every other. Offsets count from the start of shared memory.
   CK_DEVICE void add(const u32* table, u32 dy, u32 zeros, int lane) {
     const u32 base = shared_address(shared_memory());
     u32 b[Columns][4];
@@ -30,26 +31,26 @@ struct PixelSums {
 #pragma unroll
       for (int i = 0; i < Rows; ++i) {
         Fragment<Element, 4> a;
-        load_matrices<true>(a.words, min(pixel + cells[i], base + zeros));
+        load_matrices<true>(a.words, min(pixel + vector_offsets[i], base + zeros));
 #pragma unroll
-        for (int j = 0; j < Columns; ++j) multiply_add(sums[i][j], a, {{b[j][2 * half], b[j][2 * half + 1]}});
+        for (int j = 0; j < Columns; ++j) multiply_add(accumulators[i][j], a, {{b[j][2 * half], b[j][2 * half + 1]}});
       }
     }
   }
 };
 
-// float32, which ldmatrix cannot transpose. A lane reads two adjacent channels of x. A load's four terms are every
-// other pixel, which leaves the banks between them to the next cell.
+// float32, which ldmatrix cannot transpose. A lane reads two adjacent channels of x. A load's four K elements are every
+// other pixel, which leaves the banks between them to the next vector.
 template <int Rows, int Columns, int Pitch>
-struct PixelSums<float, Rows, Columns, Pitch> {
+struct PixelMma<float, Rows, Columns, Pitch> {
   static constexpr int step = 16;
   static constexpr u32 absent = 0;  // any pixel will do, as non-finite sums are recomputed
 
-  float sums[Rows][Columns][4];
-  u32 cells[Rows];
+  float accumulators[Rows][Columns][4];
+  u32 vector_offsets[Rows];
 
-  static CK_DEVICE int cell(int lane) { return lane / 8; }
-  static CK_DEVICE int in_cell(int lane) { return lane / 4 % 2 * 8; }
+  static CK_DEVICE int vector(int lane) { return lane / 8; }
+  static CK_DEVICE int in_vector(int lane) { return lane / 4 % 2 * 8; }
   static CK_DEVICE int row(int lane, int half) { return lane / 4 * 2 + half; }
 
   CK_DEVICE void add(const u32* table, u32 dy, u32 zeros, int lane) {
@@ -60,10 +61,10 @@ struct PixelSums<float, Rows, Columns, Pitch> {
       const int first = 8 * half + lane % 4 * 2;
       const auto pixels = load<Vector<u32, 2>>(reinterpret_cast<const char*>(table + first));
       x[half][0] = shared_memory() + pixels[0], x[half][1] = shared_memory() + pixels[1];
-      const char* const terms = shared_memory() + dy + first * Pitch + lane / 4 * 4;
+      const char* const gradients = shared_memory() + dy + first * Pitch + lane / 4 * 4;
 #pragma unroll
       for (int j = 0; j < Columns; ++j)
-        b[j][half] = fragment_of<float>({load<u32>(terms + 32 * j), load<u32>(terms + 32 * j + Pitch)});
+        b[j][half] = fragment_of<float>({load<u32>(gradients + 32 * j), load<u32>(gradients + 32 * j + Pitch)});
     }
 #pragma unroll
     for (int i = 0; i < Rows; ++i) {
@@ -72,12 +73,12 @@ struct PixelSums<float, Rows, Columns, Pitch> {
       Fragment<float, 4> a[2];
 #pragma unroll
       for (int half = 0; half < 2; ++half) {
-        const auto even = load<Vector<u32, 2>>(x[half][0] + cells[i]),
-                   odd = load<Vector<u32, 2>>(x[half][1] + cells[i]);
+        const auto even = load<Vector<u32, 2>>(x[half][0] + vector_offsets[i]),
+                   odd = load<Vector<u32, 2>>(x[half][1] + vector_offsets[i]);
         a[half] = fragment_of<float>({even[0], even[1], odd[0], odd[1]});
       }
 #pragma unroll
-      for (int j = 0; j < Columns; ++j) multiply_add(sums[i][j], a, b[j]);
+      for (int j = 0; j < Columns; ++j) multiply_add(accumulators[i][j], a, b[j]);
     }
   }
 };

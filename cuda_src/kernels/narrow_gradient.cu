@@ -1,150 +1,154 @@
-// The weight gradient of narrow groups and narrow layers, by mma.sync, with the pixels as the terms of the sum.
+// The weight gradient of narrow groups and narrow layers, by mma.sync, with K running over the pixels.
 //
-// Tile. A bundle is a few whole groups, or a slab of one group's channels and filters. Its sums are a matrix of
-// (tap, channel) by filter, of which only the blocks within a group are kept. A block holds several bundles' sums in
-// registers, and adds every `parts`-th box of pixels to them. It is one part of a split sum.
+// Tile. A bundle is a few whole groups, or some of one group's channels and filters. Its accumulators are a matrix of
+// (tap, channel) by filter, of which only the parts within a group are kept. A block holds several bundles' matrices in
+// registers, and adds every `splits`-th K tile of pixels to them.
 //
-// Roles. All threads fetch. Warps share out the bundles, the matrix's rows and columns, and slices of a box's pixels.
+// Roles. All threads fetch. Warps share out the bundles, the matrix's rows and columns, and slices of a K tile.
 //
-// Barriers. A stage holds a box of x with its halo, the box of dy, and a table of where each pixel's x lies. One
-// barrier a box both hands over a stage and frees the oldest; a single stage takes two. At the end the sums take the
-// stages' place, between two barriers, and the slices are added in order.
+// Barriers. A stage holds x's halo tile, dy's tile, and a table of where each pixel's x lies. One barrier for each K
+// tile both hands over a stage and frees the other; a single stage takes two. At the end the accumulators overwrite the
+// stages, between two barriers, and the slices are added in order.
 #include "engine/mma_pixels.cuh"
 #include "generated/config.cuh"
-#include "operand/cells.cuh"
+#include "operand/vector_tile.cuh"
 #include "tile/repair.cuh"
 
 using Index = Config::Index;
-using XTile = CellTile<XShape, Index>;
-using DyTile = CellTile<DyShape, Index>;
-constexpr int rank = XTile::rank, cell = XTile::cell, threads = XShape::threads;
+using XTile = VectorTile<XShape, Index>;
+using DyTile = VectorTile<DyShape, Index>;
+constexpr int rank = XTile::rank, vector_width = XTile::width, threads = XShape::threads;
 constexpr int bundles = XShape::bundles, merged = Config::merged, taps = Config::taps, slices = Config::slices;
 constexpr int row_tiles = Config::row_tiles, column_tiles = Config::column_tiles;
-using Engine = PixelSums<XShape::Element, row_tiles, column_tiles, DyShape::pitch>;
-using Given = Gather<Index, Config::Boundaries, Config::batch_rank, Config::row_rank, Config::term_rank>;
-using Place = Array<Index, rank>;
+using Engine = PixelMma<XShape::Element, row_tiles, column_tiles, DyShape::pitch>;
+using Operands = Gather<Index, Config::Boundaries, Config::batch_rank, Config::row_rank, Config::term_rank>;
+using Position = Array<Index, rank>;
 
-// A bundle's matrix, as it lies in shared memory at the end. The padding puts the cells in different banks.
-constexpr int row_cells = taps * XTile::bundle_cells, columns = Config::column_warps * column_tiles * 8;
-constexpr int cell_floats = cell * columns + 4, matrix_floats = row_cells * cell_floats;
+// A bundle's matrix, as it lies in shared memory at the end. The padding puts the vectors in different banks.
+constexpr int row_vectors = taps * XTile::bundle_vectors, columns = Config::column_warps * column_tiles * 8;
+constexpr int vector_floats = vector_width * columns + 4, matrix_floats = row_vectors * vector_floats;
 
 struct Arguments {
   XTile x;
   DyTile dy;
-  i64 boxes, parts, groups, channels, filters;
+  i64 k_tiles, splits, groups, channels, filters;
   i64 stages, dy_start, table_start, stage_bytes;  // one stage or two
-  Axes<Index, Config::block_rank, 4> block_axes;   // the part, and the first group, channel and filter
-  Axes<Index, Config::box_rank, rank> box_axes;    // the first pixel
-  Box<rank> filter;
+  Axes<Index, 4, 4> block_axes;                    // the split, and the first group, channel and filter
+  Axes<Index, rank, rank> tile_axes;               // the first pixel
+  Extents<rank> filter_taps;
   i64 strides[rank], dilations[rank];
-  Choose<is_same<XShape::Element, float>, Repair<float, Index, Given, false>, i64> repair;
+  Choose<is_same<XShape::Element, float>, Repair<float, Index, Operands, false>, i64> repair;
   Result result;
 
-  CK_DEVICE bool holds(const Place& corner, const Array<int, rank>& place) const {
-    bool inside = place[0] < int(dy.box.extents[0].value);
+  CK_DEVICE bool holds(const Position& corner, const Array<int, rank>& position) const {
+    bool inside = position[0] < int(dy.extents.lengths[0].value);
 #pragma unroll
-    for (int axis = 0; axis < rank; ++axis) inside &= corner[axis] + place[axis] < Index(dy.axes[axis].length);
+    for (int axis = 0; axis < rank; ++axis) inside &= corner[axis] + position[axis] < Index(dy.axes[axis].length);
     return inside;
   }
 
-  CK_DEVICE u32 x_offset(Array<int, rank> place, const i64 (&steps)[rank]) const {
+  CK_DEVICE u32 x_offset(Array<int, rank> position, const i64 (&steps)[rank]) const {
 #pragma unroll
-    for (int axis = 0; axis < rank; ++axis) place[axis] *= int(steps[axis]);
-    return x.offset(place);
+    for (int axis = 0; axis < rank; ++axis) position[axis] *= int(steps[axis]);
+    return x.offset(position);
   }
 };
 
-struct Work {
-  Index part, group, channel, filter;
+struct Block {
+  Index split, group, channel, filter;
 };
 
-CK_DEVICE void fetch(const Arguments& arguments, const Work& work, Index box, u32 stage, int steps) {
+CK_DEVICE void fetch(const Arguments& arguments, const Block& block, Index k_tile, u32 stage, int steps) {
   char* const tile = shared_memory() + stage;
-  const Place corner = arguments.box_axes.offsets(box);
-  Place start;
+  const Position corner = arguments.tile_axes.offsets(k_tile);
+  Position start;
 #pragma unroll
   for (int axis = 0; axis < rank; ++axis) start[axis] = corner[axis] * Index(arguments.strides[axis]);
-  const auto fetch_x = [&] { arguments.x.fetch(tile, work.group * Index(arguments.channels) + work.channel, start); };
+  const auto fetch_x = [&] { arguments.x.fetch(tile, block.group * Index(arguments.channels) + block.channel, start); };
   if (XTile::is_asynchronous) fetch_x();
-  arguments.dy.fetch(tile + int(arguments.dy_start), work.group * Index(arguments.filters) + work.filter, corner);
+  arguments.dy.fetch(tile + int(arguments.dy_start), block.group * Index(arguments.filters) + block.filter, corner);
   if (!XTile::is_asynchronous) fetch_x();
 #pragma unroll 1
   for (int pixel = threadIdx.x; pixel < steps * Engine::step; pixel += threads) {
-    const auto place = arguments.dy.box.place(pixel);
-    const u32 found = arguments.holds(corner, place) ? arguments.x_offset(place, arguments.strides) : Engine::absent;
+    const auto position = arguments.dy.extents.position(pixel);
+    const u32 found =
+        arguments.holds(corner, position) ? arguments.x_offset(position, arguments.strides) : Engine::absent;
     store(tile + int(arguments.table_start) + 4 * pixel, stage + found);
   }
 }
 
-// A part's pixels as the terms of a `Repair`, which run over the images fastest.
+// A split's pixels as the K indices of a `Repair`, which run over the images fastest.
 template <class Add>
-CK_DEVICE void each_term(const Arguments& arguments, Index part, Add add) {
+CK_DEVICE void each_k(const Arguments& arguments, Index split, Add add) {
 #pragma unroll 1
-  for (Index box = part; box < Index(arguments.boxes); box += Index(arguments.parts)) {
-    const Place corner = arguments.box_axes.offsets(box);
+  for (Index k_tile = split; k_tile < Index(arguments.k_tiles); k_tile += Index(arguments.splits)) {
+    const Position corner = arguments.tile_axes.offsets(k_tile);
 #pragma unroll 1
     for (int pixel = 0; pixel < int(arguments.dy.pixels); ++pixel) {
-      const auto place = arguments.dy.box.place(pixel);
-      Index term = 0;
+      const auto position = arguments.dy.extents.position(pixel);
+      Index k = 0;
 #pragma unroll
       for (int i = 1; i <= rank; ++i)
-        term = term * Index(arguments.dy.axes[i % rank].length) + corner[i % rank] + place[i % rank];
-      if (arguments.holds(corner, place) && !add(term)) return;
+        k = k * Index(arguments.dy.axes[i % rank].length) + corner[i % rank] + position[i % rank];
+      if (arguments.holds(corner, position) && !add(k)) return;
     }
   }
 }
 
 // Adds the slices' matrices, and writes their blocks that lie within a group.
 template <class Mender>
-CK_DEVICE void finish(const Arguments& arguments, const Mender& repair, const Work& work) {
+CK_DEVICE void finish(const Arguments& arguments, const Mender& repair, const Block& block) {
   constexpr int channels = XShape::channels / merged, filters = DyShape::channels / merged, width = Result::width;
-  constexpr int vectors = (filters + width - 1) / width;
+  constexpr int stores = (filters + width - 1) / width;
   const Result& result = arguments.result;
 #pragma unroll 2
-  for (int at = threadIdx.x; at < bundles * merged * channels * taps * vectors; at += threads) {
-    const int vector = at % vectors, tap = at / vectors % taps, channel = at / vectors / taps % channels;
-    const int own = at / vectors / taps / channels, in_bundle = own % merged * channels + channel;
-    const Index group = work.group + own, row = (work.channel + channel) * taps + tap;
-    const Index column = work.filter + vector * width;
+  for (int at = threadIdx.x; at < bundles * merged * channels * taps * stores; at += threads) {
+    const int number = at % stores, tap = at / stores % taps, channel = at / stores / taps % channels;
+    const int member = at / stores / taps / channels, in_bundle = member % merged * channels + channel;
+    const Index group = block.group + member, row = (block.channel + channel) * taps + tap;
+    const Index column = block.filter + number * width;
     if (group >= Index(arguments.groups) || row >= Index(result.rows) || column >= Index(arguments.filters)) continue;
-    const int first = own / merged * matrix_floats + (tap * XTile::bundle_cells + in_bundle / cell) * cell_floats +
-                      in_bundle % cell * columns + own % merged * filters + vector * width;
+    const int first = member / merged * matrix_floats +
+                      (tap * XTile::bundle_vectors + in_bundle / vector_width) * vector_floats +
+                      in_bundle % vector_width * columns + member % merged * filters + number * width;
     Result::Sums sums{};
 #pragma unroll
     for (int slice = 0; slice < slices; ++slice) {
-      using Terms = Choose<merged == 1 || filters % width == 0, Vector<float, width>, Array<float, width>>;
-      const Terms terms =
-          *reinterpret_cast<const Terms*>(shared_memory() + 4 * (first + slice * bundles * matrix_floats));
+      using Partial = Choose<merged == 1 || filters % width == 0, Vector<float, width>, Array<float, width>>;
+      const Partial partial =
+          *reinterpret_cast<const Partial*>(shared_memory() + 4 * (first + slice * bundles * matrix_floats));
 #pragma unroll
-      for (int i = 0; i < width; ++i) sums[i] += vector * width + i < filters ? terms[i] : 0;
+      for (int i = 0; i < width; ++i) sums[i] += number * width + i < filters ? partial[i] : 0;
     }
     if constexpr (!is_same<Mender, i64>)
       repair.apply(
           sums, group, [&](int i) { return Array<Index, 2>{{row, column + i}}; },
-          [&] { return [&](auto add) { each_term(arguments, work.part, add); }; });
-    const Result::Row line = result.row(work.part * Index(arguments.groups) + group, row);
-    result.write(result.finish(sums, line, column), line, column);
+          [&] { return [&](auto add) { each_k(arguments, block.split, add); }; });
+    const Result::Row out_row = result.row(block.split * Index(arguments.groups) + group, row);
+    result.write(result.finish(sums, out_row, column), out_row, column);
   }
 }
 
-CK_KERNEL(threads, Config::resident) narrow_gradient(CK_ARGUMENTS Arguments arguments) {
-  const Work work = bit_cast<Work>(arguments.block_axes.offsets(Index(blockIdx.x)));
+CK_KERNEL(threads, Config::blocks_per_sm) narrow_gradient(CK_ARGUMENTS Arguments arguments) {
+  const Block block = bit_cast<Block>(arguments.block_axes.offsets(Index(blockIdx.x)));
   const int lane = threadIdx.x % 32, warp = threadIdx.x / 32, slice = warp % slices;
   const int first_column = warp / slices % Config::column_warps * column_tiles * 8;
-  const int first_cell = warp / slices / Config::column_warps % Config::row_warps * row_tiles * (16 / cell);
+  const int first_vector = warp / slices / Config::column_warps % Config::row_warps * row_tiles * (16 / vector_width);
   const int bundle = warp / slices / Config::column_warps / Config::row_warps;
   const int steps = (int(arguments.dy.pixels) + Engine::step - 1) / Engine::step;
   const u32 stage_bytes = arguments.stage_bytes, zeros = u32(arguments.stages) * stage_bytes;
-  const u32 dy = u32(arguments.dy_start) + 16 * bundle * DyTile::bundle_cells + first_column * sizeof(DyShape::Element);
+  const u32 dy =
+      u32(arguments.dy_start) + 16 * bundle * DyTile::bundle_vectors + first_column * sizeof(DyShape::Element);
 
   Engine engine{};
 #pragma unroll
   for (int i = 0; i < row_tiles; ++i) {
-    const u32 own = min(first_cell + i * (16 / cell) + Engine::cell(lane), row_cells - 1);
-    engine.cells[i] = arguments.x_offset(arguments.filter.place(own / XTile::bundle_cells), arguments.dilations) +
-                      16 * (bundle * XTile::bundle_cells + own % XTile::bundle_cells) + Engine::in_cell(lane);
+    const u32 vector = min(first_vector + i * (16 / vector_width) + Engine::vector(lane), row_vectors - 1);
+    engine.vector_offsets[i] =
+        arguments.x_offset(arguments.filter_taps.position(vector / XTile::bundle_vectors), arguments.dilations) +
+        16 * (bundle * XTile::bundle_vectors + vector % XTile::bundle_vectors) + Engine::in_vector(lane);
   }
-  // dy is zero from the end of the box to the end of its last step.
+  // dy is zero from the end of its tile to the end of its last step.
   const int dy_end = int(arguments.dy_start) + int(arguments.dy.pixels) * DyShape::pitch;
 #pragma unroll 1
   for (int at = dy_end + 16 * threadIdx.x; at < int(arguments.table_start); at += 16 * threads) {
@@ -153,20 +157,20 @@ CK_KERNEL(threads, Config::resident) narrow_gradient(CK_ARGUMENTS Arguments argu
   }
   if (threadIdx.x == 0) store(shared_memory() + zeros, Vector<u32, 4>{});
 
-  const Index parts = arguments.parts, lead = Index(arguments.stages - 1) * parts;
+  const Index splits = arguments.splits, lead = Index(arguments.stages - 1) * splits;
   u32 stage = 0;
 #pragma unroll 1
-  for (Index box = work.part; box < Index(arguments.boxes) + lead; box += parts) {
+  for (Index k_tile = block.split; k_tile < Index(arguments.k_tiles) + lead; k_tile += splits) {
     wait_for_copies<0>();
     __syncthreads();
-    if (box < Index(arguments.boxes)) fetch(arguments, work, box, stage, steps);
+    if (k_tile < Index(arguments.k_tiles)) fetch(arguments, block, k_tile, stage, steps);
     commit_copies();
     if (!lead) {
       wait_for_copies<0>();
       __syncthreads();
     }
     stage = stage + stage_bytes == zeros ? 0 : stage + stage_bytes;
-    if (box < lead) continue;
+    if (k_tile < lead) continue;
     const u32* const table = reinterpret_cast<const u32*>(shared_memory() + stage + u32(arguments.table_start));
 #pragma unroll 1
     for (int pixel = slice * Engine::step; pixel < steps * Engine::step; pixel += slices * Engine::step)
@@ -176,14 +180,16 @@ CK_KERNEL(threads, Config::resident) narrow_gradient(CK_ARGUMENTS Arguments argu
   __syncthreads();
 #pragma unroll
   for (int i = 0; i < 2 * row_tiles; ++i) {
-    const int row = i / 2 * 16 + Engine::row(lane, i % 2), own = first_cell + row / cell;
-    const int first = (slice * bundles + bundle) * matrix_floats + own * cell_floats + row % cell * columns;
+    const int row = i / 2 * 16 + Engine::row(lane, i % 2), vector = first_vector + row / vector_width;
+    const int first =
+        (slice * bundles + bundle) * matrix_floats + vector * vector_floats + row % vector_width * columns;
 #pragma unroll
     for (int j = 0; j < column_tiles; ++j) {
-      const Vector<float, 2> pair{{{engine.sums[i / 2][j][i % 2 * 2], engine.sums[i / 2][j][i % 2 * 2 + 1]}}};
-      if (own < row_cells) store(shared_memory() + 4 * (first + first_column + 8 * j + lane % 4 * 2), pair);
+      const Vector<float, 2> pair{
+          {{engine.accumulators[i / 2][j][i % 2 * 2], engine.accumulators[i / 2][j][i % 2 * 2 + 1]}}};
+      if (vector < row_vectors) store(shared_memory() + 4 * (first + first_column + 8 * j + lane % 4 * 2), pair);
     }
   }
   __syncthreads();
-  finish(arguments, arguments.repair, work);
+  finish(arguments, arguments.repair, block);
 }

@@ -1,7 +1,7 @@
-// Takes a warp's mma.sync sums, for some pixels of a box and a slab of bundles, through the epilogue to the result.
+// Takes a warp's mma.sync accumulators, for some of a tile's pixels and bundles, through the epilogue to the result.
 // They pass through the warp's buffer a chunk at a time, so that lanes can lie along whichever axis is contiguous.
 #pragma once
-#include "operand/cells.cuh"
+#include "operand/vector_tile.cuh"
 #include "tile/output.cuh"
 
 template <class Result, class Index, class Config, int Rank>
@@ -12,33 +12,33 @@ struct PixelStore {
   static_assert(bundle_filters % width == 0 && 8 % width == 0);
 
   i64 pixels;
-  Box<Rank> box;  // both count a stack of rows once
+  Extents<Rank> extents;  // both count a stack of rows once
   i64 outputs[Rank];
 
-  // Where a warp's sums start.
+  // Where a warp's accumulators start.
   struct Origin {
-    Array<Index, Rank> box;
+    Array<Index, Rank> pixel;
     Index bundle;
     int filter;
   };
 
   struct Pixel {
-    Array<int, Rank> place;
+    Array<int, Rank> position;
     bool exists;
   };
 
-  // Where in the box a row of one of this warp's row tiles lies.
+  // Where in the tile a row of one of this warp's row tiles lies.
   CK_DEVICE Pixel pixel(u32 tile, u32 row) const {
     constexpr int stack = Config::stacked ? Config::row_tiles : 1;
     const int flat = (Config::stacked ? threadIdx.x / 32 : threadIdx.x / 32 * Config::row_tiles + tile) * 16 + row;
-    Pixel found{box.place(flat), flat < int(pixels)};
-    found.place[Rank - 2] = found.place[Rank - 2] * stack + (Config::stacked ? tile : 0);
+    Pixel found{extents.position(flat), flat < int(pixels)};
+    found.position[Rank - 2] = found.position[Rank - 2] * stack + (Config::stacked ? tile : 0);
     return found;
   }
 
   // `mend(sum, row, column)` is called on the sums of a lane that has one which is not finite.
   template <int RowTiles, int ColumnTiles, class Mend>
-  CK_DEVICE void write(const Result& result, char* buffer, const float (&sums)[RowTiles][ColumnTiles][4],
+  CK_DEVICE void write(const Result& result, char* buffer, const float (&accumulators)[RowTiles][ColumnTiles][4],
                        const Origin& origin, Mend mend) const {
     constexpr int across = 8 * ColumnTiles / columns, chunks = 16 * RowTiles / rows * across;
     const u32 lane = threadIdx.x % 32;
@@ -55,7 +55,7 @@ struct PixelStore {
         for (int i = 0; i < rows * columns / 64; ++i) {
           const int down = i / (columns / 8), tile = i % (columns / 8);
           const float* pair =
-              sums[known / across * rows / 16 + down / 2][known % across * columns / 8 + tile] + down % 2 * 2;
+              accumulators[known / across * rows / 16 + down / 2][known % across * columns / 8 + tile] + down % 2 * 2;
           probe = fma(pair[0], 0.f, fma(pair[1], 0.f, probe));
           store(buffer + at(lane / 4, lane % 4 * 2) + at(8 * down, 8 * tile), Vector<float, 2>{{{pair[0], pair[1]}}});
         }
@@ -64,7 +64,7 @@ struct PixelStore {
       for (int i = 0; probe != 0 && i < rows * columns / 32; ++i) {
         const u32 row = i / (columns / 4) * 8 + lane / 4, column = i / 2 % (columns / 8) * 8 + lane % 4 * 2 + i % 2;
         char* const sum = buffer + at(row, column);
-        if (const Place found = place(result, origin, top, row, left + column); found.exists)
+        if (const Target found = locate(result, origin, top, row, left + column); found.exists)
           store(sum, mend(load<float>(sum), found.row, found.column));
       }
       sync_warp();
@@ -73,24 +73,24 @@ struct PixelStore {
   }
 
  private:
-  struct Place {
+  struct Target {
     Index row, column;
     bool exists;
   };
 
-  // Cells trade places in some rows, so that the reads of eight lanes fall in different banks.
+  // Vectors trade places in some rows, so that the reads of eight lanes fall in different banks.
   static CK_DEVICE u32 at(u32 row, u32 column) {
     return row * pitch + (4 * column ^ (Config::pixels_adjacent ? row / 4 : row) % 2 * 16);
   }
 
-  CK_DEVICE Place place(const Result& result, const Origin& origin, u32 top, u32 row, u32 column) const {
-    const auto [in_box, exists] = pixel(top + row / 16, row % 16);
-    Place found{0, 0, exists};
+  CK_DEVICE Target locate(const Result& result, const Origin& origin, u32 top, u32 row, u32 column) const {
+    const auto [in_tile, exists] = pixel(top + row / 16, row % 16);
+    Target found{0, 0, exists};
 #pragma unroll
     for (int axis = 0; axis < Rank; ++axis) {
-      const Index position = origin.box[axis] + in_box[axis];
-      found.exists &= position < Index(outputs[axis]);
-      found.row = found.row * Index(outputs[axis]) + position;
+      const Index output = origin.pixel[axis] + in_tile[axis];
+      found.exists &= output < Index(outputs[axis]);
+      found.row = found.row * Index(outputs[axis]) + output;
     }
     found.row = found.exists ? found.row : 0;
     const int filter = origin.filter + column % bundle_columns;
@@ -107,8 +107,8 @@ struct PixelStore {
     constexpr int read_width = width < 4 ? width : 4;
 #pragma unroll 1
     for (u32 done = 0; done < rounds; done += batch) {
-      Place places[batch];
-      typename Result::Row lines[batch];
+      Target targets[batch];
+      typename Result::Row out_rows[batch];
       typename Result::Values values[batch];
 #pragma unroll
       for (int i = 0; i < batch; ++i) {
@@ -122,14 +122,14 @@ struct PixelStore {
 #pragma unroll
           for (int k = 0; k < read_width; ++k) sums[j + k] = some[k];
         }
-        places[i] = place(result, origin, top, row, left + column);
-        places[i].exists &= items % 32 == 0 || item < items;
-        lines[i] = result.row(0, places[i].row);
-        values[i] = result.finish(sums, lines[i], places[i].column);
+        targets[i] = locate(result, origin, top, row, left + column);
+        targets[i].exists &= items % 32 == 0 || item < items;
+        out_rows[i] = result.row(0, targets[i].row);
+        values[i] = result.finish(sums, out_rows[i], targets[i].column);
       }
 #pragma unroll
       for (int i = 0; i < batch; ++i)
-        if (places[i].exists) result.write(values[i], lines[i], places[i].column);
+        if (targets[i].exists) result.write(values[i], out_rows[i], targets[i].column);
     }
   }
 };

@@ -44,7 +44,7 @@ def test_group_widths(device, layout, groups, channels, filters, dtype):
     ("layout", "channels", "taps", "dtype"),
     [("channels_last", 3, 7, "float16"), ("channels_last", 4, 2, "bfloat16"), ("channels_first", 2, 3, "float32")],
 )
-def test_a_stem_puts_two_pixels_in_a_cell(device, layout, channels, taps, dtype):
+def test_a_stem_puts_two_pixels_in_a_vector(device, layout, channels, taps, dtype):
     x, w = operands(layout, 2, (17, 21), (taps, taps), 1, channels, 16, dtype)
     x.flat[200] = np.inf  # under the zero that makes the filter's width even, too
     check(device, CONV, x, w, stride=2, padding=taps // 2, layout=layout)
@@ -70,7 +70,7 @@ def test_pointwise_groups(device, stride):
         ("channels_first", 2, "float32"),
     ],
 )
-def test_a_block_takes_many_boxes(device, layout, stages, dtype):
+def test_a_block_takes_many_tiles(device, layout, stages, dtype):
     conv = forced(ck.grouped_conv, Bundled, stages=stages)
     check(
         device,

@@ -5,9 +5,8 @@ import pytest
 
 import ckarray as ck
 import ckarray.epilogue as ep
-from ckarray._plan import arguments, cells, narrow_gradient
-from ckarray._plan.narrow_gradient import NarrowGradient
-from ckarray._plan.narrow_gradient.tiling import Layout
+from ckarray._plan import arguments, narrow_gradient
+from ckarray._plan.narrow_gradient import NarrowGradient, NarrowGradientFamily
 from tests.support import assert_equal, check, laid_out, random
 from tests.support.families import forced, matching, schedule
 
@@ -37,10 +36,10 @@ def test_group_widths(device, dtype, groups, channels, filters):
 
 
 @pytest.mark.parametrize(("stages", "dtype"), [(1, "bfloat16"), (2, "float32")])
-def test_a_block_takes_many_boxes_and_a_slab_of_the_layer(device, monkeypatch, stages, dtype):
-    layout = Layout(merged=1, channels=8, filters=16, bundles=1, row_warps=2, column_warps=2)
-    monkeypatch.setattr(narrow_gradient, "layouts", lambda layer: [layout])
-    monkeypatch.setattr(cells, "best_box", lambda *_: (1, 58))
+def test_a_block_takes_many_k_tiles_and_a_cut_of_the_layer(device, monkeypatch, stages, dtype):
+    config = NarrowGradient(merged=1, channels=8, filters=16, bundles=1, row_warps=2, column_warps=2)
+    monkeypatch.setattr(NarrowGradientFamily, "configs", lambda family: [config])
+    monkeypatch.setattr(narrow_gradient, "output_tile", lambda *_: (1, 58))
     x, dy, options = operands(1, 20, 27, (403,), (4,), dtype, padding="causal")
     check(device, gradient(stages=stages), x, dy, k_batch=2, **options)
 
@@ -78,9 +77,9 @@ def test_64_bit_indices(device, monkeypatch):
 
 @pytest.mark.parametrize("dtype", ["float16", "float32"])
 def test_an_infinity_reaches_only_its_own_channel_and_taps(device, monkeypatch, dtype):
-    monkeypatch.setattr(cells, "best_box", lambda *_: (1, 9, 12))
+    monkeypatch.setattr(narrow_gradient, "output_tile", lambda *_: (1, 9, 12))
     x, dy, options = operands(11, 4, 4, (19, 23), (3, 2), dtype, padding=[(0, 0), (0, 2)])
-    x[1, -1, 7, 5] = np.inf  # which a box that hangs over the end reads through every row of taps
+    x[1, -1, 7, 5] = np.inf  # which a K tile that hangs over the end reads through every row of taps
     dw = check(device, gradient(), x, dy, **options)
     assert np.isinf(dw[4:8, -1, :, 1]).all()
     assert (~np.isfinite(dw)).sum() == 4 * 2

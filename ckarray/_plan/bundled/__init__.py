@@ -1,163 +1,192 @@
 """The tensor-core kernel for narrow groups (cuda_src/kernels/product_bundled.cu): its configs and its launch."""
 
-import functools
 import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Self
 
 from ..._problem import dtypes
 from ..._problem.problems import Problem, Product
-from .. import cells
-from ..arguments import INDEX_LIMIT, Axes, boundary_names, config_struct, divisor, index_type, only
-from ..family import MAX_BLOCKS, Config, Varied, ceil_div
-from ..gather import gather
+from ..._problem.views import Shape
+from ..arguments import INDEX_LIMIT, Record, boundary_names, config_struct, divisor, index_type, launch
+from ..family import MAX_BLOCKS, Family, Fit, ceil_div
+from ..gather import gather_record
+from ..grouped import GroupedLayer
 from ..output import Output, row_rank
-from ..steps import Address, Argument, Kernel, Launch, Step
+from ..steps import Address, Step
 from ..target import Target
+from ..vector_tile import extents_record, output_tile
 from ..workspace import Workspace
 from . import cost
-from .tiling import Shape, Tiling, as_convolution, images_of
+from .tile import Bundled, Tile, pixels_adjacent
 
-_MOST_CHANNELS = 128  # of a group: a wider one leaves no room for a box
+_MOST_CHANNELS = 128  # of a group: a wider one leaves no room for a halo tile
 _MOST_STRIDE = 64  # and dilation
 _MOST_STACKED_TAPS = 11
-_MOST_SUM_TILES = 16  # of a warp, four registers each
+_MOST_ACCUMULATOR_TILES = 16  # of a warp, four registers each
 _WARP_ROWS = ((8, 8), (8, 4), (8, 2), (4, 8), (4, 4), (4, 2), (4, 1))  # warps, and the row tiles of each
-# Each step's three TF32 products are added at once, and from this many terms on their error is within twice that of a
-# chain of multiply-adds.
-_SHORTEST_SPLIT_SUM = 16
-_KEPT = 24  # candidates, by the model's order
+# Each step's three TF32 products are added at once, and from this depth on their error is within twice that of a chain
+# of multiply-adds.
+_LEAST_TF32_DEPTH = 16
 
 
-@dataclass(frozen=True)
-class Bundled(Shape, Varied):
-    route = "tensor cores (mma.sync on a halo tile)"
+class BundledFamily(Family[Bundled]):
+    has_many_kernels = True
 
-    @staticmethod
-    def every(problem: Problem, target: Target) -> Iterator[Varied]:
-        return candidates(problem, target)
+    def __init__(self, problem: Product, layer: GroupedLayer, target: Target) -> None:
+        self.problem, self.layer, self.target = problem, layer, target
+        self._row_pixels = 16 if pixels_adjacent(layer.x) or pixels_adjacent(layer.y) else 2
+        self._outputs: dict[tuple[int, int], Shape] = {}  # by a block's pixels and the rows of a stack
 
-    def refitted(self, problem: Product, target: Target) -> Iterator[Config]:
-        yield from [self] * _tiling(self, problem, target).is_legal
+    @classmethod
+    def of(cls, problem: Problem, target: Target) -> Self | None:
+        if not (target.has_mma and isinstance(problem, Product) and _takes(problem)):
+            return None
+        return cls(problem, layer, target) if (layer := GroupedLayer.forward(problem)) else None
 
-    def cycles(self, problem: Product, target: Target) -> float:
-        return cost.cycles(_tiling(self, problem, target))
+    def configs(self) -> Iterator[Bundled]:
+        for channel_tile, (warps, row_tiles) in itertools.product(self._channel_tiles(), _WARP_ROWS):
+            if row_tiles * math.prod(channel_tile[1:]) <= _MOST_ACCUMULATOR_TILES:
+                for stacked, stages in itertools.product((False, True) if row_tiles > 1 else (False,), (1, 2)):
+                    yield Bundled(*channel_tile, warps, row_tiles, stacked, stages)
 
-    def steps(self, problem: Product, target: Target, workspace: Workspace) -> list[Step]:
-        tiling = _tiling(self, problem, target)
-        problem, tile, windows, rank = tiling.problem, tiling.tile, tiling.windows, len(tiling.grid)
-        w, output = (
-            problem.w,
-            Output(tiling.results, 0, problem.accumulator, problem.epilogue, least_row_rank=row_rank(problem)),
+    def _channel_tiles(self) -> Iterator[tuple[int, int, int]]:
+        """Merged groups, bundles and column tiles. Merging fills vectors and column tiles that one group would not."""
+        layer, vector_width = self.layer, 16 // self.layer.x.dtype.itemsize
+
+        def work(merged: int) -> float:
+            """For a group: reading its vectors, multiplying them, and storing its column tiles."""
+            tiles = ceil_div(merged * layer.filters, 8)
+            return (ceil_div(merged * layer.channels, vector_width) * (4 + tiles) + tiles) / merged
+
+        for merged in {1, min((count for count in (1, 2, 4, 8) if count < 2 * layer.groups), key=work)}:
+            tiles = ceil_div(merged * layer.filters, 8)
+            for column_tiles in {ceil_div(tiles, ceil_div(tiles, most)) for most in (8, 4, 2)}:
+                for bundles in (1, 2, 4, 8):
+                    if bundles * column_tiles <= 8 and bundles < 2 * ceil_div(layer.groups, merged):
+                        yield merged, bundles, column_tiles
+
+    def fits(self, config: Bundled) -> Iterator[Fit]:
+        layer, rows = self.layer, self.layer.windows[-2]
+        if config.bundles > 1 and 8 * config.column_tiles < config.merged * layer.filters:
+            return
+        # Stacked rows of outputs must share enough rows of input, and few enough to unroll.
+        can_stack = rows.dilation == 1 and rows.stride < rows.taps <= _MOST_STACKED_TAPS and rows.stride <= 2
+        if config.stacked and not can_stack:
+            return
+        pixels, stack = key = 16 * config.warps * config.row_tiles, config.stack
+        if key not in self._outputs:
+            self._outputs[key] = output_tile(layer.windows, pixels, self._row_pixels, stack)
+        tile = Tile(config, layer, self._outputs[key])
+        blocks_per_sm = self.target.blocks_per_sm(tile.x.threads, tile.registers(), tile.shared_bytes)
+        if blocks_per_sm and (config.stages == 1 or tile.x.copy_width or tile.x.scatters):
+            # As few blocks as take the same number of iterations on a full card.
+            most = max(blocks_per_sm * self.target.sms // tile.channel_tiles, 1)
+            tile_step = ceil_div(tile.count, ceil_div(tile.count, most))
+            yield BundledFit(config, self.problem, self.target, tile, blocks_per_sm, tile_step)
+
+
+@dataclass
+class BundledFit(Fit):
+    config: Bundled
+    problem: Product
+    target: Target
+    tile: Tile
+    blocks_per_sm: int
+    tile_step: int  # the blocks that share out one channel tile's pixels
+
+    def cycles(self) -> float:
+        return cost.cycles(self.tile, self.blocks_per_sm, self.tile_step, self.problem, self.target)
+
+    def steps(self, workspace: Workspace) -> list[Step]:
+        config, problem, tile, layer = self.config, self.problem, self.tile, self.tile.layer
+        output = Output(
+            (layer.y, *layer.ds), 0, problem.accumulator, problem.epilogue, least_row_rank=row_rank(problem)
         )
-        overhang = 2 * math.prod(map(math.prod, zip(tiling.grid, tile.outputs, strict=True)))
-        index = index_type((problem.x, problem.w, *tiling.results), windows, overhang)
-        box_axes = Axes(
-            tiling.grid, [only(axis, extent, rank) for axis, extent in enumerate(tile.outputs)], merge=False
-        )
-        ranks, operands = gather(problem, merge=False)
-        config = tile.declaration("TileShape") + config_struct(
+        overhang = 2 * tile.count * math.prod(tile.x.outputs)
+        index = index_type((problem.x, problem.w, *output.arrays), (*problem.windows, *layer.windows), overhang)
+        ranks, operands = gather_record(problem, merge=False)
+        source = tile.x.declaration("XShape") + config_struct(
             [],
             Index=index,
             Boundaries=boundary_names(problem.windows, always=True),
-            channels=problem.channels,
-            filters=problem.columns,
-            tap_rows=tiling.tap_rows,
-            row_stride=tiling.row_stride,
-            box_rank=rank,
-            resident=tiling.register_blocks,
-            unrolled=1 + (self.row_tiles * tiling.slab_tiles * tiling.tap_rows <= 8),
-            **{name: getattr(self, name) for name in ("merged", "row_tiles", "column_tiles", "stacked", "stages")},
-            **{name: getattr(tiling, name) for name in ("pixels_adjacent", "chunk_rows", "chunk_columns")},
+            channels=layer.channels,
+            filters=layer.filters,
+            merged=config.merged,
+            row_tiles=config.row_tiles,
+            column_tiles=config.column_tiles,
+            stacked=config.stacked,
+            stages=config.stages,
+            tap_rows=tile.tap_rows,
+            row_stride=tile.row_stride,
+            blocks_per_sm=self.target.blocks_per_sm(tile.x.threads, tile.registers(), 0),  # shared bytes vary by size
+            unrolled=1 + (config.row_tiles * tile.column_tiles * tile.tap_rows <= 8),
+            pixels_adjacent=tile.pixels_adjacent,
+            chunk_rows=tile.chunk_rows,
+            chunk_columns=tile.chunk_columns,
             **ranks,
         )
-        arguments: list[Argument] = [Address.of(w), w.strides[0], w.strides[1], w.strides[-1]]
-        arguments += [tiling.boxes, tiling.slab_blocks, problem.batches, problem.depth, tiling.taps]
-        arguments += [
-            tiling.steps,
-            tiling.table_at,
-            tiling.tiles_at,
-            tile.nbytes,
-            *divisor(tiling.slabs),
-            *divisor(tiling.shares),
-        ]
-        arguments += [*box_axes.words, *cells.box_words(tiling.tap_box)]
-        for window, *steps in zip(windows, tiling.tap_steps, (0, *w.strides[2:-1]), strict=True):
-            arguments += [window.stride, window.taps, *steps]
-        arguments += [
-            *tile.arguments(),
-            math.prod(tile.stacks),
-            *cells.box_words(tile.stacks),
-            *(window.outputs for window in windows),
-        ]
-        arguments += [problem.rows, problem.columns, *operands, *output.arguments()]
-        box = "x".join(map(str, tile.outputs))
-        launch = Launch(
-            Kernel("product_bundled", config + output.declaration(index, tiling.store_width)),
-            blocks=tiling.slabs * tiling.slab_blocks,
-            threads=tile.threads,
-            arguments=tuple(arguments),
-            shared_bytes=tiling.shared_bytes,
-            summary=f"box {box}, {self.bundles} bundles of {self.merged} groups, {self.stages} stages",
+        extents = "x".join(map(str, tile.x.outputs))
+        product = launch(
+            "product_bundled",
+            source + output.declaration(index, tile.store_width()),
+            self._arguments(operands, output),
+            blocks=tile.channel_tiles * self.tile_step,
+            threads=tile.x.threads,
+            shared_bytes=tile.shared_bytes,
+            summary=f"tile {extents}, {config.bundles} bundles of {config.merged} groups, {config.stages} stages",
         )
-        return [launch]
+        return [product]
 
-
-_tiling = functools.lru_cache(maxsize=256)(Tiling)
+    def _arguments(self, operands: Record, output: Output) -> Record:
+        problem, w, tile, windows = self.problem, self.problem.w, self.tile, self.tile.layer.windows
+        # The layer may have merged axes of one tap, but it keeps the others in their order.
+        filtered = (step for taps, step in zip(w.shape[2:-1], w.strides[2:-1], strict=True) if taps > 1)
+        w_steps = [next(filtered) if window.taps > 1 else 0 for window in windows]
+        tap_steps = *(window.dilation for window in windows[:-1]), windows[-1].dilation + tile.x.paired
+        return {
+            "w": Address.of(w),
+            "group_step": w.strides[0],
+            "filter_step": w.strides[1],
+            "channel_step": w.strides[-1],
+            "tiles": tile.count,
+            "tile_step": self.tile_step,
+            "groups": problem.batches,
+            "depth": problem.depth,
+            "taps": math.prod(tile.taps),
+            "k_steps": tile.k_steps,
+            "table_start": tile.table_start,
+            "stages_start": tile.stages_start,
+            "stage_bytes": tile.x.nbytes,
+            "channel_tiles": divisor(tile.channel_tiles),
+            "filter_tiles": divisor(tile.filter_tiles),
+            "tile_axes": tile.x.grid_axes(),
+            "tap_extents": extents_record(tile.taps),
+            "windows": [
+                {"stride": window.stride, "taps": window.taps, "tap_step": tap_step, "w_step": w_step}
+                for window, tap_step, w_step in zip(windows, tap_steps, w_steps, strict=True)
+            ],
+            "x": tile.x.record(),
+            "store": {
+                "pixels": math.prod(tile.x.stacks),
+                "extents": extents_record(tile.x.stacks),
+                "outputs": [window.outputs for window in windows],
+            },
+            "repair": {"rows": problem.rows, "columns": problem.columns, "operands": operands},
+            "result": output.record(),
+        }
 
 
 def _takes(problem: Product) -> bool:
-    if problem.batch_rank != 1 or not (problem.x.size and (problem.windows or problem.batches > 1)) or problem.fill:
-        return False
     if problem.x.dtype != problem.w.dtype or problem.accumulator != dtypes.FLOAT32:
         return False
-    splits = problem.precision != "ieee" and problem.depth >= _SHORTEST_SPLIT_SUM
+    takes_tf32 = problem.precision != "ieee" and problem.depth >= _LEAST_TF32_DEPTH
     return (
-        (splits if problem.x.dtype == dtypes.FLOAT32 else problem.x.dtype in (dtypes.FLOAT16, dtypes.BFLOAT16))
+        (takes_tf32 if problem.x.dtype == dtypes.FLOAT32 else problem.x.dtype in (dtypes.FLOAT16, dtypes.BFLOAT16))
+        and (bool(problem.windows) or problem.batches > 1)
         and problem.batches * problem.channels > 1
         and problem.channels <= _MOST_CHANNELS
         and problem.batches * problem.columns < min(MAX_BLOCKS, INDEX_LIMIT // _MOST_CHANNELS)
         and all(max(window.stride, window.dilation) <= _MOST_STRIDE for window in problem.windows)
-        and images_of(as_convolution(problem)) is not None
     )
-
-
-def _slabs(problem: Product) -> Iterator[tuple[int, int, int]]:
-    """Merged groups, bundles and column tiles. Merging fills cells and column tiles that one group would not."""
-    cell, groups = 16 // problem.x.dtype.itemsize, problem.batches
-
-    def work(merged: int) -> float:
-        """For a group: reading its cells, multiplying them, and storing its column tiles."""
-        tiles = ceil_div(merged * problem.columns, 8)
-        return (ceil_div(merged * problem.channels, cell) * (4 + tiles) + tiles) / merged
-
-    for merged in {1, min((count for count in (1, 2, 4, 8) if count < 2 * groups), key=work)}:
-        tiles = ceil_div(merged * problem.columns, 8)
-        for column_tiles in {ceil_div(tiles, ceil_div(tiles, most)) for most in (8, 4, 2)}:
-            for bundles in (1, 2, 4, 8) if column_tiles == tiles else (1,):
-                if bundles * column_tiles <= 8 and bundles < 2 * ceil_div(groups, merged):
-                    yield merged, bundles, column_tiles
-
-
-def _stacks(problem: Product, row_tiles: int) -> bool:
-    """Whether rows of outputs share enough rows of input, and few enough to unroll."""
-    if len(problem.windows) < 2 or row_tiles == 1:
-        return False
-    rows = problem.windows[-2]
-    return rows.dilation == 1 and rows.stride < rows.taps <= _MOST_STACKED_TAPS and rows.stride <= 2
-
-
-def candidates(problem: Problem, target: Target) -> Iterator[Varied]:
-    if not (target.has_mma and isinstance(problem, Product) and _takes(problem)):
-        return
-    found = []
-    for slab, (warps, row_tiles) in itertools.product(_slabs(problem), _WARP_ROWS):
-        if row_tiles * math.prod(slab[1:]) > _MOST_SUM_TILES:
-            continue
-        for stacked, stages in itertools.product((False, True)[: 1 + _stacks(problem, row_tiles)], (1, 2)):
-            config = Bundled(*slab, warps, row_tiles, stacked, stages)
-            tiling = _tiling(config, problem, target)
-            if tiling.is_legal:
-                found.append((cost.cycles(tiling), config))
-    yield from (config for _, config in sorted(found, key=lambda pair: pair[0])[:_KEPT])

@@ -1,71 +1,54 @@
-"""The bundled kernel's cost model. Its rates are an H100's, fitted to times from asv_benchmarks/sweep.py."""
+"""The bundled kernel's cost model."""
 
-import functools
-
+from ..._problem.problems import Product
 from ...epilogue._emit import cost
-from ..family import LAUNCH_CYCLES, ceil_div, overlapped
-from .tiling import Tiling
-
-# Cycles of a processor.
-_SHARED_CYCLES = 0.863  # for 128 bytes of shared memory
-_STORED_LINE_CYCLES = 2.5  # for each cache line that a warp's store touches
-_PRODUCT_CYCLES = 1.66
-_INSTRUCTION_CYCLES = 0.402
-_FEW_WARPS = 2.1  # with this many at work on a processor, latencies double its time
-# Instructions of a warp.
-_COPY_SLOWNESS = 1.34  # against the tile's own count
-_ELEMENT_INSTRUCTIONS = 7.76  # of a load that is no vector
-_STORE_INSTRUCTIONS = 73.1
-_SPLIT_INSTRUCTIONS = 2.1  # of a float32
-# Latencies.
-_BARRIER_CYCLES = 85
-_COPY_CYCLES = 247
-_GATHER_CYCLES = 467
-_START_CYCLES = 6260
-_FILTER_CYCLES = 18.5  # for 128 bytes of a block's filters
-_REREAD_SHARE = 0.164  # of what a byte costs, when it comes again from L2
-_RUN_BYTES = 2.78  # what each run of adjacent bytes costs memory beyond its own
+from ..family import ceil_div, overlapped
+from ..target import LINE_BYTES, Target
+from .tile import Tile
 
 
-def _box_cycles(tiling: Tiling) -> float:
-    """For one box, if the processor had enough other work to hide every latency."""
-    shape, problem, tile = tiling.shape, tiling.problem, tiling.tile
-    itemsize, split = problem.x.dtype.itemsize, problem.x.dtype.itemsize == 4
-    steps = tiling.busy_warps * tiling.steps
-    reads, weights = steps * tiling.lines * shape.bundles, steps * tiling.tap_rows * tiling.slab_tiles
-    products = weights * shape.row_tiles
-    cells = tile.pixels * tile.cells / (32 + 32 * tile.paired)
-    loads = cells * 16 / (itemsize * max(tile.copy_width, 1))
-    sums = 4 * tiling.busy_warps * shape.row_tiles * tiling.slab_tiles
-    stores = sums / tiling.store_width
+def _tile_cycles(tile: Tile, problem: Product, target: Target) -> float:
+    """For one tile, if the SM had enough other work to hide every latency."""
+    rates, config, x = target.rates["bundled"], tile.config, tile.x
+    itemsize, is_tf32 = problem.x.dtype.itemsize, problem.x.dtype.itemsize == 4
+    # Each of these counts the instructions of all warps.
+    steps = tile.busy_warps * tile.k_steps
+    reads, weights = steps * tile.x_rows * config.bundles, steps * tile.tap_rows * tile.column_tiles
+    products = weights * config.row_tiles
+    vectors = x.pixels * x.vectors / (32 + 32 * x.paired)
+    loads = vectors * 16 / (itemsize * max(x.copy_width, 1))
+    accumulators = 4 * tile.busy_warps * config.row_tiles * tile.column_tiles
 
     # Shared memory and L1 have one path between them.
-    stored_lines = 2 + shape.stacked if tiling.pixels_adjacent else 32 / tiling.chunk_columns
-    shared = _SHARED_CYCLES * (4 * reads + 2 * weights + steps + 4 * cells + 2 * sums)
-    shared += loads + _STORED_LINE_CYCLES * sums * stored_lines
+    stored_lines = 2 + config.stacked if tile.pixels_adjacent else 32 / tile.chunk_columns
+    shared = rates.shared_cycles * (4 * reads + 2 * weights + steps + 4 * vectors + 2 * accumulators)
+    shared += loads + rates.stored_line_cycles * accumulators * stored_lines
 
     issued = 5 * steps + 1.5 * reads + weights + products
-    issued += split * (_SPLIT_INSTRUCTIONS * (4 * reads + 2 * weights) + 6 * products)
-    issued += _COPY_SLOWNESS * shape.warps * tile.copy_instructions if tile.copy_width or tile.scatters else tile.pixels
-    issued += loads * _ELEMENT_INSTRUCTIONS * (not tile.copy_width)
-    issued += stores * _STORE_INSTRUCTIONS + sums * (2.5 + cost(problem.epilogue))
-    tensor = products * (1 + 2 * split) * _PRODUCT_CYCLES * tiling.target.matrix_slowness(problem.x.dtype)
-    return overlapped(shared, tensor, issued * _INSTRUCTION_CYCLES)
+    issued += is_tf32 * (rates.tf32_instructions * (4 * reads + 2 * weights) + 6 * products)
+    issued += rates.copy_slowness * config.warps * x.strips()[0] if x.copy_width or x.scatters else x.pixels
+    issued += loads * rates.element_instructions * (not x.copy_width)
+    finishing = rates.store_instructions / tile.store_width() + rates.accumulator_instructions
+    issued += accumulators * (finishing + cost(problem.epilogue))
+    tensor = products * (1 + 2 * is_tf32) * rates.mma_cycles * target.matrix_slowness(problem.x.dtype)
+    return overlapped(shared, tensor, issued * rates.issue_cycles)
 
 
-@functools.lru_cache(maxsize=256)
-def cycles(tiling: Tiling) -> float:
-    shape, problem, tile = tiling.shape, tiling.problem, tiling.tile
-    on_each = ceil_div(tiling.slabs * tiling.slab_blocks, tiling.target.sms)
-    together, turns = min(on_each, tiling.resident), ceil_div(tiling.boxes, tiling.slab_blocks)
-    waiting = _BARRIER_CYCLES if shape.stages > 1 else _COPY_CYCLES if tile.copy_width else _GATHER_CYCLES
-    turn = _box_cycles(tiling) * (together + _FEW_WARPS / tiling.busy_warps) + waiting
-    start = _START_CYCLES + 2 * tiling.steps * tiling.tap_rows * tiling.slab_tiles * _FILTER_CYCLES * together
-    computing = ceil_div(on_each, together) * (start + turns * turn)
-    run = min(tile.cells * 16, 128) if tiling.slabs > 1 and tile.copy_width else 128
-    reread = max(tiling.boxes * tile.pixels * tiling.shares * tile.x.shape[-1] / tile.x.size - 1, 0)
-    memory = tiling.target.memory_cycles(problem.out, *problem.ds) + tiling.target.memory_cycles(problem.x) * (
-        1 + _REREAD_SHARE * reread
-    )
-    memory *= 1 + _RUN_BYTES / run
-    return LAUNCH_CYCLES + overlapped(computing, memory, sharpness=6)
+def _memory_cycles(tile: Tile, target: Target) -> float:
+    rates, layer, x = target.rates["bundled"], tile.layer, tile.x
+    run = min(x.vectors * 16, LINE_BYTES) if tile.channel_tiles > 1 and x.copy_width else LINE_BYTES
+    reread = max(tile.count * x.pixels * tile.filter_tiles * layer.x.shape[-1] / layer.x.size - 1, 0)
+    reading = target.memory_cycles(layer.x) * (1 + rates.reread_share * reread)
+    return (reading + target.memory_cycles(layer.y, *layer.ds)) * (1 + rates.run_bytes / run)
+
+
+def cycles(tile: Tile, blocks_per_sm: int, tile_step: int, problem: Product, target: Target) -> float:
+    rates = target.rates["bundled"]
+    blocks = ceil_div(tile.channel_tiles * tile_step, target.sms)  # of the busiest SM
+    at_once = min(blocks, blocks_per_sm)
+    latency = rates.copy_cycles if tile.x.copy_width else rates.gather_cycles
+    iteration = _tile_cycles(tile, problem, target) * (at_once + rates.lone_warp_slowness / tile.busy_warps)
+    iteration += rates.barrier_cycles if tile.config.stages > 1 else latency
+    start = rates.start_cycles + 2 * tile.k_steps * tile.tap_rows * tile.column_tiles * rates.filter_cycles * at_once
+    computing = ceil_div(blocks, at_once) * (start + ceil_div(tile.count, tile_step) * iteration)
+    return target.launch_cycles + overlapped(computing, _memory_cycles(tile, target), sharpness=6)

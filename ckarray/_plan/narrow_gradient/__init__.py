@@ -3,134 +3,190 @@
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Self
 
 from ..._problem import dtypes
 from ..._problem.problems import Problem, Product
-from ..._problem.views import Shape
-from .. import cells, split
-from ..arguments import Axes, boundary_names, config_struct, index_type, only
-from ..family import MAX_BLOCKS, Config, Varied, ceil_div
-from ..gather import gather
-from ..steps import Argument, Kernel, Launch, Step
+from ..._problem.views import VECTOR_BYTES, Shape
+from .. import split
+from ..arguments import Axes, Record, boundary_names, config_struct, index_type, launch, only
+from ..family import MAX_BLOCKS, Family, Fit, ceil_div, round_up
+from ..gather import gather_record
+from ..grouped import GroupedLayer
+from ..output import Output
+from ..steps import Step
 from ..target import Target
+from ..vector_tile import extents_record, output_tile
 from ..workspace import Workspace
 from . import cost
-from .tiling import THREADS, Layer, Layout, Tiling, layer_of, layouts, tiling_of
+from .tile import THREADS, WARPS, Accumulators, NarrowGradient, Stage
 
-_LEAST_TERMS = 64  # from here on three TF32 products are about as accurate as a chain of multiply-adds
+_LEAST_DEPTH = 64  # from here on three TF32 products are about as accurate as a chain of multiply-adds
 _MOST_WIDTH = 96  # of the channels or the filters, whichever are fewer; a wider layer is a GEMM's work
-_PIXELS = (64, 128, 256, 512, 1024, 2048)  # of a box
-_LAYOUTS = 8  # that are scored in full
+_MOST_MERGED = 24  # channels or filters, whichever are fewer: past that, merging fills no vector that was idle
+_MOST_REGISTERS = 216  # by the estimate; the compiler spills before it reaches 255
+_MOST_BLOCKS_PER_SM = 4
+_CHANNEL_TILES = (4, 8, 16, 32, 48, 64, 96, 128)
+_K_TILE_PIXELS = (64, 128, 256, 512, 1024, 2048)
+_FITTED_CONFIGS = 8  # the best by a rough estimate
 
 
-@dataclass(frozen=True)
-class NarrowGradient(Varied):
-    route = "narrow weight gradient, tensor cores"
-    is_gradient = True
+class NarrowGradientFamily(Family[NarrowGradient]):
+    has_many_kernels = True
 
-    layout: Layout
-    box: Shape
+    def __init__(self, problem: Product, layer: GroupedLayer, target: Target) -> None:
+        self.problem, self.layer, self.target = problem, layer, target
+        channels = _channel_tiles(layer.channels, VECTOR_BYTES // layer.x.dtype.itemsize, layer.groups)
+        self._cuts = [*itertools.product(channels, _channel_tiles(layer.filters, 8, layer.groups))]
+        row_pixels = 1 if layer.x.is_dense(-1) else 16
+        self._k_tiles = dict.fromkeys(output_tile(layer.windows, pixels, row_pixels) for pixels in _K_TILE_PIXELS)
+
+    @classmethod
+    def of(cls, problem: Problem, target: Target) -> Self | None:
+        if not (target.has_mma and isinstance(problem, Product) and _takes(problem)):
+            return None
+        return cls(problem, layer, target) if (layer := GroupedLayer.of_gradient(problem)) else None
+
+    def configs(self) -> Iterator[NarrowGradient]:
+        found = (Accumulators(config, self.layer) for config in self._every_config())
+        legal = [each for each in found if each.registers() <= _MOST_REGISTERS]
+        legal.sort(key=lambda each: cost.rough_cycles(each, self.target))
+        return (each.config for each in legal[:_FITTED_CONFIGS])
+
+    def _every_config(self) -> Iterator[NarrowGradient]:
+        groups, whole = self.layer.groups, (self.layer.channels, self.layer.filters)
+        merging = [(count, *whole) for count in (2, 4, 8) if count < 2 * groups and count * min(whole) <= _MOST_MERGED]
+        for merged, channels, filters in [(1, *cut) for cut in self._cuts] + merging:
+            available = ceil_div(groups, merged) if (channels, filters) == whole else 1
+            for bundles, rows, columns in itertools.product((1, 2, 4, 8), repeat=3):
+                if (
+                    bundles * rows * columns <= WARPS
+                    and bundles < 2 * available
+                    and 8 * (columns - 1) < merged * filters
+                ):
+                    yield NarrowGradient(merged, channels, filters, bundles, rows, columns)
+
+    def fits(self, config: NarrowGradient) -> Iterator[Fit]:
+        layer, target, cut = self.layer, self.target, (config.channels, config.filters)
+        if cut != (layer.channels, layer.filters) and (config.merged * config.bundles > 1 or cut not in self._cuts):
+            return
+        if (accumulators := Accumulators(config, layer)).registers() > _MOST_REGISTERS:
+            return
+        for pixels in self._k_tiles:
+            stage = Stage(accumulators, pixels)
+            for stages in (1, 2):
+                shared_bytes = max(stages * stage.nbytes, accumulators.nbytes) + VECTOR_BYTES  # a vector of zeros
+                if per_sm := _blocks_per_sm(accumulators, stage, shared_bytes, target):
+                    for splits in self._split_counts(stage.k_tiles, accumulators.blocks, per_sm):
+                        yield NarrowGradientFit(
+                            config, self.problem, target, accumulators, stage, stages, shared_bytes, per_sm, splits
+                        )
+
+    def _split_counts(self, k_tiles: int, blocks: int, blocks_per_sm: int) -> list[int]:
+        """Those that give each SM one block, and that fill it; or several waves, where one would be uneven."""
+        most, sms = min(self.problem.k_batch or k_tiles, k_tiles), self.target.sms
+        on_each = 1, blocks_per_sm, *[3 * blocks_per_sm] * (2 * blocks > sms)
+        wanted = (min(max(count * sms // blocks, 1), most) for count in on_each)
+        return sorted({ceil_div(k_tiles, ceil_div(k_tiles, count)) for count in wanted})
+
+
+@dataclass
+class NarrowGradientFit(Fit):
+    config: NarrowGradient
+    problem: Product
+    target: Target
+    accumulators: Accumulators
+    stage: Stage
     stages: int
-    parts: int
+    shared_bytes: int
+    blocks_per_sm: int
+    splits: int
 
-    def _tiling(self, problem: Product, target: Target) -> Tiling:
-        return tiling_of(layer_of(problem.x, problem.w, problem.windows), self.layout, self.box, self.stages, target)
+    def cycles(self) -> float:
+        kernel = cost.cycles(self.accumulators, self.stage, self.stages, self.blocks_per_sm, self.splits, self.target)
+        return kernel + split.reducer_cycles(self.problem, self.splits, self.target)
 
-    @staticmethod
-    def every(problem: Problem, target: Target) -> Iterator[Varied]:
-        return candidates(problem, target)
-
-    def refitted(self, problem: Product, target: Target) -> Iterator[Config]:
-        layer = layer_of(problem.x, problem.w, problem.windows)
-        assert layer
-        return _boxed(problem, layer, [self.layout], target)
-
-    def cycles(self, problem: Product, target: Target) -> float:
-        kernel = cost.cycles(self._tiling(problem, target), self.parts, target)
-        return kernel + split.reducer_cycles(problem, self.parts, target)
-
-    def steps(self, problem: Product, target: Target, workspace: Workspace) -> list[Step]:
-        tiling, layout, rank = self._tiling(problem, target), self.layout, len(self.box)
-        layer, (output, reduction) = tiling.layer, split.split_output(problem, self.parts, workspace)
-        firsts = 1, layout.bundles * layout.merged, layout.channels, layout.filters
-        block_axes = Axes(
-            (self.parts, *layout.jobs(layer)), [only(axis, step, 4) for axis, step in enumerate(firsts)], merge=False
-        )
-        box_axes = Axes(tiling.grid, [only(axis, step, rank) for axis, step in enumerate(self.box)], merge=False)
-        counts = problem.depth, tiling.boxes + self.stages * self.parts
-        index = index_type((problem.x, problem.w, *output.arrays), layer.windows, *counts)
-        ranks, operands = gather(problem, merge=False)
-        row_tiles, column_tiles = layout.warp_tiles(layer)
-        config = tiling.x.declaration("XShape") + tiling.dy.declaration("DyShape")
-        config += config_struct(
+    def steps(self, workspace: Workspace) -> list[Step]:
+        config, problem, accumulators, stage = self.config, self.problem, self.accumulators, self.stage
+        output, reduction = split.split_output(problem, self.splits, workspace)
+        counts = problem.depth, stage.k_tiles + self.stages * self.splits
+        index = index_type((problem.x, problem.w, *output.arrays), (*problem.windows, *stage.x.windows), *counts)
+        ranks, operands = gather_record(problem, merge=False)
+        source = stage.x.declaration("XShape") + stage.dy.declaration("DyShape")
+        source += config_struct(
             [],
             Index=index,
             Boundaries=boundary_names(problem.windows),
-            taps=layer.taps,
-            row_tiles=row_tiles,
-            column_tiles=column_tiles,
-            resident=tiling.register_blocks,
-            block_rank=block_axes.rank,
-            box_rank=box_axes.rank,
-            **{name: getattr(layout, name) for name in ("merged", "row_warps", "column_warps", "slices")},
+            taps=accumulators.layer.taps,
+            merged=config.merged,
+            row_tiles=accumulators.row_tiles,
+            column_tiles=accumulators.column_tiles,
+            row_warps=config.row_warps,
+            column_warps=config.column_warps,
+            slices=accumulators.slices,
+            blocks_per_sm=_blocks_per_sm(accumulators, stage, 0, self.target),  # shared bytes vary within a kernel
             **ranks,
         )
-        arguments: list[Argument] = [*tiling.x.arguments(), *tiling.dy.arguments()]
-        arguments += [tiling.boxes, self.parts, layer.groups, layer.channels, layer.filters]
-        arguments += [self.stages, tiling.x.nbytes, tiling.table_start, tiling.stage_bytes]
-        arguments += [*block_axes.words, *box_axes.words, *cells.box_words(tuple(each.taps for each in layer.windows))]
-        arguments += [*(each.stride for each in layer.windows), *(each.dilation for each in layer.windows)]
-        arguments += [problem.rows, problem.columns, *operands] if layer.is_tf32 else [0]
-        launch = Launch(
-            Kernel("narrow_gradient", config + output.declaration(index, layer.filters if layer.filters <= 2 else 4)),
-            blocks=self.parts * tiling.jobs,
+        product = launch(
+            "narrow_gradient",
+            source + output.declaration(index, problem.columns if problem.columns <= 2 else 4),
+            self._arguments(operands, output),
+            blocks=self.splits * accumulators.blocks,
             threads=THREADS,
-            arguments=(*arguments, *output.arguments()),
-            shared_bytes=tiling.shared_bytes,
-            summary=f"box {'x'.join(map(str, self.box))}, {self.stages} stages, split {self.parts}",
+            shared_bytes=self.shared_bytes,
+            summary=f"K tile {'x'.join(map(str, stage.x.outputs))}, {self.stages} stages, split {self.splits}",
         )
-        return [launch, *reduction]
+        return [product, *reduction]
+
+    def _arguments(self, operands: Record, output: Output) -> Record:
+        config, problem, layer, stage = self.config, self.problem, self.accumulators.layer, self.stage
+        firsts = 1, config.bundles * config.merged, config.channels, config.filters
+        block_steps = [only(axis, step, 4) for axis, step in enumerate(firsts)]
+        repair: Record = {"rows": problem.rows, "columns": problem.columns, "operands": operands}
+        return {
+            "x": stage.x.record(),
+            "dy": stage.dy.record(),
+            "k_tiles": stage.k_tiles,
+            "splits": self.splits,
+            "groups": layer.groups,
+            "channels": layer.channels,
+            "filters": layer.filters,
+            "stages": self.stages,
+            "dy_start": stage.x.nbytes,
+            "table_start": stage.table_start,
+            "stage_bytes": stage.nbytes,
+            "block_axes": Axes((self.splits, *self.accumulators.block_grid), block_steps, merge=False),
+            "tile_axes": stage.x.grid_axes(),
+            "filter_taps": extents_record(tuple(window.taps for window in layer.windows)),
+            "strides": [window.stride for window in layer.windows],
+            "dilations": [window.dilation for window in layer.windows],
+            "repair": repair if self.accumulators.is_tf32 else 0,
+            "result": output.record(),
+        }
 
 
 def _takes(problem: Product) -> bool:
-    """A weight gradient has more taps than outputs. Its x has the layer's channels as rows."""
-    if not (problem.windows and problem.batch_rank == 1 and problem.x.size) or problem.fill:
+    """A weight gradient's x has the layer's channels as rows."""
+    if not (problem.windows and problem.has_gradient_shape):
         return False
     dtype, channels = problem.x.dtype, problem.x.shape[1]
     return (
         (problem.precision != "ieee" if dtype == dtypes.FLOAT32 else dtype in (dtypes.FLOAT16, dtypes.BFLOAT16))
         and problem.w.dtype == dtype
         and problem.accumulator == dtypes.FLOAT32
-        and problem.taps >= problem.pixels
-        and problem.depth >= _LEAST_TERMS
+        and problem.depth >= _LEAST_DEPTH
         and (channels > 1 or problem.columns > 2)
         and min(channels, problem.columns) <= _MOST_WIDTH
         and problem.batches * channels * ceil_div(problem.columns, 8) <= MAX_BLOCKS
     )
 
 
-def _part_counts(problem: Product, tiling: Tiling, target: Target) -> set[int]:
-    """Those that give each processor one block, and that fill it; or several waves, where one would be uneven."""
-    most = min(problem.k_batch or tiling.boxes, tiling.boxes)
-    blocks = 1, tiling.resident, *[3 * tiling.resident] * (2 * tiling.jobs > target.sms)
-    wanted = (min(max(count * target.sms // tiling.jobs, 1), most) for count in blocks)
-    return {ceil_div(tiling.boxes, ceil_div(tiling.boxes, count)) for count in wanted}
+def _channel_tiles(count: int, least: int, groups: int) -> Shape:
+    """A group's channels or filters, and even cuts of them in multiples of `least` that stay within the group."""
+    cuts = {round_up(ceil_div(count, ceil_div(count, most)), least) for most in _CHANNEL_TILES if least <= most < count}
+    whole = {count} if count <= _CHANNEL_TILES[-1] else set()
+    return tuple(whole | {cut for cut in cuts if groups == 1 or count % cut == 0})
 
 
-def _boxed(problem: Product, layer: Layer, chosen: list[Layout], target: Target) -> Iterator[NarrowGradient]:
-    """These layouts with each box, count of stages and split, none of which is compiled in."""
-    row_pixels = 1 if layer.x.is_dense(-1) else 16
-    for box in dict.fromkeys(cells.best_box(layer.windows, pixels, row_pixels) for pixels in _PIXELS if chosen):
-        for layout, stages in itertools.product(chosen, (1, 2)):
-            if (tiling := tiling_of(layer, layout, box, stages, target)).resident:
-                for parts in sorted(_part_counts(problem, tiling, target)):
-                    yield NarrowGradient(layout, box, stages, parts)
-
-
-def candidates(problem: Problem, target: Target) -> Iterator[Varied]:
-    if not (target.has_mma and isinstance(problem, Product) and _takes(problem)):
-        return
-    if not (layer := layer_of(problem.x, problem.w, problem.windows)):
-        return
-    ranked = sorted(layouts(layer), key=lambda layout: cost.rough_cycles(layer, layout, target))
-    yield from _boxed(problem, layer, ranked[:_LAYOUTS], target)
+def _blocks_per_sm(accumulators: Accumulators, stage: Stage, shared_bytes: int, target: Target) -> int:
+    return min(target.blocks_per_sm(THREADS, accumulators.registers(stage.gathers), shared_bytes), _MOST_BLOCKS_PER_SM)
