@@ -1,32 +1,43 @@
 """The kernel that folds a gradient's padding back (cuda_src/kernels/fold_padding.cu)."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Self
 
 from .._problem.adjoint import Fold
 from .._problem.problems import Problem
 from .._problem.views import contiguous_strides, memory_order
-from .arguments import Axes, boundary_names, config_struct, index_type, only
-from .family import LAUNCH_CYCLES, MAX_BLOCKS, Config, ceil_div
+from .arguments import Axes, boundary_names, config_struct, index_type, launch, only
+from .family import MAX_BLOCKS, Config, OneWay, ceil_div
 from .output import Output
-from .steps import Address, Kernel, Launch, Step
+from .steps import Address, Step
 from .target import Target
 from .workspace import Workspace
 
 _WIDTH = 4  # columns that a thread takes
 _THREADS = 256
-_MEMORY_SLOWNESS = 1.07  # against a copy
 
 
 @dataclass(frozen=True)
 class FoldPadding(Config):
     route = "folds the padding back"
 
-    def cycles(self, problem: Fold, target: Target) -> float:
-        moved = sum(view.size * view.dtype.itemsize for view in (problem.x, problem.out))
-        return LAUNCH_CYCLES + _MEMORY_SLOWNESS * moved / target.memory_rate
 
-    def steps(self, problem: Fold, target: Target, workspace: Workspace) -> list[Step]:
+class FoldFamily(OneWay):
+    config = FoldPadding()
+
+    def __init__(self, problem: Fold, target: Target) -> None:
+        self.problem, self.target = problem, target
+
+    @classmethod
+    def of(cls, problem: Problem, target: Target) -> Self | None:
+        return cls(problem, target) if isinstance(problem, Fold) else None
+
+    def cycles(self) -> float:
+        target, moved = self.target, self.target.memory_cycles(self.problem.x, self.problem.out)
+        return target.launch_cycles + target.rates["fold"].memory_slowness * moved
+
+    def steps(self, workspace: Workspace) -> list[Step]:
+        problem = self.problem
         order, windows = memory_order(problem.x), dict(enumerate(problem.windows, problem.batch_rank + 1))
         padded = {at: windows[axis] for at, axis in enumerate(order) if axis in windows and windows[axis].reads_padding}
         sums, *arrays = (view.arranged(order) for view in (problem.x, problem.out, *problem.ds))
@@ -38,7 +49,6 @@ class FoldPadding(Config):
         steps = [row_steps, only(last, 1, rank), sums.strides, *(only(axis, 1, rank) for axis in padded)]
         axes = Axes([*rows, ceil_div(columns, _WIDTH)], [[*step[:-1], step[-1] * _WIDTH] for step in steps])
         vectors = output.out.size // columns * ceil_div(columns, _WIDTH)
-        geometry = [word for at, w in padded.items() for word in (w.length, w.left, w.right, sums.strides[at])]
         first = sums.offset + sum(window.left * sums.strides[at] for at, window in padded.items())
 
         index = index_type((sums, *arrays), padded.values(), 4 * max(window.length for window in padded.values()))
@@ -50,16 +60,21 @@ class FoldPadding(Config):
             columns_padded=last in padded,
             sums_hold_vectors=last not in padded and sums.holds_vectors(last, _WIDTH),
         )
-        launch = Launch(
-            Kernel("fold_padding", config + output.declaration(index, _WIDTH)),
+        fold = launch(
+            "fold_padding",
+            config + output.declaration(index, _WIDTH),
+            {
+                "sums": Address(sums.slot, first),
+                "vectors": vectors,
+                "vector_axes": axes,
+                "windows": [
+                    {"length": window.length, "left": window.left, "right": window.right, "step": sums.strides[at]}
+                    for at, window in padded.items()
+                ],
+                "result": output.record(),
+            },
             blocks=min(ceil_div(vectors, _THREADS), MAX_BLOCKS),
             threads=_THREADS,
-            arguments=(Address(sums.slot, first), vectors, *axes.words, *geometry, *output.arguments()),
             summary="adds the padding to what it copies and runs the epilogue, an extra pass over memory",
         )
-        return [launch]
-
-
-def candidates(problem: Problem, target: Target) -> Iterator[Config]:
-    if isinstance(problem, Fold):
-        yield FoldPadding()
+        return [fold]

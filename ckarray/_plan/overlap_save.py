@@ -1,8 +1,7 @@
 """Overlap-save on the GPU and the CPU alike: which products it serves, and how it cuts an axis into blocks."""
 
-import functools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from .._problem import dtypes
 from .._problem.problems import Compound, Problem, Product, Window
@@ -40,15 +39,14 @@ def in_transform_order(problem: Product) -> Product:
     return replace(problem.with_inputs(arranged), out=arranged(problem.out), windows=tuple(windows[a] for a in order))
 
 
-@functools.lru_cache(maxsize=1024)
 def fast_length(least: int, odd_primes: tuple[int, ...]) -> int:
     """The first even length from `least` on with no other odd factors. Real transforms are slower at odd lengths."""
-    best = max(2, 1 << (least - 1).bit_length())
-    if odd_primes:
-        factor = 1
-        while factor < best:
-            best = min(best, factor * fast_length(ceil_div(least, factor), odd_primes[1:]))
-            factor *= odd_primes[0]
+    best, factors = max(2, 1 << (least - 1).bit_length()), [1]
+    for prime in odd_primes:
+        for factor in factors:  # which grows
+            if 2 * (odd := factor * prime) < best:
+                factors.append(odd)
+                best = min(best, odd << max(1, ((least - 1) // odd).bit_length()))
     return best
 
 
@@ -66,48 +64,28 @@ def _is_period(window: Window, points: int) -> bool:
     return window.boundary == "wrap" and points == window.length and points >= max(window.span, last + 1)
 
 
-def whole_points(window: Window, odd_primes: tuple[int, ...]) -> int:
-    """A fast length at which the axis is one block."""
-    padded, bare = fast_length(_least_points(window), odd_primes), fast_length(window.length, odd_primes)
-    return min(bare, padded) if _is_period(window, bare) else padded
-
-
 def block_points(windows: Sequence[Window], spans: float, odd_primes: tuple[int, ...]) -> tuple[int, ...]:
     """For each axis, a power of two of at least so many filter spans, or the whole axis if that is no longer."""
 
     def points(window: Window) -> int:
-        whole = whole_points(window, odd_primes)
+        whole = fast_length(_least_points(window), odd_primes)
+        if _is_period(window, window.length) and fast_length(window.length, odd_primes) == window.length:
+            whole = min(whole, window.length)
         return min(whole, fast_length(int(min(spans * window.span, whole)), ()))
 
     return tuple(points(window) if window.taps > 1 else 1 for window in windows)
 
 
-@dataclass(frozen=True)
 class Cut:
     """A window in blocks of `points`. Each gives `kept` outputs, a stride apart from its first point on.
 
     An axis in blocks of one point is not transformed: its taps are summed over neighbouring blocks.
     """
 
-    window: Window
-    points: int
-
-    @functools.cached_property
-    def kept(self) -> int:
-        window = self.window
-        if self.points >= _least_points(window) or _is_period(window, self.points):
-            return window.outputs
-        return max(self.points - window.span, 0) // window.stride + 1
-
-    @property
-    def hop(self) -> int:
-        """From one block's first position to the next one's."""
-        return self.kept * self.window.stride
-
-    @property
-    def blocks(self) -> int:
-        return ceil_div(self.window.outputs, self.kept)
-
-    @property
-    def summed_taps(self) -> int:
-        return self.window.taps if self.points == 1 else 1
+    def __init__(self, window: Window, points: int) -> None:
+        self.window, self.points = window, points
+        is_whole = points >= _least_points(window) or _is_period(window, points)
+        self.kept = window.outputs if is_whole else max(points - window.span, 0) // window.stride + 1
+        self.hop = self.kept * window.stride  # from one block's first position to the next one's
+        self.blocks = ceil_div(window.outputs, self.kept)
+        self.summed_taps = window.taps if points == 1 else 1

@@ -81,7 +81,6 @@ class Passes(OneWay):
         return chosen
 
 
-FFT = legacy(fft)
 FAMILIES: Families = (
     legacy(hopper),
     legacy(pointwise),
@@ -103,12 +102,12 @@ FAMILIES: Families = (
     general.GeneralFamily,
     split.EmptySumFamily,
     #
-    legacy(fold),
+    fold.FoldFamily,
     #
     legacy(pooling, is_varied=True),
     legacy(pool_gradient),
     #
-    FFT,
+    fft.FftFamily,
     Passes,
 )
 
@@ -126,7 +125,7 @@ def schedule(problem: Problem, target: Target, config: Config | None = None) -> 
 
 def choose(problem: Problem, target: Target) -> Scored:
     problem = _simplified(problem)
-    chosen = search.best((FFT,), problem, target) if _asks_for_fft(problem) else None
+    chosen = search.best((fft.FftFamily,), problem, target) if _asks_for_fft(problem) else None
     chosen = chosen or search.best(FAMILIES, problem, target)
     assert chosen, "a general kernel takes what the others refuse"
     return chosen
@@ -137,7 +136,7 @@ def fits(problem: Problem, target: Target) -> list[Scored]:
     if not problem.out.size:
         return []
     problem = _simplified(_staged(problem, Workspace())[0])
-    transforms = search.ranked((FFT,), problem, target) if _asks_for_fft(problem) else []
+    transforms = search.ranked((fft.FftFamily,), problem, target) if _asks_for_fft(problem) else []
     return [choose(problem, target), *(transforms or search.ranked(FAMILIES, problem, target))]
 
 

@@ -19,22 +19,22 @@ CK_KERNEL(threads, 2) fft_crop(CK_ARGUMENTS Arguments arguments) {
   const Result& result = arguments.result;
   const Index lanes = arguments.lanes, kept = arguments.kept;
   for (i64 at = i64(blockIdx.x) * threads + threadIdx.x; at < arguments.count; at += i64(gridDim.x) * threads) {
-    const auto place = arguments.thread_axes.offsets(Index(at));
+    const auto offsets = arguments.thread_axes.offsets(Index(at));
     bool inside = true;
 #pragma unroll
-    for (int axis = 0; axis < rank; ++axis) inside &= place[3 + axis] < Index(arguments.outputs[axis]);
+    for (int axis = 0; axis < rank; ++axis) inside &= offsets[3 + axis] < Index(arguments.outputs[axis]);
     if (!inside) continue;
 
-    const Result::Row row = result.row(0, place[1]);
+    const Result::Row row = result.row(0, offsets[1]);
     const auto column = [&](int i, int j) {
-      const Index point = place[2] + i * lanes;
-      return point < kept ? place[2 + rank] + point + j * kept : Index(result.columns);
+      const Index point = offsets[2] + i * lanes;
+      return point < kept ? offsets[2 + rank] + point + j * kept : Index(result.columns);
     };
     Point sums[points]{};
 #pragma unroll
     for (int i = 0; i < points; ++i)
       if (column(i, 0) < Index(result.columns))
-        sums[i] = load<Point>(arguments.blocks + (place[0] + (place[2] + i * lanes) * Index(arguments.step)));
+        sums[i] = load<Point>(arguments.blocks + (offsets[0] + (offsets[2] + i * lanes) * Index(arguments.step)));
     // No store comes before the last load of ds, which could not pass it.
     Result::Values finished[points][values];
 #pragma unroll

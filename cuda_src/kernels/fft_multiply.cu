@@ -6,7 +6,7 @@
 #include "tile/axes.cuh"
 
 using Index = Config::Index;
-using Cell = Config::Cell;
+using Element = Config::Element;
 constexpr int threads = 128, run = Config::run, chunk = Config::chunk;
 
 struct Arguments {
@@ -18,32 +18,33 @@ struct Arguments {
 };
 
 CK_KERNEL(threads, 2) fft_multiply(CK_ARGUMENTS Arguments arguments) {
-  const Index taps = chunk == 1 ? 1 : Index(arguments.taps), spectrum = arguments.frequencies * sizeof(Cell);
+  const Index taps = chunk == 1 ? 1 : Index(arguments.taps), spectrum = arguments.frequencies * sizeof(Element);
   const Index x_step = arguments.x_step, w_step = arguments.w_step, y_step = arguments.y_step;
   for (i64 at = i64(blockIdx.x) * threads + threadIdx.x; at < arguments.count; at += i64(gridDim.x) * threads) {
-    const auto place = arguments.thread_axes.offsets(Index(at));
-    if (place[3] >= Index(arguments.frequencies)) continue;
-    const Index blocks = Index(arguments.blocks) - place[4];
-    Cell sums[run]{};
+    const auto offsets = arguments.thread_axes.offsets(Index(at));
+    if (offsets[3] >= Index(arguments.frequencies)) continue;
+    const Index blocks = Index(arguments.blocks) - offsets[4];
+    Element accumulators[run]{};
     for (Index channel = 0; channel < Index(arguments.channels); ++channel) {
       for (Index tap = 0; tap < taps; tap += chunk) {
-        const char* x = arguments.x + (place[0] + channel * spectrum + tap * x_step);
-        const char* w = arguments.w + (place[1] + channel * spectrum + tap * w_step);
-        Cell weights[chunk]{}, values[run + chunk - 1]{};
+        const char* x = arguments.x + (offsets[0] + channel * spectrum + tap * x_step);
+        const char* w = arguments.w + (offsets[1] + channel * spectrum + tap * w_step);
+        Element weights[chunk]{}, values[run + chunk - 1]{};
 #pragma unroll
         for (int t = 0; t < chunk; ++t)
-          if (tap + t < taps) weights[t] = load<Cell>(w + t * w_step);
+          if (tap + t < taps) weights[t] = load<Element>(w + t * w_step);
 #pragma unroll
         for (int i = 0; i < run + chunk - 1; ++i)
-          if (tap + i < blocks + taps - 1) values[i] = load<Cell>(x + i * x_step);
+          if (tap + i < blocks + taps - 1) values[i] = load<Element>(x + i * x_step);
 #pragma unroll
         for (int t = 0; t < chunk; ++t)
 #pragma unroll
-          for (int i = 0; i < run; ++i) multiply_add(sums[i], values[i + t], Cell{weights[t].re, -weights[t].im});
+          for (int i = 0; i < run; ++i)
+            multiply_add(accumulators[i], values[i + t], Element{weights[t].re, -weights[t].im});
       }
     }
 #pragma unroll
     for (int i = 0; i < run; ++i)
-      if (i < blocks) store(arguments.y + (place[2] + i * y_step), sums[i]);
+      if (i < blocks) store(arguments.y + (offsets[2] + i * y_step), accumulators[i]);
   }
 }

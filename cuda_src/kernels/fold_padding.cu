@@ -4,7 +4,7 @@
 #include "generated/config.cuh"
 
 using Index = Config::Index;
-using Sum = Epilogue::Accumulator;
+using Accumulator = Epilogue::Accumulator;
 constexpr int threads = 256, width = Result::width, rank = Config::Boundaries::size;
 using Positions = Array<Index, rank>;
 
@@ -45,17 +45,17 @@ struct Copies {
 };
 
 template <int Axis>
-CK_DEVICE Sum gather(const Arguments& arguments, const char* own, const Positions& positions) {
+CK_DEVICE Accumulator gather(const Arguments& arguments, const char* address, const Positions& positions) {
   if constexpr (Axis == rank) {
-    return load<Sum>(own);
+    return load<Accumulator>(address);
   } else {
     const auto& window = arguments.windows[Axis];
     const Index element = positions[Axis], step = window.step;
     Copies copies(Boundary(Config::Boundaries::at(Axis)), element, window.length, window.left, window.right);
-    Sum total{};
+    Accumulator total{};
 #pragma unroll 1
     for (; copies.position < copies.end; copies.move(copies.gap))
-      accumulate(total, gather<Axis + 1>(arguments, own + (copies.position - element) * step, positions));
+      accumulate(total, gather<Axis + 1>(arguments, address + (copies.position - element) * step, positions));
     return total;
   }
 }
@@ -63,9 +63,9 @@ CK_DEVICE Sum gather(const Arguments& arguments, const char* own, const Position
 CK_KERNEL(threads, 1) fold_padding(CK_ARGUMENTS Arguments arguments) {
   const Result& result = arguments.result;
   for (i64 at = i64(blockIdx.x) * threads + threadIdx.x; at < arguments.vectors; at += i64(gridDim.x) * threads) {
-    const auto place = arguments.vector_axes.offsets(Index(at));
-    const Index column = place[1];
-    const char* own = arguments.sums + place[2];
+    const auto offsets = arguments.vector_axes.offsets(Index(at));
+    const Index column = offsets[1];
+    const char* address = arguments.sums + offsets[2];
     Positions positions;
     bool inner = column + width <= Index(result.columns);
 #pragma unroll
@@ -73,7 +73,7 @@ CK_KERNEL(threads, 1) fold_padding(CK_ARGUMENTS Arguments arguments) {
       const auto& window = arguments.windows[axis];
       const Index margin = max(Index(window.left), Index(window.right)) + 1;
       const Index extent = Config::columns_padded && axis == rank - 1 ? width : 1;
-      positions[axis] = place[3 + axis];
+      positions[axis] = offsets[3 + axis];
       inner &= margin <= positions[axis] && positions[axis] + extent <= Index(window.length) - margin;
     }
 
@@ -81,14 +81,15 @@ CK_KERNEL(threads, 1) fold_padding(CK_ARGUMENTS Arguments arguments) {
     if (!inner) {
 #pragma unroll
       for (int i = 0; i < width; ++i, positions[rank - 1] += Config::columns_padded)
-        if (column + i < Index(result.columns)) sums[i] = gather<0>(arguments, own + i * sizeof(Sum), positions);
+        if (column + i < Index(result.columns))
+          sums[i] = gather<0>(arguments, address + i * sizeof(Accumulator), positions);
     } else if constexpr (Config::sums_hold_vectors) {
-      sums = load<Vector<Sum, width>>(own);
+      sums = load<Vector<Accumulator, width>>(address);
     } else {
 #pragma unroll
-      for (int i = 0; i < width; ++i) sums[i] = load<Sum>(own + i * sizeof(Sum));
+      for (int i = 0; i < width; ++i) sums[i] = load<Accumulator>(address + i * sizeof(Accumulator));
     }
-    const Result::Row row = result.row(0, place[0]);
+    const Result::Row row = result.row(0, offsets[0]);
     result.write(result.finish(sums, row, column), row, column);
   }
 }

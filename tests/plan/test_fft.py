@@ -114,7 +114,7 @@ def test_constant_pads_that_share_their_room(executor):
 def test_every_kind_of_block(device, x, w, options):
     x, w = random(x, "float32"), random(w, "float32")
     configs = schedule(ck.correlate, x, w, target=device.target, method="fft", **options).candidates
-    kinds = {(config.paired, 1 in config.points): config for config in configs}
+    kinds = {(config.paired, config.sums_taps): config for config in configs}
     assert len(kinds) == (4 if x.ndim > 1 else 2)
     for config in kinds.values():
         check(device, forced(ck.correlate, Fft, **vars(config)), x, w, method="fft", **options)
