@@ -125,10 +125,14 @@ def schedule(problem: Problem, target: Target, config: Config | None = None) -> 
 
 def choose(problem: Problem, target: Target) -> Scored:
     problem = _simplified(problem)
-    chosen = search.best((fft.FftFamily,), problem, target) if _asks_for_fft(problem) else None
-    chosen = chosen or search.best(FAMILIES, problem, target)
+    # An FFT's fixed cost is so high that one far behind on the stand-in can still win. So it has its own search.
+    allows_fft = isinstance(problem, Product) and overlap_save.is_allowed(problem)
+    by_fft = search.best((fft.FftFamily,), problem, target) if allows_fft else None
+    if by_fft and _asks_for_fft(problem):
+        return by_fft
+    chosen = search.best(FAMILIES, problem, target)
     assert chosen, "a general kernel takes what the others refuse"
-    return chosen
+    return by_fft if by_fft and by_fft.cycles < chosen.cycles else chosen
 
 
 def fits(problem: Problem, target: Target) -> list[Scored]:
