@@ -51,8 +51,8 @@ def stored(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
     # By hand, because ml_dtypes rounds a double twice, by way of float32, and does not saturate.
     info = ml_dtypes.finfo(dtype)
     largest = float(info.max)
-    last_place = np.maximum(np.frexp(values)[1] - 1, info.minexp) - info.nmant
-    rounded = np.ldexp(np.rint(np.ldexp(values, -last_place)), last_place)
+    ulp_exponent = np.maximum(np.frexp(values)[1] - 1, info.minexp) - info.nmant
+    rounded = np.ldexp(np.rint(np.ldexp(values, -ulp_exponent)), ulp_exponent)
     beyond = largest if dtype in dtypes.FLOAT8S else np.inf
     return np.where(np.abs(rounded) > largest, np.copysign(beyond, rounded), rounded)
 

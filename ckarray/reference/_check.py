@@ -1,40 +1,16 @@
 """A call held against the reference, element by element."""
 
-import inspect
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 import numpy as np
 
 from .._problem import dtypes
-from . import _signal
 from ._arrays import host, stored, widened
-from ._backward import (
-    expect_grouped_conv_bwd_data,
-    expect_grouped_conv_bwd_weight,
-    grouped_conv_bwd_data,
-    grouped_conv_bwd_weight,
-)
 from ._bounds import Ball, Expected
-from ._conv import expect_grouped_conv, grouped_conv
-from ._gemm import expect_gemm, gemm
-from ._pool import expect_pool, expect_pool_bwd, pool, pool_bwd
+from ._operations import EXPECTATIONS
 
 Result = TypeVar("Result")
-
-# By name: the function whose signature reads the arguments, and the one that says what they should give.
-_OPERATIONS: dict[str, tuple[Callable[..., Any], Callable[..., Expected]]] = {
-    "convolve": (_signal.convolve, _signal.expect_convolve),
-    "convolve_separable": (_signal.convolve_separable, _signal.expect_convolve_separable),
-    "correlate": (_signal.correlate, _signal.expect_correlate),
-    "correlate_separable": (_signal.correlate_separable, _signal.expect_correlate_separable),
-    "gemm": (gemm, expect_gemm),
-    "grouped_conv": (grouped_conv, expect_grouped_conv),
-    "grouped_conv_bwd_data": (grouped_conv_bwd_data, expect_grouped_conv_bwd_data),
-    "grouped_conv_bwd_weight": (grouped_conv_bwd_weight, expect_grouped_conv_bwd_weight),
-    "pool": (pool, expect_pool),
-    "pool_bwd": (pool_bwd, expect_pool_bwd),
-}
 
 
 def check(function: Callable[..., Result], *args: Any, **options: Any) -> Result:
@@ -72,8 +48,8 @@ def check(function: Callable[..., Result], *args: Any, **options: Any) -> Result
     array([1., 4.], dtype=float32)
     """
     name = getattr(function, "__name__", repr(function))
-    if name not in _OPERATIONS:
-        raise TypeError(f"function must be one of ckarray's {', '.join(_OPERATIONS)}, not {name}")
+    if name not in EXPECTATIONS:
+        raise TypeError(f"function must be one of ckarray's {', '.join(sorted(EXPECTATIONS))}, not {name}")
     try:
         expected = expect(name, *args, **options)
     except Exception:
@@ -86,10 +62,7 @@ def check(function: Callable[..., Result], *args: Any, **options: Any) -> Result
 
 def expect(name: str, *args: Any, **options: Any) -> Expected:
     """What the function called `name` should give. It keeps no view of the arguments."""
-    public, work_out = _OPERATIONS[name]
-    arguments = inspect.signature(public).bind(*args, **options)
-    arguments.apply_defaults()
-    return work_out(**arguments.arguments)
+    return EXPECTATIONS[name](*args, **options)
 
 
 @np.errstate(all="ignore")

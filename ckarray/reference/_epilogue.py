@@ -15,7 +15,7 @@ _SLACK = 8
 _ON_BOOLS = (np.bitwise_and, np.bitwise_or, np.bitwise_xor, np.invert, np.logical_and, np.logical_or, np.logical_not)
 _PRODUCTS = (np.multiply, np.square, np.power)
 
-Tamper = Callable[[int, np.ndarray], np.ndarray]
+Perturb = Callable[[int, np.ndarray], np.ndarray]
 
 
 class Epilogue:
@@ -46,11 +46,11 @@ class Epilogue:
             return array.astype(dtypes.FLOAT64)
         return array.astype(self.least) if dtypes.kind(array.dtype) == dtypes.INTEGER else widened(array)
 
-    def __call__(self, acc: np.ndarray, tamper: Tamper | None = None) -> np.ndarray:
-        """The value at `acc`. `tamper` gets each operand of each floating operation, numbered, and may change it."""
+    def __call__(self, acc: np.ndarray, perturb: Perturb | None = None) -> np.ndarray:
+        """The value at `acc`. `perturb` gets each operand of each floating operation, numbered, and may change it."""
         if self.function is None:
             return acc
-        watched = _watched_type(self.least, tamper, self.integer_ufuncs)
+        watched = _watched_type(self.least, perturb, self.integer_ufuncs)
         arguments = [self._lifted(v).view(watched) if isinstance(v, np.ndarray) else v for v in (acc, *self.ds)]
         return np.broadcast_to(self._lifted(np.asarray(self.function(*arguments))), acc.shape)
 
@@ -76,7 +76,7 @@ class Epilogue:
                 # and those are rounded after all once the sum has moved.
                 nearest_zero = np.where(np.abs(acc.centre) <= acc.radius, 0, acc.centre)
                 radius += 2 * moved(self(acc.centre - step), self(acc.centre + step), self(nearest_zero))
-        # One operand at a time, so that where large values cancel their errors do not.
+        # One operand at a time, so that the errors of large values that cancel are all counted.
         slack = _SLACK * roundoff(self.real)
         for number in operands:
             radius += moved(*(self(acc.centre, _nudge(number, sign * slack)) for sign in (-1, 1)))
@@ -96,27 +96,27 @@ def _distance(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     return np.where(alike, 0, np.where(np.isnan(gap), np.inf, gap))
 
 
-def _nudge(chosen: int, by: float) -> Tamper:
-    def tamper(number: int, operand: np.ndarray) -> np.ndarray:
+def _nudge(chosen: int, by: float) -> Perturb:
+    def perturb(number: int, operand: np.ndarray) -> np.ndarray:
         if number != chosen:
             return operand
         # What float32 holds was not rounded. Moving it would leave `d == 3` and `floor(d)` undecided.
         exact = operand == operand.astype(dtypes.arithmetic(dtypes.kind(operand.dtype), False))
         return np.where(exact, operand, operand * (1 + by + (1j * abs(by) if np.iscomplexobj(operand) else 0)))
 
-    return tamper
+    return perturb
 
 
-def _watched_type(least: np.dtype, tamper: Tamper | None, integer_ufuncs: set[np.ufunc]) -> type[np.ndarray]:
-    """An array type that counts with bools as numbers of dtype `least`, and shows `tamper` its floating operands."""
-    seen = 0
+def _watched_type(least: np.dtype, perturb: Perturb | None, integer_ufuncs: set[np.ufunc]) -> type[np.ndarray]:
+    """An array type that counts with bools as numbers of dtype `least`, and shows `perturb` its floating operands."""
+    numbered = 0
 
     def plain(value: Any) -> Any:
         return np.asarray(value) if isinstance(value, np.ndarray) else value
 
     class Watched(np.ndarray):
         def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
-            nonlocal seen
+            nonlocal numbered
             call = getattr(ufunc, method)
             operands = [plain(value) for value in inputs]
             if method == "__call__" and ufunc not in _ON_BOOLS:
@@ -125,10 +125,10 @@ def _watched_type(least: np.dtype, tamper: Tamper | None, integer_ufuncs: set[np
                     operands = [1.0 * operands[0]]
                 kinds = {np.result_type(value).kind for value in operands}
                 # An integer is rounded too, when it meets a float, a division or a float function.
-                if tamper and (kinds & {"f", "c"} or call(*operands).dtype.kind == "f"):
+                if perturb and (kinds & {"f", "c"} or call(*operands).dtype.kind == "f"):
                     floats = [np.asarray(v, complex if np.iscomplexobj(v) else float) for v in operands]
-                    operands = [tamper(seen + i, value) for i, value in enumerate(floats)]
-                    seen += len(operands)
+                    operands = [perturb(numbered + i, value) for i, value in enumerate(floats)]
+                    numbered += len(operands)
             if "out" in options:
                 options["out"] = tuple(map(plain, options["out"]))
             result = np.asarray(call(*operands, **options))

@@ -1,4 +1,4 @@
-"""Pooling. It is x's positions that are padded and windowed, so values and indices come from one look-up."""
+"""Pooling. It pads and windows the positions of x's elements, so that values and indices come from one look-up."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -6,48 +6,32 @@ from typing import Any
 
 import numpy as np
 
+import ckarray
+
 from .._problem import dtypes
 from ._arrays import asked_dtype, host, widened
 from ._bounds import Ball, Expected, finite_part, roundoff, sum_radius, tiny
-from ._windows import Slide, extended, padded, pads_of, per_axis, slides, windows
+from ._operations import reference_for
+from ._windows import extended, make_windows, padded, pads_of, per_axis, window_view
 
 _PADDING, _OVERHANG = -1, -2  # in place of a position
 _BLOCK = 1 << 20  # taps gathered at a time
 
 
+@reference_for(ckarray.pool)
 def pool(
     x: Any,
-    window: Any,
-    *,
-    op: str = "max",
-    stride: Any = None,
-    padding: Any = 0,
-    dilation: Any = 1,
-    ceil_mode: bool = False,
-    axes: int | Sequence[int] | None = None,
-    layout: str | None = None,
-    boundary: str | Sequence[str] = "constant",
-    count_include_pad: bool = False,
-    out: Any = None,
-    out_dtype: Any = None,
-    skip_nan: bool = False,
-    return_indices: bool = False,
-) -> np.ndarray | tuple[np.ndarray, np.ndarray]:
+    op: str,
+    count_include_pad: bool,
+    out: Any,
+    out_dtype: Any,
+    skip_nan: bool,
+    return_indices: bool,
+    **placement: Any,
+) -> Expected:
     """`ckarray.pool` in double precision, by window views of input padded by `numpy.pad`.
 
-    Parameters
-    ----------
-    x, window, op, stride, padding, dilation, ceil_mode, axes, layout, boundary, count_include_pad
-        As for `ckarray.pool`. A GPU array is copied to the host.
-    out, out_dtype, skip_nan, return_indices
-        As for `ckarray.pool`. `out` is never written.
-
-    Returns
-    -------
-    values : numpy.ndarray
-        float64, complex128 or int64 (uint64 where ckarray's result is), before any rounding into the result's dtype.
-    indices : numpy.ndarray
-        With `return_indices`, the chosen elements' positions in ``x.ravel()``.
+    With `return_indices` it also returns the chosen elements' positions in ``x.ravel()``.
 
     Examples
     --------
@@ -55,83 +39,19 @@ def pool(
     >>> reference.pool([1.0, 5.0, 4.0, 2.0, 3.0], 2, ceil_mode=True, return_indices=True)
     (array([5., 4., 3.]), array([1, 2, 4]))
     """
-    expected = expect_pool(**locals())
-    return expected.value if expected.indices is None else (expected.value, expected.indices)
-
-
-@np.errstate(all="ignore")
-def expect_pool(
-    x: Any,
-    window: Any,
-    op: str,
-    stride: Any,
-    padding: Any,
-    dilation: Any,
-    ceil_mode: bool,
-    axes: int | Sequence[int] | None,
-    layout: str | None,
-    boundary: str | Sequence[str],
-    count_include_pad: bool,
-    out: Any,
-    out_dtype: Any,
-    skip_nan: bool,
-    return_indices: bool,
-) -> Expected:
     x = host(x)
-    positions = _placed(x.shape, window, stride, padding, dilation, ceil_mode, axes, layout, boundary)
+    positions = _tap_positions(x.shape, **placement)
 
     accumulator, natural = dtypes.of_pooling(op, x.dtype)
-    dtype = asked_dtype(out, out_dtype)
-    dtype = natural if dtype is None else dtype
+    dtype = natural if (asked := asked_dtype(out, out_dtype)) is None else asked
     skip_nan = skip_nan and dtypes.kind(x.dtype) >= dtypes.REAL
     if op in ("max", "min", "absmax"):
         return _extreme(x, positions, op, natural, dtype, skip_nan, return_indices)
     return _summed(x, positions, op, dtypes.in_double(accumulator, dtype), dtype, skip_nan, count_include_pad)
 
 
+@reference_for(ckarray.pool_bwd)
 def pool_bwd(
-    dy: Any,
-    window: Any,
-    *,
-    input_shape: Sequence[int] | None = None,
-    indices: Any = None,
-    op: str = "max",
-    stride: Any = None,
-    padding: Any = 0,
-    dilation: Any = 1,
-    ceil_mode: bool = False,
-    axes: int | Sequence[int] | None = None,
-    layout: str | None = None,
-    boundary: str | Sequence[str] = "constant",
-    count_include_pad: bool = False,
-    out: Any = None,
-    out_dtype: Any = None,
-) -> np.ndarray:
-    """`ckarray.pool_bwd` in double precision, by scattering dy over the positions that each window holds.
-
-    Parameters
-    ----------
-    dy, window, input_shape, indices, op, stride, padding, dilation, ceil_mode, axes, layout, boundary
-        As for `ckarray.pool_bwd`. A GPU array is copied to the host.
-    count_include_pad, out, out_dtype
-        As for `ckarray.pool_bwd`. `out` is never written.
-
-    Returns
-    -------
-    numpy.ndarray
-        float64, complex128 or int64 (uint64 where ckarray's result is), before any rounding into the result's dtype.
-
-    Examples
-    --------
-    >>> from ckarray import reference
-    >>> reference.pool_bwd([2.0, 4.0], 2, op="mean", stride=1, input_shape=(3,))
-    array([1., 3., 2.])
-    """
-    return expect_pool_bwd(**locals()).value
-
-
-@np.errstate(all="ignore")
-def expect_pool_bwd(
     dy: Any,
     input_shape: Any,
     indices: Any,
@@ -141,27 +61,33 @@ def expect_pool_bwd(
     out_dtype: Any,
     **placement: Any,
 ) -> Expected:
+    """`ckarray.pool_bwd` in double precision, by scattering dy over the positions that each window holds.
+
+    Examples
+    --------
+    >>> from ckarray import reference
+    >>> reference.pool_bwd([2.0, 4.0], 2, op="mean", stride=1, input_shape=(3,))
+    array([1., 3., 2.])
+    """
     dy, shape = host(dy), tuple(per_axis(out.shape if input_shape is None else input_shape, 1))
     accumulator, natural = dtypes.of_pooling("mean" if op == "mean" else "sum", dy.dtype)
-    dtype = asked_dtype(out, out_dtype)
-    dtype = natural if dtype is None else dtype
+    dtype = natural if (asked := asked_dtype(out, out_dtype)) is None else asked
     accumulator = dtypes.in_double(accumulator, dtype)
     shares = widened(dy if dtypes.kind(dy.dtype) >= dtypes.REAL else dy.astype(accumulator))
-    targets = _placed(shape, **placement)
-    taps = tuple(range(dy.ndim, targets.ndim))
+    positions = _tap_positions(shape, **placement)
+    taps = tuple(range(dy.ndim, positions.ndim))
     if indices is not None:
         indices = host(indices)
-        reached = (targets == np.expand_dims(indices, taps)).any(axis=taps)
-        targets, taps = np.where(reached, indices, _PADDING), ()
+        reached = (positions == np.expand_dims(indices, taps)).any(axis=taps)
+        positions, taps = np.where(reached, indices, _PADDING), ()
     elif op == "mean":
-        divisor = ((targets >= 0) | (targets == _PADDING) & count_include_pad).sum(axis=taps)
-        shares = shares.copy()
+        divisor = ((positions >= 0) | (positions == _PADDING) & count_include_pad).sum(axis=taps)
         for part in (shares.real, shares.imag) if np.iscomplexobj(shares) else (shares,):
             part /= divisor
 
     def scattered(terms: np.ndarray) -> np.ndarray:
         table = _table(np.zeros(shape, terms.dtype), 0)
-        np.add.at(table, targets.ravel(), np.broadcast_to(np.expand_dims(terms, taps), targets.shape).ravel())
+        np.add.at(table, positions.ravel(), np.broadcast_to(np.expand_dims(terms, taps), positions.shape).ravel())
         return table[:-2].reshape(shape)
 
     value = scattered(shares)
@@ -175,7 +101,7 @@ def expect_pool_bwd(
     return Expected(value, dtype, balls)
 
 
-def _placed(
+def _tap_positions(
     shape: tuple[int, ...],
     window: Any,
     stride: Any,
@@ -186,14 +112,19 @@ def _placed(
     layout: Any,
     boundary: Any,
 ) -> np.ndarray:
-    param = window if hasattr(window, "window_lengths") else None
-    if param is not None:
-        window, stride, dilation = param.window_lengths, param.strides, param.dilations
-    pooled = _pooled_axes(len(shape), window, axes, layout)
-    if param is not None:
-        padding = pads_of(param, len(pooled))
-    moves = slides(shape, pooled, window, window if stride is None else stride, dilation, padding, boundary)
-    return _positions(shape, moves, ceil_mode)
+    """The position in x that each tap reads, by the result's axes and then the window's."""
+    taps = getattr(window, "window_lengths", window)
+    pooled = _pooled_axes(len(shape), taps, axes, layout)
+    if taps is not window:  # a PoolParam
+        stride, dilation, padding = window.strides, window.dilations, pads_of(window, len(pooled))
+    windows = make_windows(shape, pooled, taps, taps if stride is None else stride, dilation, padding, boundary)
+    positions = padded(np.arange(math.prod(shape)).reshape(shape), windows, _PADDING)
+    for each in windows if ceil_mode else ():
+        overhang = (each.span - positions.shape[each.axis]) % each.stride
+        start = positions.shape[each.axis] + overhang - each.span - each.pads[0]
+        if start < shape[each.axis]:
+            positions = extended(positions, each.axis, (0, overhang), "constant", _OVERHANG)
+    return window_view(positions, windows)
 
 
 def _pooled_axes(ndim: int, window: Any, axes: Any, layout: str | None) -> Sequence[int]:
@@ -206,19 +137,8 @@ def _pooled_axes(ndim: int, window: Any, axes: Any, layout: str | None) -> Seque
     return range(end - rank, end)
 
 
-def _positions(shape: tuple[int, ...], moves: Sequence[Slide], ceil_mode: bool) -> np.ndarray:
-    """What each tap reads: the result's axes, and then the window's."""
-    positions = padded(np.arange(math.prod(shape)).reshape(shape), moves, _PADDING)
-    for move in moves if ceil_mode else ():
-        overhang = (move.span - positions.shape[move.axis]) % move.stride
-        start = positions.shape[move.axis] + overhang - move.span - move.pads[0]
-        if start < shape[move.axis]:
-            positions = extended(positions, move.axis, (0, overhang), "constant", _OVERHANG)
-    return windows(positions, moves)
-
-
 def _each_window(positions: np.ndarray, ndim: int, reduce: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
-    """`reduce` takes positions, a window a row, to a value a row."""
+    """`reduce` takes a row of positions for each window, and gives a value for each row."""
     shape, taps = positions.shape[:ndim], math.prod(positions.shape[ndim:])
     size = math.prod(shape)
     if size == 0 or ndim == 0:

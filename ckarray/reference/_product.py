@@ -52,13 +52,13 @@ def expect_product(
     itemsize = max(x.itemsize, w.itemsize)
     common = dtypes.arithmetic(dtypes.kind(accumulator), True)
     x, w = extend(x.astype(common, order="C")), w.astype(common, order="C")
-    finish = Epilogue(epilogue, ds, accumulator)
+    fused = Epilogue(epilogue, ds, accumulator)
     before = widened(host(out)) if store == "add" else None
 
     total = contract(x, w)
-    value = finish(total)
+    value = fused(total)
     if dtype is None:
-        dtype = finish.result_dtype(value, natural)
+        dtype = fused.result_dtype(value, natural)
 
     def balls() -> list[Ball]:
         sums = [Ball(total)]
@@ -68,10 +68,10 @@ def expect_product(
             if method in ("fft", "auto"):
                 radii = [radius + _transform_radius(x, w, depth, accumulator) for radius in radii]
             sums = list(map(Ball, totals, radii))
-        values = [ball for acc in sums for ball in finish.balls(acc)]
-        return values if before is None else [_added(ball, before, finish.real) for ball in values]
+        values = [ball for acc in sums for ball in fused.balls(acc)]
+        return values if before is None else [_added(ball, before, fused.real) for ball in values]
 
-    return Expected(widened(value) if before is None else _added(Ball(value), before, finish.real).centre, dtype, balls)
+    return Expected(widened(value) if before is None else _added(Ball(value), before, fused.real).centre, dtype, balls)
 
 
 def _radii(
@@ -86,17 +86,17 @@ def _radii(
 ) -> list[np.ndarray]:
     x, w = np.abs(finite_part(x)), np.abs(finite_part(w))
     magnitude = contract(x, w)
-    truncations, of_products = 0.0, 0.0
+    truncations, product_error = 0.0, 0.0
     if not dtypes.is_wide(accumulator):
         if itemsize == 1 and precision != "ieee":
-            of_products = 2.0**-8  # float8: within each 128 terms, tensor cores keep 14 bits of the running sum
+            product_error = 2.0**-8  # float8: within each 128 terms, tensor cores keep 14 bits of the running sum
         elif itemsize <= 2:
             truncations = depth / 16 + 1
         elif precision == "tf32":
-            truncations, of_products = depth / 8 + 1, 2.0**-9  # both factors cut to ten bits
+            truncations, product_error = depth / 8 + 1, 2.0**-9  # both factors cut to ten bits
         elif precision == "auto":
-            of_products = 2.0**-21
-    extra = of_products * magnitude
+            product_error = 2.0**-21
+    extra = product_error * magnitude
     flushed_x, flushed_w = (np.where(factor < tiny(accumulator), factor, 0) for factor in (x, w))
     if flushed_x.any() or flushed_w.any():
         extra = extra + contract(flushed_x, w) + contract(x, flushed_w)
@@ -125,9 +125,9 @@ def _with_zeros_skipped(contract: Contraction, x: np.ndarray, w: np.ndarray) -> 
     nans = count(np.isnan(x), w != 0) + count(everywhere, np.isnan(w)) + count(x == 0, np.isinf(w))
     sign_x, sign_w = finite_part(np.sign(x)), finite_part(np.sign(w))
     infinities = count(np.isinf(x), sign_w != 0) + count(sign_x != 0, np.isinf(w))
-    balance = count(sign_x * np.isinf(x), sign_w) + count(sign_x, sign_w * np.isinf(w))
-    total = np.where(infinities, np.copysign(np.inf, balance), total)
-    return np.where((nans > 0) | (np.abs(balance) < infinities), np.nan, total)
+    net_sign = count(sign_x * np.isinf(x), sign_w) + count(sign_x, sign_w * np.isinf(w))
+    total = np.where(infinities, np.copysign(np.inf, net_sign), total)
+    return np.where((nans > 0) | (np.abs(net_sign) < infinities), np.nan, total)
 
 
 def _added(value: Ball, before: np.ndarray, real: np.dtype) -> Ball:

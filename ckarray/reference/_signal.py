@@ -2,52 +2,26 @@
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from scipy import signal
 
+import ckarray
+
 from .._problem import dtypes
 from ._arrays import operands, widened
 from ._bounds import Expected
 from ._conv import correlated
+from ._operations import reference_for
 from ._product import expect_product
-from ._windows import Slide, padded, per_axis, slides
+from ._windows import Window, make_windows, padded, per_axis
 
 
-def convolve(
-    x: Any,
-    w: Any,
-    mode: str = "full",
-    *,
-    axes: Any = None,
-    boundary: str | Sequence[str] = "constant",
-    cval: complex = 0,
-    stride: Any = 1,
-    dilation: Any = 1,
-    method: str | None = None,
-    ds: Sequence[Any] = (),
-    epilogue: Callable[..., Any] | None = None,
-    out: Any = None,
-    out_dtype: Any = None,
-    store: str = "set",
-    k_batch: int | None = None,
-    precision: str = "auto",
-) -> np.ndarray:
+@reference_for(ckarray.convolve)
+def convolve(**arguments: Any) -> Expected:
     """`ckarray.convolve` in double precision, by SciPy on input padded by `numpy.pad`.
-
-    Parameters
-    ----------
-    x, w, mode, axes, boundary, cval, stride, dilation, method
-        As for `ckarray.convolve`. GPU arrays are copied to the host.
-    ds, epilogue, out, out_dtype, store, k_batch, precision
-        As for `ckarray.convolve`. `out` is read for ``store="add"``, and never written.
-
-    Returns
-    -------
-    numpy.ndarray
-        float64, complex128 or int64, before any rounding into the result's dtype.
 
     Examples
     --------
@@ -55,41 +29,12 @@ def convolve(
     >>> reference.convolve([1, 2, 3], [1, 10], cval=5)
     array([51, 12, 23, 35])
     """
-    return expect_convolve(**locals()).value
+    return _expect_whole(flip=True, **arguments)
 
 
-def correlate(
-    x: Any,
-    w: Any,
-    mode: str = "full",
-    *,
-    axes: Any = None,
-    boundary: str | Sequence[str] = "constant",
-    cval: complex = 0,
-    stride: Any = 1,
-    dilation: Any = 1,
-    method: str | None = None,
-    ds: Sequence[Any] = (),
-    epilogue: Callable[..., Any] | None = None,
-    out: Any = None,
-    out_dtype: Any = None,
-    store: str = "set",
-    k_batch: int | None = None,
-    precision: str = "auto",
-) -> np.ndarray:
+@reference_for(ckarray.correlate)
+def correlate(**arguments: Any) -> Expected:
     """`ckarray.correlate` in double precision, by SciPy on input padded by `numpy.pad`.
-
-    Parameters
-    ----------
-    x, w, mode, axes, boundary, cval, stride, dilation, method
-        As for `ckarray.correlate`. GPU arrays are copied to the host.
-    ds, epilogue, out, out_dtype, store, k_batch, precision
-        As for `ckarray.correlate`. `out` is read for ``store="add"``, and never written.
-
-    Returns
-    -------
-    numpy.ndarray
-        float64, complex128 or int64, before any rounding into the result's dtype.
 
     Examples
     --------
@@ -97,40 +42,12 @@ def correlate(
     >>> reference.correlate([1, 2, 3], [1, 10], "same")
     array([10, 21, 32])
     """
-    return expect_correlate(**locals()).value
+    return _expect_whole(flip=False, **arguments)
 
 
-def convolve_separable(
-    x: Any,
-    ws: Sequence[Any],
-    mode: str = "full",
-    *,
-    axes: Any = None,
-    boundary: str | Sequence[str] = "constant",
-    cval: complex = 0,
-    stride: Any = 1,
-    dilation: Any = 1,
-    ds: Sequence[Any] = (),
-    epilogue: Callable[..., Any] | None = None,
-    out: Any = None,
-    out_dtype: Any = None,
-    store: str = "set",
-    k_batch: int | None = None,
-    precision: str = "auto",
-) -> np.ndarray:
+@reference_for(ckarray.convolve_separable)
+def convolve_separable(**arguments: Any) -> Expected:
     """`ckarray.convolve_separable` in double precision, as one convolution with the outer product of `ws`.
-
-    Parameters
-    ----------
-    x, ws, mode, axes, boundary, cval, stride, dilation
-        As for `ckarray.convolve_separable`. GPU arrays are copied to the host.
-    ds, epilogue, out, out_dtype, store, k_batch, precision
-        As for `ckarray.convolve_separable`. `out` is read for ``store="add"``, and never written.
-
-    Returns
-    -------
-    numpy.ndarray
-        float64, complex128 or int64, before any rounding into the result's dtype.
 
     Examples
     --------
@@ -138,40 +55,12 @@ def convolve_separable(
     >>> reference.convolve_separable([[1, 2], [3, 4]], [[1, 1], [1, 10]], "valid")
     array([[46]])
     """
-    return expect_convolve_separable(**locals()).value
+    return _expect_separable(flip=True, **arguments)
 
 
-def correlate_separable(
-    x: Any,
-    ws: Sequence[Any],
-    mode: str = "full",
-    *,
-    axes: Any = None,
-    boundary: str | Sequence[str] = "constant",
-    cval: complex = 0,
-    stride: Any = 1,
-    dilation: Any = 1,
-    ds: Sequence[Any] = (),
-    epilogue: Callable[..., Any] | None = None,
-    out: Any = None,
-    out_dtype: Any = None,
-    store: str = "set",
-    k_batch: int | None = None,
-    precision: str = "auto",
-) -> np.ndarray:
+@reference_for(ckarray.correlate_separable)
+def correlate_separable(**arguments: Any) -> Expected:
     """`ckarray.correlate_separable` in double precision, as one correlation with the outer product of `ws`.
-
-    Parameters
-    ----------
-    x, ws, mode, axes, boundary, cval, stride, dilation
-        As for `ckarray.correlate_separable`. GPU arrays are copied to the host.
-    ds, epilogue, out, out_dtype, store, k_batch, precision
-        As for `ckarray.correlate_separable`. `out` is read for ``store="add"``, and never written.
-
-    Returns
-    -------
-    numpy.ndarray
-        float64, complex128 or int64, before any rounding into the result's dtype.
 
     Examples
     --------
@@ -179,7 +68,7 @@ def correlate_separable(
     >>> reference.correlate_separable([[1, 2], [3, 4]], [[1, 1], [1, 10]], "valid")
     array([[64]])
     """
-    return expect_correlate_separable(**locals()).value
+    return _expect_separable(flip=False, **arguments)
 
 
 def _expect_whole(x: Any, w: Any, axes: Any, **options: Any) -> Expected:
@@ -192,7 +81,6 @@ def _expect_whole(x: Any, w: Any, axes: Any, **options: Any) -> Expected:
     return _expect(x, w, filtered, taps, _types(counted, taps, options["cval"]), **options)
 
 
-@np.errstate(all="ignore")
 def _expect_separable(x: Any, ws: Sequence[Any], axes: Any, **options: Any) -> Expected:
     (x, *factors), counted = operands(x, *ws)
     filtered = _filtered(x.ndim, axes)
@@ -203,14 +91,8 @@ def _expect_separable(x: Any, ws: Sequence[Any], axes: Any, **options: Any) -> E
     w = functools.reduce(np.multiply.outer, taps)
     w = np.expand_dims(w, [axis for axis in range(x.ndim) if axis not in filtered])
     types = _types(counted, w.size, options["cval"])
-    # A pass rounds once a tap, at the size of its own sums, whose cancelling in a later pass is no help: so twice.
+    # Each pass rounds at the size of its own sums, which a later pass may cancel. So each tap counts twice.
     return _expect(x, w, filtered, 2 * sum(factor.size for factor in factors), types, **options)
-
-
-expect_convolve = functools.partial(_expect_whole, reverse=True)
-expect_correlate = functools.partial(_expect_whole, reverse=False)
-expect_convolve_separable = functools.partial(_expect_separable, reverse=True)
-expect_correlate_separable = functools.partial(_expect_separable, reverse=False)
 
 
 def _filtered(ndim: int, axes: Any) -> list[int]:
@@ -229,14 +111,13 @@ def _types(given: Sequence[np.dtype], taps: int, cval: complex) -> tuple[np.dtyp
     return (dtypes.INT32, dtypes.INT32) if narrow else (dtypes.INT64, dtypes.INT64)
 
 
-@np.errstate(all="ignore")
 def _expect(
     x: np.ndarray,
     w: np.ndarray,
     filtered: list[int],
     depth: int,
     types: tuple[np.dtype, np.dtype],
-    reverse: bool,
+    flip: bool,
     mode: str,
     boundary: str | Sequence[str],
     cval: Any,
@@ -244,21 +125,21 @@ def _expect(
     dilation: Any,
     **fused: Any,
 ) -> Expected:
-    w = np.flip(w, tuple(filtered)) if reverse else w.conj() if np.iscomplexobj(w) else w
-    moves = slides(x.shape, filtered, [w.shape[axis] for axis in filtered], stride, dilation, "full", boundary)
-    moves = [move._replace(pads=_pads(mode, move.span)) for move in moves]
+    w = np.flip(w, tuple(filtered)) if flip else w.conj() if np.iscomplexobj(w) else w
+    windows = make_windows(x.shape, filtered, [w.shape[axis] for axis in filtered], stride, dilation, "full", boundary)
+    windows = [window._replace(pads=_pads(mode, window.span)) for window in windows]
     # An axis with no outputs has no windows to view, so it is worked out for one element, which is then dropped.
-    empty = [move.axis for move in moves if x.shape[move.axis] + sum(move.pads) < move.span]
+    empty = [window.axis for window in windows if x.shape[window.axis] + sum(window.pads) < window.span]
     if empty:
         x = np.zeros([1 if axis in empty else length for axis, length in enumerate(x.shape)], x.dtype)
     kept = tuple(slice(0 if axis in empty else None) for axis in range(x.ndim))
 
     # Zeros are added only as each sum is formed, since a non-finite weight may skip them; a cval is data like x.
     def extend(x: np.ndarray) -> np.ndarray:
-        return padded(x, moves, x.dtype.type(cval if np.iscomplexobj(x) else cval.real)) if cval else x
+        return padded(x, windows, x.dtype.type(cval if np.iscomplexobj(x) else cval.real)) if cval else x
 
     def contract(x: np.ndarray, w: np.ndarray) -> np.ndarray:
-        return _sums(x if cval else padded(x, moves), w, moves)[kept]
+        return _sums(x if cval else padded(x, windows), w, windows)[kept]
 
     return expect_product(contract, x, w, depth, types, extend=extend, **fused)
 
@@ -271,14 +152,14 @@ def _pads(mode: str, span: int) -> tuple[int, int]:
     return span - 1 - first, first
 
 
-def _sums(x: np.ndarray, w: np.ndarray, moves: Sequence[Slide]) -> np.ndarray:
+def _sums(x: np.ndarray, w: np.ndarray, windows: Sequence[Window]) -> np.ndarray:
     """The correlation of the padded x with w, each pair that broadcasting makes being a group of its own."""
-    axes, rank = [move.axis for move in moves], len(moves)
+    axes, rank = [window.axis for window in windows], len(windows)
     x, w = (np.moveaxis(array, axes, range(-rank, 0)) for array in (x, w))
     batch = np.broadcast_shapes(x.shape[:-rank], w.shape[:-rank])
     x, w = (
         np.broadcast_to(array, batch + array.shape[-rank:]).reshape(math.prod(batch), 1, 1, *array.shape[-rank:])
         for array in (x, w)
     )
-    sums = correlated(x, w, [move._replace(axis=axis) for axis, move in enumerate(moves, 3)])
+    sums = correlated(x, w, [window._replace(axis=axis) for axis, window in enumerate(windows, 3)])
     return np.moveaxis(sums.reshape(batch + sums.shape[3:]), range(-rank, 0), axes)

@@ -10,7 +10,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 _NUMPY_MODES: dict[str, Any] = {"reflect": "symmetric", "mirror": "reflect", "nearest": "edge", "wrap": "wrap"}
 
 
-class Slide(NamedTuple):
+class Window(NamedTuple):
     """How a window moves along one axis."""
 
     axis: int
@@ -32,14 +32,14 @@ def pads_of(param: Any, rank: int) -> list[tuple[int, int]]:
     return list(zip(per_axis(param.left_pads, rank), per_axis(param.right_pads, rank), strict=True))
 
 
-def slides(
+def make_windows(
     shape: Sequence[int], axes: Sequence[int], taps: Any, stride: Any, dilation: Any, padding: Any, boundary: Any
-) -> list[Slide]:
+) -> list[Window]:
     options = (per_axis(option, len(axes)) for option in (taps, stride, dilation, padding, boundary))
     found = []
-    for axis, count, step, gap, pad, word in zip(axes, *options, strict=True):
-        span = (int(count) - 1) * int(gap) + 1
-        found.append(Slide(axis, span, int(step), int(gap), _pads(pad, shape[axis], span, int(step)), word))
+    for axis, count, step, spacing, pad, word in zip(axes, *options, strict=True):
+        span = (int(count) - 1) * int(spacing) + 1
+        found.append(Window(axis, span, int(step), int(spacing), _pads(pad, shape[axis], span, int(step)), word))
     return found
 
 
@@ -66,17 +66,17 @@ def extended(array: np.ndarray, axis: int, pads: tuple[int, int], boundary: str,
     return np.pad(array, widths, _NUMPY_MODES[boundary])
 
 
-def padded(array: np.ndarray, moves: Sequence[Slide], fill: Any = 0) -> np.ndarray:
-    for move in moves:
-        array = extended(array, move.axis, move.pads, move.boundary, fill)
+def padded(array: np.ndarray, windows: Sequence[Window], fill: Any = 0) -> np.ndarray:
+    for window in windows:
+        array = extended(array, window.axis, window.pads, window.boundary, fill)
     return array
 
 
-def windows(array: np.ndarray, moves: Sequence[Slide]) -> np.ndarray:
-    """A view of the padded `array` with outputs in place of positions, and then an axis of taps for each move."""
-    for move in moves:
+def window_view(array: np.ndarray, windows: Sequence[Window]) -> np.ndarray:
+    """A view of the padded `array` with outputs in place of positions, and then an axis of taps for each window."""
+    for window in windows:
         index: list[Any] = [slice(None)] * (array.ndim + 1)
-        index[move.axis], index[-1] = slice(None, None, move.stride), slice(None, None, move.dilation)
+        index[window.axis], index[-1] = slice(None, None, window.stride), slice(None, None, window.dilation)
         # NumPy refuses any window on an empty axis.
-        array = (sliding_window_view(array, move.span, move.axis) if move.span > 1 else array[..., None])[*index]
+        array = (sliding_window_view(array, window.span, window.axis) if window.span > 1 else array[..., None])[*index]
     return array
