@@ -27,7 +27,9 @@ def _sizes(text: str) -> int | tuple[int, ...]:
     try:
         return tuple(map(int, text.removesuffix(",").split(","))) if "," in text else int(text)
     except ValueError:
-        raise argparse.ArgumentTypeError(f"expected an integer, or integers apart by commas, not {text!r}") from None
+        raise argparse.ArgumentTypeError(
+            f"expected an integer, or integers separated by commas, not {text!r}"
+        ) from None
 
 
 def _padding(text: str) -> str | int | tuple[int, ...]:
@@ -35,7 +37,7 @@ def _padding(text: str) -> str | int | tuple[int, ...]:
 
 
 def defaults() -> argparse.Namespace:
-    """Of the options that may come before the command or after it, where defaults would overwrite each other."""
+    """For the options that may come before the command or after it, whose two parsers would overwrite each other."""
     return argparse.Namespace(json=False, cpu=False, dtype=None)
 
 
@@ -47,7 +49,7 @@ def parser() -> argparse.ArgumentParser:
     run.add_argument("--dtype", help="of the operands (default: float16 on a GPU, float32 on the CPU)")
     run.add_argument("--cpu", action="store_true", help="run on the CPU even if there is a GPU")
     product = _Parser(add_help=False)
-    product.add_argument("--k-batch", type=int, help="split each sum into up to this many parts")
+    product.add_argument("--k-batch", type=int, help="split-K: the most splits of each sum")
     product.add_argument("--precision", default="auto", help="for float32 and complex64: auto, ieee or tf32")
 
     top = _Parser(

@@ -44,7 +44,7 @@ def _first_line(error: Exception) -> str:
 
 
 def probe() -> Machine:
-    """The current GPU, if kernels can run on it. A broken install fails in many ways, hence the wide nets."""
+    """The current GPU, if kernels can run on it. A broken install fails in many ways, so any exception is caught."""
     try:
         import cupy
     except Exception as error:

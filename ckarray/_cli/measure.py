@@ -12,7 +12,7 @@ from .. import plan
 from .._runtime.device import Device
 from .workloads import Workload
 
-# About a second of the reference's time, each.
+# Each of these takes the reference about a second.
 _CHECKED_FLOPS = 4e9
 _CHECKED_ELEMENTS = 5e6
 _TIMED_SECONDS = 0.5
@@ -70,7 +70,7 @@ def measure(workload: Workload, gpu: Device | None) -> Report:
 
 
 def _uploaded(array: np.ndarray, gpu: Device) -> Any:
-    """Keeps a transposed operand so."""
+    """A transposed operand stays transposed."""
     return gpu.upload(array) if array.flags.c_contiguous else gpu.upload(array.mT).swapaxes(-1, -2)
 
 

@@ -78,9 +78,9 @@ def _in_passes(problem: Problem, arrays: Sequence[np.ndarray], numbers: Sequence
         return View.contiguous(len(arrays) - 1, dtype, shape)
 
     def sums_of(adjoint: Adjoint, region: Block) -> np.ndarray:
-        part = adjoint.sums(region, allocate)
-        _step(part)(arrays, numbers)
-        sums = _array(part.out, arrays)
+        product = adjoint.sums(region, allocate)
+        _step(product)(arrays, numbers)
+        sums = _array(product.out, arrays)
         arrays.pop()  # so that only one region is held at a time
         return sums
 

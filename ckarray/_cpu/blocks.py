@@ -11,7 +11,7 @@ Block = tuple[slice, ...]
 
 BLOCK_BYTES = 8 << 20  # of one temporary: enough for BLAS to reach its speed, and a dozen may be alive at once
 CHAIN = 2048  # the longest sum left to BLAS, which may add its terms one after another
-_CACHE_SHARE = 32  # a run of pointwise passes is faster on this much less, which stays in the cache
+_CACHE_SHARE = 32  # pointwise passes run on this fraction of a block, which stays in the cache
 _SHORT_AXIS = 16  # NumPy's innermost loop is mostly overhead below this length
 
 
@@ -83,8 +83,18 @@ def loop_order(array: np.ndarray | View, shape: Shape) -> list[int]:
     return sorted(memory_order(array), key=lambda axis: min(shape[axis], _SHORT_AXIS))
 
 
-def pairwise_sum(terms: Iterable[np.ndarray]) -> np.ndarray | None:
-    """Adds `terms` as a balanced tree, in their own memory, holding only one for each level. `None` for no terms."""
+def merged(ranges: Iterable[tuple[int, int]]) -> list[slice]:
+    """The fewest slices that cover these ranges, which may overlap or be empty."""
+    found: list[slice] = []
+    for start, stop in sorted(each for each in ranges if each[0] < each[1]):
+        if found and start <= found[-1].stop:
+            start, stop = found[-1].start, max(stop, found.pop().stop)
+        found.append(slice(start, stop))
+    return found
+
+
+def pairwise_sum(terms: Iterable[np.ndarray]) -> np.ndarray:
+    """Adds `terms` as a balanced tree, in their own memory, holding one for each level. No terms give a lone zero."""
     levels: list[np.ndarray] = []
     for count, term in enumerate(terms, 1):
         levels.append(term)
@@ -95,4 +105,4 @@ def pairwise_sum(terms: Iterable[np.ndarray]) -> np.ndarray | None:
     while len(levels) > 1:
         last = levels.pop()
         levels[-1] += last
-    return levels[0] if levels else None
+    return levels[0] if levels else np.zeros(1)

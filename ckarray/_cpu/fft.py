@@ -10,15 +10,15 @@ from .._plan import overlap_save
 from .._plan.family import ceil_div
 from .._plan.overlap_save import Cut
 from .._problem import dtypes
-from .._problem.problems import Problem, Product
+from .._problem.problems import Problem, Product, Window
 from .._problem.views import Shape
-from . import blocks, filters, patches
+from . import blocks, filters, tiles
 from .blocks import Block
 
 _SPANS = (2, 4, 8, 16, 32, math.inf)  # of the filter in a block
 _ODD_PRIMES = (3, 5)
 _PIECE_BYTES = 1 << 20  # of each array of a piece with one channel, so that the passes over it stay in the cache
-_BLOCK_BYTES = 24 << 20  # the longest block, of which six may be alive; a filter too long for it goes in parts
+_BLOCK_BYTES = 24 << 20  # the longest block, of which six may be alive; a filter too long for it is split
 _KEPT_BYTES = 64 << 20  # of filters' spectra, for later pieces
 _STAGE_ERROR = 32  # unit roundoffs for each doubling of the points, in three transforms; see `error_bound`
 
@@ -27,23 +27,18 @@ _LONG_JOB = 1e8
 _CALL, _PIECE, _DIRECT_CALL = 230e3, 100e3, 100e3
 _POINT, _POINT_STAGE = 1.0, 0.17  # a transform and its passes, and each of its log2(points) stages
 _UNCACHED_POINT = 0.5  # more, in a block that does not fit the cache
-_LONE_LINE = 2  # a 1-D transform by itself, against several side by side in vector registers
+_LONE_TRANSFORM = 2  # a 1-D transform by itself, against several side by side in vector registers
 _SPECTRAL_TERM = 0.5
 _ELEMENT = 0.55  # the direct routes: reading, copying or writing one
 _MATRIX_TERM, _BAND_TERM = 0.022, 0.033
 
 
 class Spectral:
-    """A product in blocks of `points`, with filters cut into parts of `taps`."""
+    """A product in blocks of `points`, with filters split into runs of `taps`."""
 
     def __init__(self, problem: Product, points: Shape, taps: Shape) -> None:
         self.problem, self.points, self.first = problem, points, problem.batch_rank + 1
-        # The pads of a part of a filter are not the whole one's, so they cannot stand in for each other.
-        windows = [
-            w if t == w.taps else replace(w, taps=t, boundary="nearest")
-            for w, t in zip(problem.windows, taps, strict=True)
-        ]
-        self.cuts = tuple(map(Cut, windows, points))
+        self.cuts = tuple(map(Cut, _with_taps(problem, taps), points))
         self.axes = [axis - len(points) for axis, length in enumerate(points) if length > 1]
         self.real = dtypes.kind(problem.accumulator) == dtypes.REAL
         self.block_bytes = math.prod(points) * problem.accumulator.itemsize
@@ -51,8 +46,8 @@ class Spectral:
         if len(self.axes) == 1:
             limit = max(limit, min(8, _BLOCK_BYTES // self.block_bytes))
         (channels,) = blocks.shrink([problem.channels], max(limit // 4, 1))
-        self.terms = (*taps, channels)
-        self.parts = math.prod(map(ceil_div, problem.w.shape[self.first :], self.terms))
+        self.tile_k = (*taps, channels)
+        self.splits = math.prod(map(ceil_div, problem.w.shape[self.first :], self.tile_k))
         self.whole = (*problem.out.shape[: self.first], *(cut.blocks for cut in self.cuts), problem.columns)
 
         def cost(piece: Shape) -> int:
@@ -63,28 +58,28 @@ class Spectral:
 
     @functools.cached_property
     def nanoseconds(self) -> float:
-        problem, first, parts = self.problem, self.first, self.parts
+        problem, first, splits = self.problem, self.first, self.splits
         pieces, results = math.prod(map(ceil_div, self.whole, self.piece)), math.prod(self.whole)
-        inputs = results // problem.columns * self.terms[-1]
-        weights = math.prod(problem.w.without_broadcast().shape[: first - 1]) * problem.columns * self.terms[-1]
-        if parts * weights * self.block_bytes > _KEPT_BYTES:
+        inputs = results // problem.columns * self.tile_k[-1]
+        weights = math.prod(problem.w.without_broadcast().shape[: first - 1]) * problem.columns * self.tile_k[-1]
+        if splits * weights * self.block_bytes > _KEPT_BYTES:
             weights *= math.prod(map(ceil_div, self.whole[first - 1 : -1], self.piece[first - 1 : -1]))
         stages = _POINT_STAGE * math.log2(math.prod(self.points))
         lone = len(self.axes) == 1 and math.prod(self.piece) < 4
-        point = _POINT + stages * (_LONE_LINE if lone else 1)
+        point = _POINT + stages * (_LONE_TRANSFORM if lone else 1)
         point += _UNCACHED_POINT * (self.block_bytes > _PIECE_BYTES)
-        each = (inputs + weights + results) * point + results * self.terms[-1] * _SPECTRAL_TERM
-        return _CALL + parts * (pieces * _PIECE + each * self.block_bytes / 4)
+        each = (inputs + weights + results) * point + results * self.tile_k[-1] * _SPECTRAL_TERM
+        return _CALL + splits * (pieces * _PIECE + each * self.block_bytes / 4)
 
     def error_bound(self, largest_term: float) -> float:
-        """Of any sum in double precision, if no product of an element and a weight exceeds `largest_term`.
+        """The most error of a sum in double precision, if no element times a weight exceeds `largest_term`.
 
         A cyclic convolution of 2^n points errs by at most |x| |w| (3 + 3 sqrt(5) + 3 t) n roundoffs, to first order,
         where the norms are Euclidean and a twiddle factor errs by t roundoffs (Percival, Math. Comp. 72, 2003). That
         is 16 n for t = 2, and twice as much leaves room for radices 3 and 5 and for real transforms.
         """
-        points, taps = math.prod(self.points), math.prod(self.terms[:-1])
-        added = self.parts * self.terms[-1]
+        points, taps = math.prod(self.points), math.prod(self.tile_k[:-1])
+        added = self.splits * self.tile_k[-1]
         roundoffs = _STAGE_ERROR * (math.log2(points) + 1) + 2 * added
         return added * largest_term * math.sqrt(points * taps) * roundoffs * 2.0**-53
 
@@ -93,7 +88,8 @@ class Spectral:
         x, w = (blocks.unbroadcast(operand, first - 1) for operand in (x, w))
         units = (*[1] * first, *(cut.kept for cut in self.cuts), 1)
         kept = max(
-            _KEPT_BYTES // (self.block_bytes * math.prod((*self.piece[: first - 1], self.piece[-1], self.terms[-1]))), 1
+            _KEPT_BYTES // (self.block_bytes * math.prod((*self.piece[: first - 1], self.piece[-1], self.tile_k[-1]))),
+            1,
         )
 
         # A spectrum is named by the ends of its slices, since a slice cannot be hashed.
@@ -105,17 +101,17 @@ class Spectral:
         def input_spectra(*ends: tuple[int, int]) -> np.ndarray:
             return self._input_spectra(x, tuple(slice(*pair) for pair in ends))
 
-        def total(block: Block, terms: Block) -> np.ndarray:
-            spectra = input_spectra(*_ends((*block[:-1], *terms), x.shape[:first]))
-            weights = filter_spectra(*_ends((*block[: first - 1], block[-1], *terms), w.shape[:first]))
+        def total(block: Block, k_tile: Block) -> np.ndarray:
+            spectra = input_spectra(*_ends((*block[:-1], *k_tile), x.shape[:first]))
+            weights = filter_spectra(*_ends((*block[: first - 1], block[-1], *k_tile), w.shape[:first]))
             return self._outputs(self._product(spectra, weights), blocks.shape_of(block))
 
         piece = tuple(length * unit for length, unit in zip(self.piece, units, strict=True))
         for block in blocks.cut(blocks.whole(problem.out.shape), piece):
-            parts = blocks.cut(blocks.whole(w.shape[first:]), self.terms)
-            acc = total(block, next(parts))
-            for terms in parts:
-                acc += total(block, terms)
+            k_tiles = blocks.cut(blocks.whole(w.shape[first:]), self.tile_k)
+            acc = total(block, next(k_tiles))
+            for k_tile in k_tiles:
+                acc += total(block, k_tile)
             yield block, acc
 
     def _forward(self, array: np.ndarray, norm: str) -> np.ndarray:
@@ -140,7 +136,7 @@ class Spectral:
         return np.conjugate(spectra, out=spectra)
 
     def _input_spectra(self, x: np.ndarray, region: Block) -> np.ndarray:
-        """By b, r, blocks, c and frequency. `region` has the outputs' slices, less k, and then the terms'."""
+        """By b, r, blocks, c and frequency. `region` has the outputs' slices, less k, and then the K tile's."""
         problem, first, rank = self.problem, self.first, len(self.cuts)
         axes = []
         for window, cut, outputs, taps in zip(
@@ -149,10 +145,10 @@ class Spectral:
             count = ceil_div(outputs.stop - outputs.start, cut.kept)
             start = outputs.start * window.stride - window.left + taps.start * window.dilation
             positions = range(start, start + (count - 1) * cut.hop + cut.points)
-            axes.append(patches.Reach(window, count, cut.points, cut.hop, 1, positions))
+            axes.append(tiles.TileAxis(window, count, cut.points, cut.hop, 1, positions))
         order = (*range(first), x.ndim - 1, *range(first, x.ndim - 1))
-        patch = patches.fetch(x[region[:first]][..., region[-1]], first, axes, problem.accumulator, order, problem.fill)
-        return self._forward(np.moveaxis(patches.unfolded(patch, first, axes), -1, first + rank), "backward")
+        tile = tiles.fetch(x[region[:first]][..., region[-1]], first, axes, problem.accumulator, order, problem.fill)
+        return self._forward(np.moveaxis(tiles.unfolded(tile, first, axes), -1, first + rank), "backward")
 
     def _product(self, x: np.ndarray, w: np.ndarray) -> np.ndarray:
         """By b, r, blocks, k and frequency."""
@@ -175,15 +171,21 @@ class Spectral:
             inverse, cut = scipy.fft.irfft if self.real and axis == self.axes[-1] else scipy.fft.ifft, self.cuts[axis]
             spectra = inverse(spectra, cut.points, axis, "forward", overwrite_x=True)
             spectra = spectra.swapaxes(axis, -1)[..., : cut.hop : cut.window.stride].swapaxes(axis, -1)
-        pairs = (axis for place in range(first, first + rank) for axis in (place, place + rank + 1))
+        pairs = (axis for position in range(first, first + rank) for axis in (position, position + rank + 1))
         joined = spectra.transpose(*range(first), first + rank, *pairs)
         lengths = (spectra.shape[first + axis] * cut.kept for axis, cut in enumerate(self.cuts))
         sums = np.moveaxis(joined.reshape(*joined.shape[: first + 1], *lengths), first, -1)
         return sums[blocks.whole(shape)]
 
 
+def _with_taps(problem: Product, taps: Shape) -> list[Window]:
+    """The windows of a split filter. Its pads differ from split to split, so one side's cannot serve as the other's."""
+    pairs = zip(problem.windows, taps, strict=True)
+    return [window if n == window.taps else replace(window, taps=n, boundary="nearest") for window, n in pairs]
+
+
 def _ends(region: Block, lengths: Shape) -> list[tuple[int, int]]:
-    """Of each slice. The first axes have these `lengths`, and broadcast where that is 1."""
+    """The start and stop of each slice. The first axes have these `lengths`, and broadcast where that is 1."""
     return [(0, 1) if lengths[axis : axis + 1] == (1,) else (s.start, s.stop) for axis, s in enumerate(region)]
 
 
@@ -192,10 +194,7 @@ def _best(problem: Product) -> Spectral:
     windows = problem.windows
 
     def least_points(taps: Shape) -> Shape:
-        parts = [
-            replace(w, taps=t, boundary="nearest") if t < w.taps else w for w, t in zip(windows, taps, strict=True)
-        ]
-        return overlap_save.block_points(parts, _SPANS[0], _ODD_PRIMES)
+        return overlap_save.block_points(_with_taps(problem, taps), _SPANS[0], _ODD_PRIMES)
 
     whole = tuple(window.taps for window in windows)
     taps = blocks.shrink(whole, most, lambda taps: math.prod(least_points(taps)))
@@ -222,7 +221,7 @@ def _direct_nanoseconds(problem: Product) -> float:
 @functools.lru_cache(256)
 def _choice(problem: Product) -> Spectral | None:
     best = _best(problem)
-    if not best.axes:  # the taps are so far apart that each is a part of its own
+    if not best.axes:  # the taps are so far apart that each is a split of its own
         return None
     return best if problem.method == "fft" or best.nanoseconds < _direct_nanoseconds(problem) else None
 

@@ -11,15 +11,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._plan.family import ceil_div
 from .._problem import dtypes
 from .._problem.problems import Product, Window
 from .._problem.views import Shape, contiguous_strides
-from . import blocks, patches
+from . import blocks, tiles
 from .blocks import Block
 
 Sums = Iterator[tuple[Block, np.ndarray]]
 
-_MOST_COLUMNS = 16  # a larger bank is matrix enough
+_MOST_COLUMNS = 16  # a larger bank is a matrix that BLAS takes as it is
 _FILTER_OUTPUTS = 4096  # where samples have their own filters, each must repay a block's overhead
 _UNROLLED_TAPS = 11  # up to here numpy.correlate has unrolled loops for floats, and then a BLAS call for each output
 _SMALL_WORK = 2000  # outputs, for which those calls take less than building a band
@@ -29,7 +30,7 @@ _RUNS = (1, 2, 4, 8, 16, 32, 64, 128)
 _COPY, _ROW, _PACK = 4, 300, 12
 
 
-class Line:
+class Correlate1d:
     """One signal between zeros and one short filter, by `numpy.correlate`."""
 
     def __init__(self, problem: Product) -> None:
@@ -57,11 +58,11 @@ class Line:
 
 def _correlated(x: np.ndarray, w: np.ndarray, first: int, count: int) -> np.ndarray:
     """A column of `count` outputs, whose windows start at position `first`."""
-    piece = x[max(first, 0) : first + count + len(w) - 1].astype(w.dtype, copy=False)
-    if len(piece) == count + len(w) - 1:
-        return np.correlate(piece, w)[:, None]
+    segment = x[max(first, 0) : first + count + len(w) - 1].astype(w.dtype, copy=False)
+    if len(segment) == count + len(w) - 1:
+        return np.correlate(segment, w)[:, None]
     skipped = len(w) - 1 + min(first, 0)
-    return np.correlate(piece, w, "full")[skipped : skipped + count, None]
+    return np.correlate(segment, w, "full")[skipped : skipped + count, None]
 
 
 class _Band(NamedTuple):
@@ -82,40 +83,40 @@ class _Strided(NamedTuple):
         return np.ndarray(self.shape, array.dtype, array, 0, [step * array.itemsize for step in self.steps])
 
 
-class _Piece:
-    """The geometry of a block of outputs and a block of taps."""
+class _BandProduct:
+    """The matrix product for a block of outputs and a block of taps: its shapes and strides."""
 
-    def __init__(self, problem: Product, band: _Band, order: list[int], block: Block, terms: Block) -> None:
+    def __init__(self, problem: Product, band: _Band, order: list[int], block: Block, k_tile: Block) -> None:
         self.problem, self.by_rows, self.order = problem, band.by_rows, order
         self.first = first = problem.batch_rank + 1
         self.samples = block[:first]
-        self.weights: tuple[Any, ...] = (*(part.start for part in block[: first - 1]), ..., *terms, 0)
+        self.weights: tuple[Any, ...] = (*(part.start for part in block[: first - 1]), ..., *k_tile, 0)
         self.kept: tuple[Any, ...] = (*blocks.whole(blocks.shape_of(block[:-1])), ...)
         start, along = block[band.axis].start, band.axis - first
-        runs = -(-(block[band.axis].stop - start) // band.run)
+        runs = ceil_div(block[band.axis].stop - start, band.run)
         block = (*block[: band.axis], slice(start, start + runs * band.run), *block[band.axis + 1 : -1])
-        self.axes = patches.reaches(problem.windows, block[first:], terms)
-        self.copies = patches.copies(first, self.axes)
-        reach, outputs, taps = self.axes[along], blocks.shape_of(block), blocks.shape_of(terms)
+        self.axes = tiles.axes_of(problem.windows, block[first:], k_tile)
+        self.copies = tiles.copies(first, self.axes)
+        banded, outputs, taps = self.axes[along], blocks.shape_of(block), blocks.shape_of(k_tile)
         lengths = (*outputs[:first], *(len(axis.positions) for axis in self.axes))
         self.stored, self.unordered = tuple(lengths[axis] for axis in order), _inverse(order)
-        steps = [contiguous_strides(self.stored, 1)[place] for place in self.unordered]
+        steps = [contiguous_strides(self.stored, 1)[position] for position in self.unordered]
 
-        # Each of these is a list of (length, step) in the patch.
+        # Each of these is a list of (length, step) in the tile.
         strides = [1] * first + [axis.stride for axis in self.axes]
         rest = [(outputs[axis], steps[axis] * strides[axis]) for axis in order if axis != band.axis]
         others = [
             (axis.taps, step * axis.dilation)
-            for place, (axis, step) in enumerate(zip(self.axes, steps[first:], strict=True))
-            if place != along
+            for position, (axis, step) in enumerate(zip(self.axes, steps[first:], strict=True))
+            if position != along
         ]
-        hop, span, step = band.run * reach.stride, (band.run - 1) * reach.stride + reach.taps, steps[band.axis]
-        across = math.prod(taps) // reach.taps
+        hop, span, step = band.run * banded.stride, (band.run - 1) * banded.stride + banded.taps, steps[band.axis]
+        across = math.prod(taps) // banded.taps
         other_axes = [axis for axis in order if axis != band.axis]
         self.matrix = band.run * problem.columns, span * across
         tap_steps = [*contiguous_strides(taps[:along] + taps[along + 1 :], span if band.by_rows else 1)]
         tap_steps.insert(along, 1 if band.by_rows else across)
-        row_steps = problem.columns * span * across + reach.stride * tap_steps[along], span * across
+        row_steps = problem.columns * span * across + banded.stride * tap_steps[along], span * across
         self.diagonals = _Strided((band.run, problem.columns, *taps), (*row_steps, *tap_steps))
         if band.by_rows:
             self.unfolded = _Strided(*zip(*rest, (runs, hop * step), *others, (span, step), strict=True))
@@ -131,22 +132,22 @@ class _Piece:
         x, w, fill = x[self.samples], w[self.weights], self.problem.fill
         w = w.conj() if self.problem.conjugate_w else w
         if self.copies is None:
-            patch = patches.fetch(x, self.first, self.axes, dtype, self.order, fill).transpose(self.order)
+            tile = tiles.fetch(x, self.first, self.axes, dtype, self.order, fill).transpose(self.order)
         else:
-            patch = np.empty(self.stored, dtype)
-            patches.copy(x, patch.transpose(self.unordered), self.copies, fill)
-        if self.problem.accumulator.kind != "i" and not np.isfinite(patch).all():
-            return self._by_taps(patch.transpose(self.unordered), w.astype(dtype))[self.kept]
+            tile = np.empty(self.stored, dtype)
+            tiles.copy(x, tile.transpose(self.unordered), self.copies, fill)
+        if self.problem.accumulator.kind != "i" and not np.isfinite(tile).all():
+            return self._by_taps(tile.transpose(self.unordered), w.astype(dtype))[self.kept]
         matrix = np.zeros(self.matrix, dtype)
         self.diagonals.of(matrix)[...] = w
-        data = np.ascontiguousarray(self.unfolded.of(patch))
+        data = np.ascontiguousarray(self.unfolded.of(tile))
         total = data.reshape(-1, self.matrix[1]) @ matrix.T if self.by_rows else matrix @ self.overlapping.of(data)
         return total.reshape(self.result).transpose(self.canonical)[self.kept]
 
-    def _by_taps(self, patch: np.ndarray, w: np.ndarray) -> np.ndarray:
+    def _by_taps(self, tile: np.ndarray, w: np.ndarray) -> np.ndarray:
         """The band's zeros would carry a NaN or an inf to outputs that do not read it."""
-        shifted = patches.unfolded(patch, self.first, self.axes)
-        total = np.empty_like(shifted[..., *[0] * len(self.axes), None], shape=(*shifted.shape[: patch.ndim], len(w)))
+        shifted = tiles.unfolded(tile, self.first, self.axes)
+        total = np.empty_like(shifted[..., *[0] * len(self.axes), None], shape=(*shifted.shape[: tile.ndim], len(w)))
         for column, taps in enumerate(w):
             total[..., column] = blocks.pairwise_sum(shifted[..., *tap] * taps[tap] for tap in np.ndindex(taps.shape))
         return total
@@ -159,66 +160,63 @@ def _inverse(order: list[int]) -> list[int]:
 class Banded:
     """Any stride and boundary, and any dilation but along the band."""
 
-    def __init__(self, problem: Product, own: list[int], order: list[int], terms: Shape, band: _Band) -> None:
-        self.problem, self.order, self.terms, self.band = problem, order, terms, band
-        self.depth = math.prod(terms)
-        self._in_parts = self.depth < problem.depth
+    def __init__(self, problem: Product, per_sample: list[int], order: list[int], tile_k: Shape, band: _Band) -> None:
+        self.problem, self.order, self.tile_k, self.band = problem, order, tile_k, band
+        self.depth = math.prod(tile_k)
+        self._is_split = self.depth < problem.depth
         first = problem.batch_rank + 1
         along = band.axis - first
-        window, across = problem.windows[along], self.depth // terms[along]
-        shape = [1 if axis in own else length for axis, length in enumerate(problem.out.shape[:-1])]
-        shape[band.axis] = -(-shape[band.axis] // band.run)
+        window, across = problem.windows[along], self.depth // tile_k[along]
+        shape = [1 if axis in per_sample else length for axis, length in enumerate(problem.out.shape[:-1])]
+        shape[band.axis] = ceil_div(shape[band.axis], band.run)
         limit = blocks.capacity(problem.accumulator.itemsize) // 2
-        least = min(shape[band.axis], -(-4 * terms[along] // band.run))  # fewer runs would be mostly halo
+        least = min(shape[band.axis], ceil_div(4 * tile_k[along], band.run))  # fewer runs would be mostly halo
 
         def cost(lengths: Shape) -> int:
             outputs = [*lengths]
             outputs[band.axis] = (runs := max(lengths[band.axis], least)) * band.run
-            patch = math.prod(outputs[:first]) * patches.patch_size(problem.windows, outputs[first:], terms)
+            tile = math.prod(outputs[:first]) * tiles.tile_size(problem.windows, outputs[first:], tile_k)
             count = math.prod(outputs)
             copies, run = (runs, band.run) if band.by_rows else (1, runs * band.run)
-            reads = copies * _span(window, run, terms[along])
-            return max(patch, count // outputs[band.axis] * reads * across, 4 * count * problem.columns)
+            reads = copies * _span(window, run, tile_k[along])
+            return max(tile, count // outputs[band.axis] * reads * across, 4 * count * problem.columns)
 
         lengths = [*blocks.shrink(shape, limit, cost, order)]
         lengths[band.axis] = max(lengths[band.axis], least) * band.run
         self.outputs = (*lengths, problem.columns)
-        counts = zip((*problem.out.shape, *problem.w.shape[first:-1]), (*self.outputs, *terms), strict=True)
-        few = math.prod(-(-length // step) for length, step in counts) <= _KEPT_BLOCKS
-        self._kept = [(block, [*pieces]) for block, pieces in self._blocks()] if few and self._is_light() else None
+        counts = zip((*problem.out.shape, *problem.w.shape[first:-1]), (*self.outputs, *tile_k), strict=True)
+        few = math.prod(ceil_div(length, step) for length, step in counts) <= _KEPT_BLOCKS
+        # Windows that leave gaps need arrays of indices, which are too large to keep.
+        dense = all(window.stride == window.dilation == 1 for window in problem.windows)
+        self._kept = [(block, [*products]) for block, products in self._blocks()] if few and dense else None
 
-    def _is_light(self) -> bool:
-        """Whether the geometry is all slices, as it is unless the windows leave gaps."""
-        return all(window.stride == window.dilation == 1 for window in self.problem.windows)
-
-    def _blocks(self) -> Iterator[tuple[Block, Iterator[_Piece]]]:
+    def _blocks(self) -> Iterator[tuple[Block, Iterator[_BandProduct]]]:
         taps = blocks.whole([window.taps for window in self.problem.windows])
         for block in blocks.cut(blocks.whole(self.problem.out.shape), self.outputs):
-            piece = functools.partial(_Piece, self.problem, self.band, self.order, block)
-            yield block, map(piece, blocks.cut(taps, self.terms))
+            product = functools.partial(_BandProduct, self.problem, self.band, self.order, block)
+            yield block, map(product, blocks.cut(taps, self.tile_k))
 
     def sums(self, x: np.ndarray, w: np.ndarray, dtype: np.dtype) -> Sums:
         x = x[..., 0]
-        for block, pieces in self._kept or self._blocks():
-            if self._in_parts:  # floats that hold each part of an integer sum may not hold the whole
+        for block, products in self._kept or self._blocks():
+            if self._is_split:  # floats that hold each part of an integer sum may not hold the whole
                 accumulator = self.problem.accumulator
-                total = blocks.pairwise_sum(piece.sum(x, w, dtype).astype(accumulator, copy=False) for piece in pieces)
-                assert total is not None
-                yield block, total
+                partials = (product.sum(x, w, dtype).astype(accumulator, copy=False) for product in products)
+                yield block, blocks.pairwise_sum(partials)
             else:
-                (piece,) = pieces
-                yield block, piece.sum(x, w, dtype)
+                (product,) = products
+                yield block, product.sum(x, w, dtype)
 
 
 def _span(window: Window, outputs: int, taps: int) -> int:
     return (outputs - 1) * min(window.stride, taps) + taps
 
 
-def _cost(problem: Product, order: list[int], terms: Shape, band: _Band) -> float:
+def _cost(problem: Product, order: list[int], tile_k: Shape, band: _Band) -> float:
     """For each output, in multiply-adds."""
     along = band.axis - problem.batch_rank - 1
-    window, taps = problem.windows[along], terms[along]
-    across, rows = math.prod(terms) // taps, band.run * problem.columns
+    window, taps = problem.windows[along], tile_k[along]
+    across, rows = math.prod(tile_k) // taps, band.run * problem.columns
     depth, waste = across * _span(window, band.run, taps), 1 + -window.outputs % band.run / window.outputs
     if band.by_rows:
         copying = (depth * _COPY + across * _ROW) / rows
@@ -229,26 +227,27 @@ def _cost(problem: Product, order: list[int], terms: Shape, band: _Band) -> floa
 
 
 @functools.lru_cache(maxsize=256)
-def route(problem: Product) -> Line | Banded | None:
-    """The quicker of these for `problem`, or `None` if it is better left to im2col or to a pass for each tap.
+def route(problem: Product) -> Correlate1d | Banded | None:
+    """The quicker route for `problem`, or `None` if it is better left to im2col or to a pass for each tap.
 
     Each has `depth`, the most terms that it sums at once.
     """
     if not problem.windows or problem.channels != 1 or problem.columns >= _MOST_COLUMNS or not problem.x.size:
         return None
-    if Line.takes(problem):
-        return Line(problem)
+    if Correlate1d.takes(problem):
+        return Correlate1d(problem)
     first, shape = problem.batch_rank + 1, problem.out.shape[:-1]
-    own = [axis for axis in range(first - 1) if shape[axis] > 1 and problem.w.strides[axis]]
+    per_sample = [axis for axis in range(first - 1) if shape[axis] > 1 and problem.w.strides[axis]]
     order = blocks.loop_order(problem.x.arranged(range(len(shape))), shape)
-    if own and (order[-1] in own or problem.out.size < _FILTER_OUTPUTS * math.prod(shape[axis] for axis in own)):
+    filter_count = math.prod(shape[axis] for axis in per_sample)
+    if per_sample and (order[-1] in per_sample or problem.out.size < _FILTER_OUTPUTS * filter_count):
         return None
-    terms = blocks.shrink(problem.w.shape[first:-1], min(blocks.CHAIN, blocks.capacity(problem.accumulator.itemsize)))
+    tile_k = blocks.shrink(problem.w.shape[first:-1], min(blocks.CHAIN, blocks.capacity(problem.accumulator.itemsize)))
     bands = [
         _Band(axis, run, axis == order[-1])
         for axis, window in enumerate(problem.windows, first)
         for run in _RUNS
         if window.dilation == 1 < window.taps
     ]
-    best = min(bands, key=functools.partial(_cost, problem, order, terms), default=None)
-    return best and Banded(problem, own, order, terms, best)
+    best = min(bands, key=functools.partial(_cost, problem, order, tile_k), default=None)
+    return best and Banded(problem, per_sample, order, tile_k, best)

@@ -8,11 +8,9 @@ import numpy as np
 
 from .._problem.adjoint import Adjoint
 from .._problem.problems import Window
-from ..epilogue._evaluate import evaluate
-from . import blocks
+from . import blocks, tiles
 from .blocks import Block
-from .patches import Reach
-from .rounding import rounded
+from .product import finish
 
 
 def fold(
@@ -27,8 +25,8 @@ def fold(
     limit, order = blocks.capacity(problem.accumulator.itemsize), blocks.memory_order(out)
     for block in blocks.cut(blocks.whole(out.shape), blocks.shrink(out.shape, limit, order=order)):
         total = np.zeros_like(out[block], problem.accumulator)
-        for stretches in itertools.product(*map(_stretches, windows, block[first:-1])):
-            region = (*block[:first], *stretches, block[-1])
+        for copies in itertools.product(*map(_copies_of, windows, block[first:-1])):
+            region = (*block[:first], *copies, block[-1])
             # Twice the limit, so that short pads do not cut a block in two.
             for part in blocks.cut(region, blocks.shrink(blocks.shape_of(region), 2 * limit, order=order)):
                 sums = sums_of(part)
@@ -37,8 +35,7 @@ def fold(
                     sums, elements = _folded(sums, axis, window, part[axis])
                     target[axis] = slice(elements.start - block[axis].start, elements.stop - block[axis].start)
                 total[*target] += sums
-        extras = [rounded(blocks.part_of(d, block), d.dtype) for d in ds]
-        out[block] = rounded(evaluate(problem.epilogue, total, extras, numbers), out.dtype)
+        finish(problem, total, [blocks.part_of(d, block) for d in ds], numbers, out[block])
 
 
 def _images(window: Window, elements: slice) -> Iterator[tuple[int, int]]:
@@ -55,16 +52,10 @@ def _images(window: Window, elements: slice) -> Iterator[tuple[int, int]]:
             yield end - stop, end - start
 
 
-def _stretches(window: Window, elements: slice) -> list[slice]:
+def _copies_of(window: Window, elements: slice) -> list[slice]:
     """The fewest slices of the padded axis that hold exactly the copies of `elements`."""
-    found: list[slice] = []
-    for start, stop in sorted(_images(window, elements)):
-        start, stop = max(start, -window.left), min(stop, window.length + window.right)
-        if start < stop:
-            if found and start <= found[-1].stop:
-                start, stop = found[-1].start, max(stop, found.pop().stop)
-            found.append(slice(start, stop))
-    return found
+    end = window.length + window.right
+    return blocks.merged((max(start, -window.left), min(stop, end)) for start, stop in _images(window, elements))
 
 
 def _folded(sums: np.ndarray, axis: int, window: Window, positions: slice) -> tuple[np.ndarray, slice]:
@@ -73,15 +64,15 @@ def _folded(sums: np.ndarray, axis: int, window: Window, positions: slice) -> tu
     inside = slice(*(min(max(end, 0), window.length) for end in (start, stop)))
     if inside == positions:
         return sums, positions
-    lines = np.moveaxis(sums, axis, 0)
+    rows = np.moveaxis(sums, axis, 0)
     pads = [pad for pad in (range(start, min(stop, 0)), range(max(start, window.length), stop)) if pad]
-    sources = [Reach(window, len(pad), 1, 1, 1, pad).sources() for pad in pads]
-    low, high = min(int(held.min()) for held in sources), max(int(held.max()) for held in sources) + 1
+    sources = [tiles.sources(window, pad) for pad in pads]
+    low, high = min(int(elements.min()) for elements in sources), max(int(elements.max()) for elements in sources) + 1
     if inside.start < inside.stop:
         low, high = min(low, inside.start), max(high, inside.stop)
-    folded = np.zeros_like(lines, shape=(high - low, *lines.shape[1:]))
+    folded = np.zeros_like(rows, shape=(high - low, *rows.shape[1:]))
     if inside.start < inside.stop:
-        folded[inside.start - low : inside.stop - low] = lines[inside.start - start : inside.stop - start]
-    for pad, held in zip(pads, sources, strict=True):
-        np.add.at(folded, held - low, lines[pad.start - start : pad.stop - start])
+        folded[inside.start - low : inside.stop - low] = rows[inside.start - start : inside.stop - start]
+    for pad, elements in zip(pads, sources, strict=True):
+        np.add.at(folded, elements - low, rows[pad.start - start : pad.stop - start])
     return np.moveaxis(folded, 0, axis), slice(low, high)

@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 
 from .._problem import dtypes
-from .._problem.pooling import EXTREMES, Pooling
+from .._problem.pooling import EXTREMES, Pooling, Unpooling
 from .._problem.problems import Window
 from .._problem.views import Shape
-from . import blocks, patches
+from . import blocks, tiles
 from .blocks import Block
-from .patches import Reach
-from .rounding import rounded
+from .rounding import native, rounded
+from .tiles import TileAxis
 
-Partial = tuple[np.ndarray, ...]  # what is known of some taps: a value, and maybe where it came from
+Partial = tuple[np.ndarray, ...]  # the reduction of some taps: values, and maybe their indices
 Combine = Callable[[Partial, Partial], Partial]  # the earlier taps come first
 
 _SLACK = 1024  # how much padding a block may read in vain before smaller blocks are worth their overhead
@@ -37,28 +37,28 @@ class _Pooler:
         limit = blocks.capacity(max(itemsize, dtypes.INT64.itemsize))
         outputs, taps = zip(*map(_useful_lengths, problem.windows), strict=True)
         self.taps = blocks.shrink(taps, limit // 4)
-        # A patch must be a few windows large, or it is all halo.
+        # A tile must be a few windows large, or it is all halo.
         limit = min(limit, max(4 * blocks.cached(itemsize), 16 * math.prod(self.taps)))
 
         def cost(lengths: Shape) -> int:
             batch, outputs = lengths[: self.first], lengths[self.first :]
-            return math.prod(batch) * patches.patch_size(problem.windows, outputs, self.taps)
+            return math.prod(batch) * tiles.tile_size(problem.windows, outputs, self.taps)
 
         self.outputs = blocks.shrink((*x.shape[: self.first], *outputs), limit, cost, blocks.memory_order(x))
         spans = (o * t for o, t in zip(self.outputs[self.first :], self.taps, strict=True))
         self.order = blocks.loop_order(x, (*self.outputs[: self.first], *spans))
 
-    def patches(self, block: Block, dtype: np.dtype, fill: Any = 0) -> Iterator[tuple[np.ndarray, list[Reach]]]:
-        """The block's patches, at least one, in the window's C order."""
+    def halo_tiles(self, block: Block, dtype: np.dtype, fill: Any = 0) -> Iterator[tuple[np.ndarray, list[TileAxis]]]:
+        """The block's tiles, at least one, in the window's C order."""
         windows, outputs, x = self.problem.windows, block[self.first :], self.x[block[: self.first]]
         for taps in blocks.cut(tuple(map(_useful_taps, windows, outputs)), self.taps):
-            axes = patches.reaches(windows, outputs, taps)
-            yield patches.fetch(x, self.first, axes, dtype, self.order, fill), axes
+            axes = tiles.axes_of(windows, outputs, taps)
+            yield tiles.fetch(x, self.first, axes, dtype, self.order, fill), axes
 
-    def reduced(self, partial: Partial, axes: Sequence[Reach], combine: Combine) -> Partial:
+    def reduced(self, partial: Partial, axes: Sequence[TileAxis], combine: Combine) -> Partial:
         # From the last axis, so that the first among equals is the first in C order.
-        for axis, reach in reversed(list(enumerate(axes, self.first))):
-            partial = reduce_axis(partial, axis, reach, combine)
+        for axis, along in reversed(list(enumerate(axes, self.first))):
+            partial = reduce_axis(partial, axis, along, combine)
         return partial
 
     @property
@@ -76,11 +76,9 @@ class _Sums(_Pooler):
         if self.problem.op == "l2":
             return self._norms(block, total)
         if self.problem.op == "mean":
-            axes = zip(self.problem.windows, block[self.first :], strict=True)
-            counts = (counted_taps(*axis, self.problem.count_include_pad) for axis in axes)
-            divisor = functools.reduce(np.multiply.outer, counts)
+            divisor = counted_taps(self.problem, block[self.first :])
             if self.problem.skip_nan:
-                divisor = divisor - self._sum(block, lambda patch: np.isnan(patch).astype(np.int64))
+                divisor = divisor - self._sum(block, lambda tile: np.isnan(tile).astype(np.int64))
             divide(total, divisor)
         return total
 
@@ -88,28 +86,26 @@ class _Sums(_Pooler):
         """Sums that overflowed, or are small enough to have lost terms, are taken again from scaled elements."""
         norms = np.sqrt(squares)
         if self.problem.squares_leave_range:
-            reach = np.finfo(squares.dtype).maxexp
-            factor = 2.0 ** (3 * reach // 4 - 1)  # the least subnormal's square is then normal
-            for doubtful, scale in ((squares < 2.0 ** (-reach // 2), factor), (np.isinf(squares), 1 / factor)):
-                if doubtful.any():
+            max_exponent = np.finfo(squares.dtype).maxexp
+            factor = 2.0 ** (3 * max_exponent // 4 - 1)  # the least subnormal's square is then normal
+            too_small = squares < 2.0 ** (-max_exponent // 2)
+            for out_of_range, scale in ((too_small, factor), (np.isinf(squares), 1 / factor)):
+                if out_of_range.any():
                     scaled = self._sum(block, functools.partial(self._terms, scale=scale))
-                    np.copyto(norms, np.sqrt(scaled) / scale, where=doubtful)
+                    np.copyto(norms, np.sqrt(scaled) / scale, where=out_of_range)
         return norms
 
     def _sum(self, block: Block, terms: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
-        total = blocks.pairwise_sum(
-            self.reduced((terms(patch),), axes, lambda a, b: (a[0] + b[0],))[0]
-            for patch, axes in self.patches(block, self.read_dtype)
+        return blocks.pairwise_sum(
+            self.reduced((terms(tile),), axes, add)[0] for tile, axes in self.halo_tiles(block, self.read_dtype)
         )
-        assert total is not None
-        return total
 
-    def _terms(self, patch: np.ndarray, scale: float = 1) -> np.ndarray:
+    def _terms(self, tile: np.ndarray, scale: float = 1) -> np.ndarray:
         if self.problem.skip_nan:
-            np.copyto(patch, 0, where=np.isnan(patch))
+            np.copyto(tile, 0, where=np.isnan(tile))
         if self.problem.op in ("sum", "mean"):
-            return patch
-        parts = (patch.real, patch.imag) if np.iscomplexobj(patch) else (patch,)
+            return tile
+        parts = (tile.real, tile.imag) if np.iscomplexobj(tile) else (tile,)
         return functools.reduce(np.add, (np.square(part if scale == 1 else part * scale) for part in parts))
 
 
@@ -130,21 +126,21 @@ class _Extremes(_Pooler):
     def compute(self, block: Block) -> np.ndarray:
         combine = self._first_best if self.locates else lambda a, b: (self.better(a[0], b[0]),)
         parts = (
-            self.reduced(self._candidates(patch, axes), axes, combine)
-            for patch, axes in self.patches(block, self.dtype, self.worst)
+            self.reduced(self._candidates(tile, axes), axes, combine)
+            for tile, axes in self.halo_tiles(block, self.dtype, self.worst)
         )
         best, *located = functools.reduce(combine, parts)
         if not located:
             return self._stored(best)
-        place = np.broadcast_to(located[0], best.shape)
-        found = place >= 0
+        flat_index = np.broadcast_to(located[0], best.shape)
+        found = flat_index >= 0
         if self.problem.skip_nan:
             best = np.where(found, best, np.nan)
         values = self._stored(best)
         index: Any = -1
         if self.x.size:
             batch = np.ogrid[block][: self.first]
-            position = (*batch, *unravel(np.maximum(place, 0), self.x.shape[self.first :]))
+            position = (*batch, *unravel(np.maximum(flat_index, 0), self.x.shape[self.first :]))
             if self.floating and self.problem.op != "absmax":
                 np.copyto(values, rounded(self.x[position], values.dtype), where=found)
             if self.indices is not None:
@@ -159,24 +155,24 @@ class _Extremes(_Pooler):
             return best.astype(dtype)  # an element, so an inf does not saturate
         return rounded(best, dtype)
 
-    def _candidates(self, patch: np.ndarray, axes: Sequence[Reach]) -> Partial:
-        """What to compare, and if needed each entry's place in C order over the pooled axes, or -1."""
-        keys = patch
+    def _candidates(self, tile: np.ndarray, axes: Sequence[TileAxis]) -> Partial:
+        """What to compare, and if needed each entry's index in C order over the pooled axes, or -1."""
+        keys = tile
         if self.problem.op == "absmax":
-            keys = np.abs(patch).view(f"u{patch.itemsize}") if patch.dtype.kind == "i" else np.abs(patch)
-            if np.iscomplexobj(patch):
-                keys[np.isnan(patch)] = np.nan  # np.abs prefers an infinite part
+            keys = np.abs(tile).view(f"u{tile.itemsize}") if tile.dtype.kind == "i" else np.abs(tile)
+            if np.iscomplexobj(tile):
+                keys[np.isnan(tile)] = np.nan  # np.abs prefers an infinite part
         if not self.locates:
             return (keys,)
-        place = np.zeros((1,) * self.first, np.int64)
+        flat_index = np.zeros((1,) * self.first, np.int64)
         for axis in axes:
-            outer, source = place[..., None], axis.sources()
-            place = np.where((outer < 0) | (source < 0), -1, outer * axis.window.length + source)
+            outer, source = flat_index[..., None], axis.sources()
+            flat_index = np.where((outer < 0) | (source < 0), -1, outer * axis.window.length + source)
         if self.problem.skip_nan:
-            missing = np.isnan(patch)
+            missing = np.isnan(tile)
             np.copyto(keys, self.worst, where=missing)
-            place = np.where(missing, -1, place)
-        return keys, place
+            flat_index = np.where(missing, -1, flat_index)
+        return keys, flat_index
 
     def _first_best(self, a: Partial, b: Partial) -> Partial:
         best = self.better(a[0], b[0])
@@ -187,8 +183,17 @@ class _Extremes(_Pooler):
         return best, a[1] + beaten * (b[1] - a[1])  # np.where branches, and these branches are unpredictable
 
 
-def counted_taps(window: Window, outputs: slice, count_include_pad: bool) -> np.ndarray:
+def add(a: Partial, b: Partial) -> Partial:
+    return (a[0] + b[0],)
+
+
+def counted_taps(problem: Pooling | Unpooling, outputs: Block) -> np.ndarray:
     """How many taps of each output count in a mean."""
+    axes = zip(problem.windows, outputs, strict=True)
+    return functools.reduce(np.multiply.outer, (_counted_along(*axis, problem.count_include_pad) for axis in axes))
+
+
+def _counted_along(window: Window, outputs: slice, count_include_pad: bool) -> np.ndarray:
     padded = count_include_pad or window.boundary != "constant"
     ends = (-window.left, window.length + window.right) if padded else (0, window.length)
     starts = np.array(outputs.start * window.stride - window.left, ndmin=1)
@@ -205,14 +210,14 @@ def divide(total: np.ndarray, divisor: np.ndarray) -> None:
         part /= divisor.astype(part.dtype)
 
 
-def reduce_axis(partial: Partial, axis: int, reach: Reach, combine: Combine) -> Partial:
-    """Combines each output's taps along `axis`. Every round joins neighbouring taps, for all outputs at once."""
+def reduce_axis(partial: Partial, axis: int, along: TileAxis, combine: Combine) -> Partial:
+    """Combines each output's taps along `axis`. Each pass joins neighbouring taps, for all outputs at once."""
 
     def run(start: int, step: int, count: int) -> Partial:
         index = (*(slice(None),) * axis, slice(start, start + (count - 1) * step + 1, step))
         return tuple(array[index] for array in partial)
 
-    outputs, taps, stride, dilation = reach.outputs, reach.taps, reach.stride, reach.dilation
+    outputs, taps, stride, dilation = along.outputs, along.taps, along.stride, along.dilation
     tail = None  # the taps at the window's end that found no partner
     while True:
         if taps % 2:
@@ -221,7 +226,7 @@ def reduce_axis(partial: Partial, axis: int, reach: Reach, combine: Combine) -> 
             if taps == 1:
                 return tail
         taps //= 2
-        step, count = patches.lattice(outputs, taps, stride, 2 * dilation)
+        step, count = tiles.lattice(outputs, taps, stride, 2 * dilation)
         partial = combine(run(0, step, count), run(dilation, step, count))
         stride, dilation = max(stride // step, 1), 2 * dilation // step
 
@@ -238,9 +243,8 @@ def _useful_taps(window: Window, outputs: slice) -> slice:
     """The taps with which some of these outputs reach the data, or else any one."""
     if window.boundary != "constant":
         return slice(0, window.taps)
-    start = max(-(((outputs.stop - 1) * window.stride - window.left) // window.dilation), 0)
-    stop = min((window.length - 1 + window.left - outputs.start * window.stride) // window.dilation + 1, window.taps)
-    return slice(start, stop) if start < stop else slice(0, 1)
+    taps = tiles.taps_reaching(window, outputs, slice(0, window.length))
+    return taps if taps.start < taps.stop else slice(0, 1)
 
 
 def _worst(op: str, dtype: np.dtype) -> Any:
@@ -256,16 +260,16 @@ def _worst(op: str, dtype: np.dtype) -> Any:
 def _has_nan_or_minus_zero(x: np.ndarray) -> bool:
     x = blocks.unbroadcast(x, x.ndim)
     lengths = blocks.shrink(x.shape, blocks.cached(1), order=blocks.memory_order(x))
-    parts = (rounded(x[block], x.dtype) for block in blocks.cut(blocks.whole(x.shape), lengths))
+    parts = (native(x[block]) for block in blocks.cut(blocks.whole(x.shape), lengths))
     minus_zero = 1 << (8 * x.itemsize - 1)
     return any(np.isnan(part).any() or (part.view(f"u{x.itemsize}") == minus_zero).any() for part in parts)
 
 
-def unravel(place: np.ndarray, shape: Shape) -> list[np.ndarray]:
+def unravel(flat_index: np.ndarray, shape: Shape) -> list[np.ndarray]:
     """`np.unravel_index`, several times as fast: NumPy vectorises a division by one number."""
     position = []
     for length in shape[:0:-1]:
-        outer = place // length
-        position.append(place - outer * length)
-        place = outer
-    return [place, *reversed(position)]
+        outer = flat_index // length
+        position.append(flat_index - outer * length)
+        flat_index = outer
+    return [flat_index, *reversed(position)]

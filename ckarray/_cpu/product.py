@@ -10,9 +10,9 @@ from .._problem import dtypes
 from .._problem.problems import Fused, Product
 from .._problem.views import Shape
 from ..epilogue._evaluate import evaluate
-from . import blocks, fft, filters, patches
+from . import blocks, fft, filters, tiles
 from .blocks import Block
-from .rounding import rounded
+from .rounding import native, rounded
 
 _LONG_CHAIN = 8192  # in place of blocks.CHAIN for a handful of outputs, where short blocks would be all overhead
 _FEW_OUTPUTS = 16
@@ -36,7 +36,7 @@ class Multiplier:
             if self.plain:
                 out[block] = total
             else:
-                _finish(self.problem, total, [blocks.part_of(d, block) for d in ds], numbers, out[block])
+                finish(self.problem, total, [blocks.part_of(d, block) for d in ds], numbers, out[block])
             del total  # so that the next block gets this memory, which is in the cache
 
     def _sums(self, x: np.ndarray, w: np.ndarray) -> filters.Sums:
@@ -48,7 +48,7 @@ class Multiplier:
             return ((block, np.rint(total)) for block, total in spectral.sums(x, w))
         if filtering:
             dtype = problem.accumulator if self.floating else _blas_dtype(problem, x, w, filtering.depth)
-            if dtype.kind != "i" or isinstance(filtering, filters.Line):
+            if dtype.kind != "i" or isinstance(filtering, filters.Correlate1d):
                 return filtering.sums(x, w, dtype)
         return _general_sums(problem, *(blocks.unbroadcast(operand, problem.batch_rank) for operand in (x, w)))
 
@@ -56,13 +56,12 @@ class Multiplier:
 def _general_sums(problem: Product, x: np.ndarray, w: np.ndarray) -> filters.Sums:
     one_channel = problem.windows and problem.channels == problem.columns == 1
     route = (_ByTaps if one_channel and problem.out.size >= _PASS_OUTPUTS else _ByMatrices)(problem, x, w)
-    terms = blocks.whole(w.shape[problem.batch_rank + 1 :])
+    depth = blocks.whole(w.shape[problem.batch_rank + 1 :])
     for block in blocks.cut(blocks.whole(problem.out.shape), route.outputs):
-        total = blocks.pairwise_sum(route.sum(block, part) for part in blocks.cut(terms, route.terms))
-        yield block, np.zeros((), problem.accumulator) if total is None else total
+        yield block, blocks.pairwise_sum(route.sum(block, k_tile) for k_tile in blocks.cut(depth, route.tile_k))
 
 
-def _finish(
+def finish(
     problem: Fused, total: np.ndarray, ds: Sequence[np.ndarray], numbers: Sequence[Any], target: np.ndarray
 ) -> None:
     """The epilogue and the rounding, which are runs of pointwise passes and so want to stay in the cache."""
@@ -70,45 +69,39 @@ def _finish(
     piece = blocks.cached(problem.accumulator.itemsize)
     lengths = blocks.shrink(target.shape, piece, order=blocks.memory_order(target))
     for part in blocks.cut(blocks.whole(target.shape), lengths):
-        value = evaluate(problem.epilogue, acc[part], [_native(blocks.part_of(d, part)) for d in ds], numbers)
+        value = evaluate(problem.epilogue, acc[part], [native(blocks.part_of(d, part)) for d in ds], numbers)
         target[part] = rounded(np.atleast_1d(value), target.dtype)
 
 
-def _native(array: np.ndarray) -> np.ndarray:
-    return rounded(array, array.dtype)
-
-
 class _ByTaps:
-    """Depthwise and dilated filters: a shifted patch times one weight, for each tap."""
+    """Depthwise and dilated filters: a shifted tile times one weight, for each tap."""
 
     def __init__(self, problem: Product, x: np.ndarray, w: np.ndarray) -> None:
         self.problem, self.x, self.w = problem, x, w
         first, itemsize = problem.batch_rank + 1, problem.accumulator.itemsize
         limit, cached = blocks.capacity(itemsize), blocks.cached(itemsize)
-        self.terms = blocks.shrink(w.shape[first:], min(blocks.CHAIN, limit))
+        self.tile_k = blocks.shrink(w.shape[first:], min(blocks.CHAIN, limit))
 
         def cost(lengths: Shape) -> int:
-            patch = math.prod(lengths[:first]) * patches.patch_size(problem.windows, lengths[first:-1], self.terms[:-1])
-            return max(patch, math.prod(lengths) * (limit // cached))
+            tile = math.prod(lengths[:first]) * tiles.tile_size(problem.windows, lengths[first:-1], self.tile_k[:-1])
+            return max(tile, math.prod(lengths) * (limit // cached))
 
         self.outputs = blocks.shrink(problem.out.shape, limit, cost, blocks.memory_order(x))
         self.order = blocks.loop_order(x, self.outputs)
 
-    def sum(self, block: Block, terms: Block) -> np.ndarray:
+    def sum(self, block: Block, k_tile: Block) -> np.ndarray:
         first, dtype = self.problem.batch_rank + 1, self.problem.accumulator
-        axes = patches.reaches(self.problem.windows, block[first:-1], terms[:-1])
-        patch = patches.fetch(blocks.part_of(self.x, block[:first]), first, axes, dtype, self.order, self.problem.fill)
-        shifted = patches.unfolded(patch, first, axes)
-        weights = blocks.part_of(self.w, (*block[: first - 1], block[-1], *terms))
+        axes = tiles.axes_of(self.problem.windows, block[first:-1], k_tile[:-1])
+        tile = tiles.fetch(blocks.part_of(self.x, block[:first]), first, axes, dtype, self.order, self.problem.fill)
+        shifted = tiles.unfolded(tile, first, axes)
+        weights = blocks.part_of(self.w, (*block[: first - 1], block[-1], *k_tile))
         weights = np.expand_dims(weights, tuple(range(first, first + len(axes))))
         # Taps first, so that one tap's weights are contiguous.
         tap_axes = range(-1 - len(axes), -1)
         shifted, weights = (np.moveaxis(array, tap_axes, range(len(axes))) for array in (shifted, weights))
         weights = weights.astype(dtype, order="C")
         weights = weights.conj() if self.problem.conjugate_w else weights
-        total = blocks.pairwise_sum(shifted[tap] * weights[tap] for tap in np.ndindex(weights.shape[: len(axes)]))
-        assert total is not None
-        return total
+        return blocks.pairwise_sum(shifted[tap] * weights[tap] for tap in np.ndindex(weights.shape[: len(axes)]))
 
 
 class _ByMatrices:
@@ -118,8 +111,8 @@ class _ByMatrices:
         self.problem, self.x, self.w = problem, x, w
         rank, limit = problem.batch_rank, blocks.capacity(problem.accumulator.itemsize)
         chain = _LONG_CHAIN if problem.out.size <= _FEW_OUTPUTS else blocks.CHAIN
-        self.terms = blocks.shrink(w.shape[rank + 1 :], min(chain, limit))
-        depth = math.prod(self.terms)
+        self.tile_k = blocks.shrink(w.shape[rank + 1 :], min(chain, limit))
+        depth = math.prod(self.tile_k)
         self.dtype = _blas_dtype(problem, x, w, depth)
         (columns,) = blocks.shrink([problem.columns], limit // max(depth, min(problem.rows, math.isqrt(limit))))
 
@@ -129,26 +122,26 @@ class _ByMatrices:
 
         self.outputs = (*blocks.shrink(problem.out.shape[:-1], limit, cost), columns)
 
-    def sum(self, block: Block, terms: Block) -> np.ndarray:
+    def sum(self, block: Block, k_tile: Block) -> np.ndarray:
         rank = self.problem.batch_rank
-        weights = blocks.part_of(self.w, (*block[:rank], block[-1], *terms))
-        right = self._matrices(weights, 1, by_rows=len(terms) > 1 or _lies_by_rows(weights))
-        total = self._left(block, terms) @ (right.conj() if self.problem.conjugate_w else right).mT
+        weights = blocks.part_of(self.w, (*block[:rank], block[-1], *k_tile))
+        right = self._matrices(weights, 1, by_rows=len(k_tile) > 1 or _lies_by_rows(weights))
+        total = self._left(block, k_tile) @ (right.conj() if self.problem.conjugate_w else right).mT
         total = total.astype(self.problem.accumulator, copy=False)
         return total.reshape(*total.shape[:rank], *blocks.shape_of(block[rank:]))
 
-    def _left(self, block: Block, terms: Block) -> np.ndarray:
+    def _left(self, block: Block, k_tile: Block) -> np.ndarray:
         first, windows = self.problem.batch_rank + 1, self.problem.windows
-        x = blocks.part_of(self.x, block[:first])[..., terms[-1]]
+        x = blocks.part_of(self.x, block[:first])[..., k_tile[-1]]
         if not windows:
             return self._matrices(x, 1, _lies_by_rows(x))
         by_rows = x.shape[-1] >= _WIDE_CHANNELS
         order = list(range(x.ndim))
         if not by_rows:
             order.insert(first - 1, order.pop())
-        axes = patches.reaches(windows, block[first:-1], terms[:-1])
-        patch = patches.fetch(x, first, axes, self.dtype, order, self.problem.fill)
-        return self._matrices(patches.unfolded(patch, first, axes), 1 + len(axes), by_rows)
+        axes = tiles.axes_of(windows, block[first:-1], k_tile[:-1])
+        tile = tiles.fetch(x, first, axes, self.dtype, order, self.problem.fill)
+        return self._matrices(tiles.unfolded(tile, first, axes), 1 + len(axes), by_rows)
 
     def _matrices(self, array: np.ndarray, row_axes: int, by_rows: bool) -> np.ndarray:
         """`array` as a batch of dense matrices, stored by rows or by columns, whichever is the cheaper copy."""

@@ -28,13 +28,18 @@ def rounded(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
     return single.astype(dtype)
 
 
+def native(values: np.ndarray) -> np.ndarray:
+    """`values` in native byte order, and a bool's bytes as 0 or 1."""
+    return rounded(values, values.dtype)
+
+
 def _saturated(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
     limits = np.iinfo(dtype)
     if values.dtype.kind == "b":
         return values.astype(dtype)
     if values.dtype.kind in "iu":
-        own = np.iinfo(values.dtype)
-        return np.clip(values, max(limits.min, own.min), min(limits.max, own.max)).astype(dtype)
+        source_limits = np.iinfo(values.dtype)
+        return np.clip(values, max(limits.min, source_limits.min), min(limits.max, source_limits.max)).astype(dtype)
     # The largest integer may not be a float; the power of two above it is.
     whole, above = np.rint(values), float(limits.max + 1)
     result = np.maximum(whole, float(limits.min)).astype(dtype)

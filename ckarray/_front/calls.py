@@ -1,4 +1,4 @@
-"""The way of every call: its arrays and options give a signature, which finds or builds the Job that runs it."""
+"""The path of every call: its arrays and options give a signature, which finds or builds the Job that runs it."""
 
 import functools
 import inspect
@@ -155,7 +155,7 @@ class Binding:
         return True
 
     def _gather(self, values: list[Any]) -> None:
-        """As `_locate`, for lists and for other libraries' arrays."""
+        """As `_locate`, but for lists and for other libraries' arrays."""
         request, names = self.request, self.names()
         count = len(request.operands)
         taps = names[1:count] if request.host_taps else ()
@@ -171,7 +171,7 @@ class Binding:
         return {slot: array for slot, array in enumerate(self.arrays) if type(array) is Upload}
 
     def names(self) -> list[str]:
-        ds = [f"ds[{place}]" for place, kind in enumerate(self.kinds) if kind is None]
+        ds = [f"ds[{index}]" for index, kind in enumerate(self.kinds) if kind is None]
         return [*self.request.operands, *ds, *["out"] * (self.out is not None)]
 
     def layouts(self) -> dict[str, tuple[np.dtype, Shape, Shape]]:
@@ -204,9 +204,9 @@ class Job:
         self.device, self.config = binding.device, config
         self._new = [(view.shape, view.dtype) for view in self.results if view.slot >= call.free_slot]
         self._numbers = self.problem.epilogue.numbers if isinstance(self.problem, Fused) else []
-        self._hazards = _hazards(call)
+        self._overlaps = _overlaps(call)
         self._check_numbers(binding.numbers)
-        methods.check(self.problem)
+        methods.refuse_integer_fft(self.problem)
         with self.device.current():
             self.runner = devices.prepare(self.device, self.problem, config)
 
@@ -226,9 +226,9 @@ class Job:
                 ) from None
 
     def runner_for(self, addresses: Sequence[int]) -> Runner:
-        for slot, low, high, harmless in self._hazards:
+        for slot, low, high, in_place in self._overlaps:
             distance = addresses[slot] - addresses[-1]
-            if low < distance < high and distance != harmless:
+            if low < distance < high and distance != in_place:
                 return self._aliased_runner
         return self.runner
 
@@ -253,7 +253,7 @@ class Job:
         arrays, addresses, out = binding.arrays, binding.addresses, binding.out
         if self._numbers:
             self._check_numbers(binding.numbers)
-        runner = self.runner_for(addresses) if self._hazards else self.runner
+        runner = self.runner_for(addresses) if self._overlaps else self.runner
         if (capturing := device.is_capturing()) and captured is None:
             if runner.workspace_bytes:
                 raise TypeError(
@@ -275,18 +275,18 @@ class Job:
         return results[0] if len(results) == 1 else tuple(results)
 
 
-def _hazards(call: Call) -> list[tuple[int, int, int, int | None]]:
-    """For each input: its slot, the open range of distances from `out` at which they overlap, and a harmless one."""
-    hazards, out = [], call.out
+def _overlaps(call: Call) -> list[tuple[int, int, int, int | None]]:
+    """For each input: its slot, the open range of distances at which it overlaps `out`, and 0 if it may be `out`."""
+    overlaps, out = [], call.out
     for view in (*call.operands, *call.ds):
         if out and out.size and isinstance(view, View) and view.size:
-            # Each element of such a d is read once, by the thread that then writes it.
-            twin = view in call.ds and _walk(view) == _walk(out)
-            hazards.append((view.slot, out.span[0] - view.span[1], out.span[1] - view.span[0], 0 if twin else None))
-    return hazards
+            # A d that is `out` itself is safe: each element is read once, by the thread that then writes it.
+            is_out = view in call.ds and _addressing(view) == _addressing(out)
+            overlaps.append((view.slot, out.span[0] - view.span[1], out.span[1] - view.span[0], 0 if is_out else None))
+    return overlaps
 
 
-def _walk(view: View) -> tuple[int, View]:
+def _addressing(view: View) -> tuple[int, View]:
     """Equal for views that put each element at the same distance."""
     return view.dtype.itemsize, View(0, dtypes.UINT8, view.shape, view.strides).broadcast_to(view.shape)
 
@@ -305,7 +305,7 @@ _jobs_lock = threading.Lock()
 _captured_jobs: set[Job] = set()  # nothing tells when a graph dies, and its kernels must stay loaded
 
 
-def _run(request: Request) -> Any:
+def run_request(request: Request) -> Any:
     binding = Binding(request)
     parts: list[Any] = [request.describe, request.trace[:2], binding.signature]
     others = []
@@ -342,7 +342,7 @@ def operation(request: Callable[P, Request]) -> Callable[P, Any]:
 
     @functools.wraps(request)
     def function(*args: P.args, **options: P.kwargs) -> Any:
-        return _run(request(*args, **options))
+        return run_request(request(*args, **options))
 
     function.__signature__ = inspect.signature(request).replace(return_annotation=Any)  # type: ignore[attr-defined]
     REQUESTS[function] = request

@@ -5,11 +5,11 @@ from typing import Any, Unpack
 
 from numpy.typing import DTypeLike
 
-from .._problem import geometry
 from .._problem.descriptors import ConvParam, Layout, Padding, Sizes
 from .._problem.layouts import ConvLayout, Order
 from .._problem.problems import Window
 from .._problem.views import Shape, View
+from . import methods
 from .calls import Call, Description, Request, operation
 from .fused import Epilogue, FusedOptions, describe_product, traced
 from .windows import make_windows, refuse_beside
@@ -103,10 +103,9 @@ def _describe(
     **fused: Unpack[FusedOptions],
 ) -> Description:
     x, w = call.operands
-    if method is not None:
-        method = geometry.word("method", method, ("direct", "fft", "auto"))
+    method = methods.checked(method)
     orders, param, windows = arrange_conv(x.shape, w.shape, param, stride, padding, dilation, groups, layout, boundary)
-    shape = orders.out.shape((param.G, param.N, *param.output_lengths, param.K))
+    shape = output_shape(orders, param)
     refuse_flat_ds(call, orders.out, shape)
     x, w = orders.x.to_canonical(x, param.G), orders.w.to_canonical(w, param.G)
     return describe_product(
@@ -140,6 +139,10 @@ def arrange_conv(
     return orders, param, make_windows(param.input_lengths, param.filter_lengths, *sizes, boundary)
 
 
+def output_shape(orders: ConvLayout, param: ConvParam) -> Shape:
+    return orders.out.shape((param.G, param.N, *param.output_lengths, param.K))
+
+
 def _check_agreement(param: ConvParam, layout: Any, x_shape: Shape, w_shape: Shape, batched: bool) -> None:
     x_wanted = param.input_shape(layout)[not batched and param.N == 1 :]
     for name, shape, wanted in (("w", w_shape, param.weight_shape(layout)), ("x", x_shape, x_wanted)):
@@ -154,9 +157,9 @@ def refuse_flat_ds(call: Call, order: Order, shape: Shape) -> None:
         return
     per_channel = [length if letter in "cCkKG" else 1 for letter, length in zip(letters, shape, strict=True)]
     reshape = tuple(per_channel[min(letters.index(letter) for letter in "cCkKG" if letter in letters) :])
-    for place, d in enumerate(call.ds):
+    for index, d in enumerate(call.ds):
         if isinstance(d, View) and d.ndim == 1 and d.size > 1:
             raise ValueError(
-                f"ds[{place}] has shape {d.shape}, but the channels are not last in a result of shape {shape}; "
+                f"ds[{index}] has shape {d.shape}, but the channels are not last in a result of shape {shape}; "
                 f"for a value per channel pass d.reshape{reshape}, and for one along the last axis d.reshape(1, -1)"
             )

@@ -7,7 +7,7 @@ from typing import Any, Unpack
 
 from numpy.typing import DTypeLike
 
-from .._problem import dtypes, geometry
+from .._problem import geometry
 from .._problem.adjoint import Adjoint, most_terms
 from .._problem.descriptors import ConvParam, Layout, Padding, Sizes
 from .._problem.layouts import ConvLayout, Order
@@ -15,8 +15,8 @@ from .._problem.problems import Product, Window
 from .._problem.program import Node
 from .._problem.views import Shape, View
 from .calls import Call, Description, Request, operation
-from .conv import arrange_conv, refuse_flat_ds
-from .fused import Epilogue, FusedOptions, describe_product, fused_fields, traced
+from .conv import arrange_conv, output_shape, refuse_flat_ds
+from .fused import Epilogue, FusedOptions, describe_product, fused_fields, is_complex, k_batch_of, traced
 
 
 @operation
@@ -160,8 +160,7 @@ def _describe_data(
         shape = shape[1:]
     origin = f"x is the convolution's input, whose shape comes from {source}"
     orders, param, windows = _arrange(shape, w.shape, param, placement, "x", origin)
-    wanted = orders.out.shape((param.G, param.N, *param.output_lengths, param.K))
-    if dy.shape != wanted:
+    if dy.shape != (wanted := output_shape(orders, param)):
         raise ValueError(
             f"dy has shape {dy.shape}, but must have {wanted}: the result of convolving an input of shape {shape}, "
             f"from {source}, with w of shape {w.shape} in layout {layout!r}"
@@ -180,8 +179,7 @@ def _describe_weight(
     source, shape = _result_shape("weight", param, weight_shape, call.out.shape if call.out else out_shape, layout)
     origin = f"w is the convolution's weight, whose shape comes from {source}"
     orders, param, windows = _arrange(x.shape, shape, param, placement, "w", origin)
-    wanted = orders.out.shape((param.G, param.N, *param.output_lengths, param.K))
-    if dy.shape != wanted:
+    if dy.shape != (wanted := output_shape(orders, param)):
         raise ValueError(
             f"dy has shape {dy.shape}, but must have {wanted}: the result of convolving x of shape {x.shape} "
             f"with a weight of shape {shape}, from {source}, in layout {layout!r}"
@@ -196,11 +194,10 @@ def _describe_weight(
     to_canonical = functools.partial(exchanged, orders.w)
     problem, results = describe_product(call, x, dy, windows, shape, to_canonical, fused, is_weight_gradient=True)
     assert isinstance(problem, Product)
-    if dtypes.kind(x.dtype) == dtypes.COMPLEX and problem.depth:
+    if is_complex(x) and problem.depth:
         # A Product can conjugate only its w, but Σ dy·conj(x) is conj(Σ conj(dy)·x).
         head = Node("acc", problem.accumulator), Node("conj", problem.accumulator, (0,))
-        conjugate_w = dtypes.kind(dy.dtype) == dtypes.COMPLEX
-        problem = replace(problem, conjugate_w=conjugate_w, epilogue=problem.epilogue.after(head))
+        problem = replace(problem, conjugate_w=is_complex(dy), epilogue=problem.epilogue.after(head))
     return Description(problem, results)
 
 
@@ -255,12 +252,5 @@ def describe_adjoint(
     # The dtypes follow the longest sum, which a stride shortens and a boundary lengthens.
     longest = tuple(replace(window, taps=most_terms(window)) for window in windows)
     fields, out = fused_fields(call, dy, [w], longest, shape, to_canonical, fused, 0)
-    fields["windows"] = windows
-    problem = Adjoint(
-        w=w,
-        conjugate_w=dtypes.kind(w.dtype) == dtypes.COMPLEX,
-        k_batch=None if fused["k_batch"] is None else int(fused["k_batch"]),
-        method=method,
-        **fields,
-    )
-    return Description(problem, (out,))
+    fields |= {"windows": windows, "conjugate_w": is_complex(w), "k_batch": k_batch_of(fused), "method": method}
+    return Description(Adjoint(w=w, **fields), (out,))

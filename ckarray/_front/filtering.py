@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from .._problem import geometry
 from .._problem.problems import Window
 from .._problem.views import Shape, View
-from .windows import make_windows
+from .windows import ascending_axes, make_windows
 
 MODES = ("full", "same", "valid")
 
@@ -25,22 +25,16 @@ class Filtering(NamedTuple):
 
 def flipped(view: View, axes: Shape) -> View:
     """`view` running backward along `axes`."""
-    turned = [axis for axis in axes if view.shape[axis] > 1]
-    offset = view.offset + sum((view.shape[axis] - 1) * view.strides[axis] for axis in turned)
-    strides = tuple(-stride if axis in turned else stride for axis, stride in enumerate(view.strides))
+    reversed_axes = [axis for axis in axes if view.shape[axis] > 1]
+    offset = view.offset + sum((view.shape[axis] - 1) * view.strides[axis] for axis in reversed_axes)
+    strides = tuple(-stride if axis in reversed_axes else stride for axis, stride in enumerate(view.strides))
     return replace(view, strides=strides, offset=offset)
 
 
 def filtered_axes(shape: Shape, axes: Any) -> Shape:
     if not shape:
         raise ValueError("x must have at least one axis to filter, but has shape ()")
-    if axes is None:
-        return tuple(range(len(shape)))
-    given = geometry.per_axis("axes", axes, len(axes) if geometry.is_sequence(axes) else 1, -geometry.MAX_SIZE)
-    found = tuple(axis + len(shape) * (axis < 0) for axis in given)
-    if not found or list(found) != [axis for axis in range(len(shape)) if axis in found]:
-        raise ValueError(f"axes must be ascending axes of x, which has shape {shape}, not {axes!r}")
-    return found
+    return tuple(range(len(shape))) if axes is None else ascending_axes(shape, axes)
 
 
 def arrange_filtering(
@@ -64,34 +58,34 @@ def arrange_filtering(
         for axis, length in enumerate(x.shape)
     )
 
-    moving = [axis for axis in filtered if windows[axis].taps > 1]
-    if len(moving) > geometry.MAX_RANK:
+    sliding = [axis for axis in filtered if windows[axis].taps > 1]
+    if len(sliding) > geometry.MAX_RANK:
         raise ValueError(
-            f"{shapes}, so {len(moving)} axes are filtered, and the limit is {geometry.MAX_RANK}; "
+            f"{shapes}, so {len(sliding)} axes are filtered, and the limit is {geometry.MAX_RANK}; "
             "name them with axes, or give the filter length 1 on the others"
         )
     for axis in reversed(filtered):
-        if axis not in moving and windows[axis].stride > 1:
-            if len(moving) < geometry.MAX_RANK:
-                moving.append(axis)
+        if axis not in sliding and windows[axis].stride > 1:
+            if len(sliding) < geometry.MAX_RANK:
+                sliding.append(axis)
             else:
-                x = _every(x, axis, windows[axis])
-    slid = tuple(sorted(moving)) or filtered[-1:]
+                x = _strided(x, axis, windows[axis])
+    windowed = tuple(sorted(sliding)) or filtered[-1:]
     banks = [axis for axis in range(x.ndim) if axis not in filtered and x.shape[axis] == 1 < w.shape[axis]]
     bank = max(reversed(banks), key=shape.__getitem__, default=None)
-    batch = [axis for axis in range(x.ndim) if axis not in slid and axis != bank]
+    batch = [axis for axis in range(x.ndim) if axis not in windowed and axis != bank]
 
     def batched(view: View, first: int | None) -> View:
-        view = view.arranged((*batch, first, *slid, None))
+        view = view.arranged((*batch, first, *windowed, None))
         return view.broadcast_to((*(shape[axis] for axis in batch), *view.shape[len(batch) :]))
 
     return Filtering(
         batched(x, None),
-        batched(flipped(w, slid) if flip else w, bank),
-        tuple(windows[axis] for axis in slid),
+        batched(flipped(w, windowed) if flip else w, bank),
+        tuple(windows[axis] for axis in windowed),
         shape,
-        lambda view: view.arranged((*batch, None, *slid, bank)),
-        slid,
+        lambda view: view.arranged((*batch, None, *windowed, bank)),
+        windowed,
     )
 
 
@@ -130,14 +124,14 @@ def _windows(
     right = tuple(span - 1 - pad if mode == "same" else pad for span, pad in zip(spans, left, strict=True))
     axes = zip(lengths, left, right, spans, strides, strict=True)
     outputs = tuple((length + before + after - span) // step + 1 for length, before, after, span, step in axes)
-    words = geometry.boundaries(boundary, rank)
-    words = tuple(word if count else "constant" for word, count in zip(words, outputs, strict=True))
+    boundaries = geometry.boundaries(boundary, rank)
+    boundaries = tuple(name if count else "constant" for name, count in zip(boundaries, outputs, strict=True))
     return dict(
-        zip(filtered, make_windows(lengths, taps, outputs, strides, dilations, left, right, words), strict=True)
+        zip(filtered, make_windows(lengths, taps, outputs, strides, dilations, left, right, boundaries), strict=True)
     )
 
 
-def _every(view: View, axis: int, window: Window) -> View:
+def _strided(view: View, axis: int, window: Window) -> View:
     """What a `window` of one tap reads along `axis`."""
     shape, strides = [*view.shape], [*view.strides]
     shape[axis], strides[axis] = window.outputs, strides[axis] * window.stride if window.outputs > 1 else 0

@@ -33,6 +33,14 @@ def traced(ds: Sequence[Any], epilogue: Epilogue | None) -> Trace:
     return NO_EPILOGUE
 
 
+def k_batch_of(fused: FusedOptions) -> int | None:
+    return None if fused["k_batch"] is None else geometry.integer("k_batch", fused["k_batch"], 1)
+
+
+def is_complex(view: View) -> bool:
+    return dtypes.kind(view.dtype) == dtypes.COMPLEX
+
+
 def describe_product(
     call: Call,
     x: View,
@@ -46,8 +54,7 @@ def describe_product(
 ) -> Description:
     """x and w are in a Product's order. `to_canonical` brings a view of the result's `shape` to it."""
     shared, out = fused_fields(call, x, [w], windows, shape, to_canonical, fused, cval)
-    k_batch = None if fused["k_batch"] is None else int(fused["k_batch"])
-    return Description(Product(w=w, k_batch=k_batch, **shared | fields), (out,))
+    return Description(Product(w=w, k_batch=k_batch_of(fused), **shared | fields), (out,))
 
 
 def fused_fields(
@@ -63,12 +70,11 @@ def fused_fields(
     """The fields of a `Fused` whose terms are x times an element of each of `factors`, and the user's result."""
     adds = geometry.word("store", fused["store"], ("set", "add")) == "add"
     precision = geometry.word("precision", fused["precision"], ("auto", "ieee", "tf32"))
-    if fused["k_batch"] is not None:
-        geometry.integer("k_batch", fused["k_batch"], 1)
+    k_batch_of(fused)  # checked even where no sum is split
     ds = [*call.ds]
-    for place, d in enumerate(ds):
+    for index, d in enumerate(ds):
         if isinstance(d, View) and not _broadcasts(d.shape, shape):
-            raise ValueError(f"ds[{place}] has shape {d.shape}, which does not broadcast to the result's {shape}")
+            raise ValueError(f"ds[{index}] has shape {d.shape}, which does not broadcast to the result's {shape}")
     if adds:
         if call.out is None:
             raise TypeError('store="add" needs out, the array to add to')
@@ -78,7 +84,7 @@ def fused_fields(
     if (number := as_number(cval)) is None:
         raise TypeError(f"cval must be a Python or NumPy number, not {type(cval).__name__}")
     accumulator, natural = _types_of_sum(x.dtype, [w.dtype for w in factors], depth, number)
-    accumulator, program, dtype = _settle_types(call, accumulator, natural, ds, adds, fused["out_dtype"])
+    accumulator, program, dtype = _final_types(call, accumulator, natural, ds, adds, fused["out_dtype"])
     fill = _fill(number, accumulator)
     out = call.destination(shape, dtype)
     arrays = tuple(to_canonical(d.broadcast_to(shape)) for d in ds if isinstance(d, View))
@@ -93,7 +99,7 @@ def _broadcasts(shape: Shape, target: Shape) -> bool:
 
 
 def _types_of_sum(x: np.dtype, factors: Sequence[np.dtype], depth: int, cval: complex) -> tuple[np.dtype, np.dtype]:
-    """The accumulator's and the result's dtype, before the epilogue and `out` have their say."""
+    """The accumulator's and the result's dtype, before the epilogue or `out` changes them."""
     operands = [x, *factors]
     if max(map(dtypes.kind, operands)) >= dtypes.REAL:
         # Floating ones first, so that no two integers meet and widen each other.
@@ -124,7 +130,7 @@ def _fill(cval: complex, accumulator: np.dtype) -> complex:
     raise ValueError(f"cval must be within the range of {accumulator}, which the sum is in, not {cval}")
 
 
-def _settle_types(
+def _final_types(
     call: Call, accumulator: np.dtype, natural: np.dtype, ds: Sequence[View | int], adds: bool, out_dtype: Any
 ) -> tuple[np.dtype, Program, np.dtype]:
     """The accumulator's dtype, the epilogue and the result's dtype."""

@@ -47,7 +47,7 @@ def gemm(
     store : {"set", "add"}
         "add" adds the value to `out`.
     k_batch : int, optional
-        Splits the sum into up to this many parts. By default a cost model chooses.
+        Split-K: cuts each sum into up to this many splits. By default a cost model chooses.
     precision : {"auto", "ieee", "tf32"}
         What float32 and complex64 products may use: "ieee" allows float32 multiply-adds only, "auto" anything as
         accurate, and "tf32" a single TF32 product.

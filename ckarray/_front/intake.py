@@ -66,14 +66,14 @@ def _shared(value: Any, is_out: bool) -> Any:
 def _from_tensor(tensor: Any) -> Any:
     torch = sys.modules["torch"]
     # DLPack would hand over a negated view's memory with no word of its sign.
-    for is_pending, state, cure in (
+    for is_pending, state, remedy in (
         (tensor.requires_grad, "requires grad, and ckarray records none", "detach"),
         (tensor.layout != torch.strided, "is not strided", "to_dense"),
         (tensor.is_conj(), "is a conjugated view", "resolve_conj"),
         (tensor.is_neg(), "is a negated view", "resolve_neg"),
     ):
         if is_pending:
-            raise TypeError(f"it {state}; call its {cure}() first")
+            raise TypeError(f"it {state}; call its {remedy}() first")
     name = str(tensor.dtype).removeprefix("torch.")
     carrier = tensor.view(getattr(torch, _TENSOR_CARRIERS[name])) if name in _TENSOR_CARRIERS else tensor
     array = as_cupy(carrier) if tensor.is_cuda else carrier.numpy()
@@ -83,8 +83,8 @@ def _from_tensor(tensor: Any) -> Any:
 def _refuse_masked_or_lazy(name: str, value: Any, verb: str = "is") -> None:
     """NumPy would take either without a word: it drops a mask, and computes a dask array whole."""
     if hasattr(type(value), "filled"):
-        cure = f"{name}.filled(value)" if verb == "is" else "its filled(value)"
-        raise TypeError(f"{name} {verb} a masked array, whose mask would be ignored; pass {cure}")
+        remedy = f"{name}.filled(value)" if verb == "is" else "its filled(value)"
+        raise TypeError(f"{name} {verb} a masked array, whose mask would be ignored; pass {remedy}")
     if hasattr(type(value), "__dask_graph__") and value.__dask_graph__() is not None:
         raise TypeError(
             f"{name} {verb} a dask array, which this call would compute whole; "
@@ -188,18 +188,18 @@ def gather(
     }
     first, device = next(((name, device) for name, device in devices.items() if device is not HOST), ("", HOST))
     typed = next((dtypes.native(array.dtype) for array in arrays[:operands] if array is not None), None)
-    for place, name in enumerate(names):
+    for index, name in enumerate(names):
         if name not in devices:
-            listed = from_list(name, values[place])
-            arrays[place] = Upload(listed, dtypes.of_list(listed, typed if place < operands else None))
+            listed = from_list(name, values[index])
+            arrays[index] = Upload(listed, dtypes.of_list(listed, typed if index < operands else None))
         elif devices[name] is not device:
             if name not in taps or devices[name] is not HOST:
                 raise TypeError(
                     f"{name} is on {devices[name].name}, but {first} is on {device.name}; "
                     f"move it with cupy.asarray({name}), while {device.name} is the current device"
                 )
-            dtype = dtypes.supported(name, arrays[place].dtype)
-            arrays[place] = Upload(arrays[place].astype(dtype, copy=False), dtype)
+            dtype = dtypes.supported(name, arrays[index].dtype)
+            arrays[index] = Upload(arrays[index].astype(dtype, copy=False), dtype)
     return device, arrays
 
 

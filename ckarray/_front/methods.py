@@ -2,12 +2,17 @@
 
 import sys
 import warnings
+from typing import Any
 
-from .._problem import dtypes
+from .._problem import dtypes, geometry
 from .._problem.problems import Problem
 
 
-def check(problem: Problem) -> None:
+def checked(method: Any) -> str | None:
+    return None if method is None else geometry.word("method", method, ("direct", "fft", "auto"))
+
+
+def refuse_integer_fft(problem: Problem) -> None:
     if getattr(problem, "method", None) == "fft" and dtypes.kind(problem.accumulator) < dtypes.REAL:
         raise TypeError(
             f'method="fft" needs a floating sum, but these integers are summed exactly, in {problem.accumulator}; '

@@ -11,8 +11,8 @@ from numpy.typing import DTypeLike
 from .._problem import dtypes, geometry
 from .._problem.descriptors import Sizes
 from .._problem.views import Shape, View
-from . import intake
-from .calls import Call, Description, Request, _run
+from . import intake, methods
+from .calls import Call, Description, Request, run_request
 from .conv_backward import checked_shape, describe_adjoint
 from .filtering import arrange_filtering, filtered_axes
 from .fused import FusedOptions
@@ -64,8 +64,7 @@ def convolution_operator(
     """
     device, (w,) = intake.take(["w"], [w])
     dtype = _operator_dtype(dtypes.supported("w", w.dtype), dtype)
-    if method is not None:
-        geometry.word("method", method, ("direct", "fft", "auto"))
+    method = methods.checked(method)
     shape = checked_shape("input", [input_shape] if isinstance(input_shape, (int, np.integer)) else input_shape)
     views = View.contiguous(0, dtype, shape), View.contiguous(1, dtype, w.shape)
     filtering = arrange_filtering(*views, mode, axes, boundary, stride, dilation, flip=True)
@@ -113,7 +112,7 @@ class _Convolution:
     output_shape: Shape
     placement: tuple[Any, ...]  # mode, axes, boundary, stride and dilation
     method: str | None
-    skips: bool  # a stride that is no window's passes over part of x
+    skips: bool  # a stride on an axis with no window skips part of x
 
     def _placement(self, more: int) -> tuple[Any, ...]:
         """For arrays with `more` axes in front."""
@@ -169,4 +168,4 @@ def _describe(call: Call, shape: Shape, placement: tuple[Any, ...], method: str 
 
 def _convolve_adjoint(dy: Any, w: Any, shape: Shape, placement: tuple[Any, ...], method: str | None, out: Any) -> Any:
     options = {"shape": shape, "placement": placement, "method": method}
-    return _run(Request(_describe, {"dy": dy, "w": w}, options, out))
+    return run_request(Request(_describe, {"dy": dy, "w": w}, options, out))

@@ -11,7 +11,7 @@ from .._problem.pooling import EXTREMES, POOL_OPS, Pooling, Unpooling
 from .._problem.problems import Window
 from .._problem.views import Shape, View, contiguous_strides
 from .calls import Call, Description, Request, operation
-from .windows import make_windows, refuse_beside
+from .windows import ascending_axes, make_windows, refuse_beside
 
 
 @operation
@@ -283,21 +283,21 @@ def _windows(
         _refuse_scalars(taps, stride, padding)
 
     # An empty axis that is not really pooled stays empty, so it is set aside before the windows are fitted.
-    moves = [(count, step, a, b) != (1, 1, 0, 0) for count, step, a, b in zip(taps, strides, left, right, strict=True)]
+    pools = [(count, step, a, b) != (1, 1, 0, 0) for count, step, a, b in zip(taps, strides, left, right, strict=True)]
     if axes is not None or layout is not None:
         geometry.check_rank("the pooling", rank)
-    elif sum(moves) > geometry.MAX_RANK:
+    elif sum(pools) > geometry.MAX_RANK:
         raise ValueError(
-            f"window {window!r} pools {sum(moves)} axes of x, of shape {shape}, and the limit is {geometry.MAX_RANK}; "
+            f"window {window!r} pools {sum(pools)} axes of x, of shape {shape}, and the limit is {geometry.MAX_RANK}; "
             "name them with axes or layout, or give the others a window of 1"
         )
-    moves[-1] |= not any(moves)
-    fitted = tuple(length if moved else max(length, 1) for length, moved in zip(lengths, moves, strict=True))
+    pools[-1] |= not any(pools)
+    fitted = tuple(length if is_pooled else max(length, 1) for length, is_pooled in zip(lengths, pools, strict=True))
     outputs = geometry.output_lengths(
         "window", fitted, spans, strides, left, right, geometry.flag("ceil_mode", ceil_mode)
     )
     windows = make_windows(fitted, taps, outputs, strides, dilations, left, right, boundary)
-    return {axis: found for axis, found, moved in zip(pooled, windows, moves, strict=True) if moved}
+    return {axis: found for axis, found, is_pooled in zip(pooled, windows, pools, strict=True) if is_pooled}
 
 
 def _refuse_scalars(taps: Shape, stride: Any, padding: Any) -> None:
@@ -315,11 +315,7 @@ def _pooled_axes(shape: Shape, window: Any, axes: Any, layout: Any) -> Shape:
     if axes is not None and layout is not None:
         raise TypeError(f"axes={axes!r} and layout={layout!r} both name the pooled axes; give one")
     if axes is not None:
-        given = geometry.per_axis("axes", axes, len(axes) if geometry.is_sequence(axes) else 1, -geometry.MAX_SIZE)
-        pooled = tuple(axis + ndim * (axis < 0) for axis in given)
-        if not pooled or list(pooled) != [axis for axis in range(ndim) if axis in pooled]:
-            raise ValueError(f"axes must be ascending axes of x, which has shape {shape}, not {axes!r}")
-        return pooled
+        return ascending_axes(shape, axes)
     if layout is None:
         return tuple(range(ndim))
     last = geometry.word("layout", layout, layouts.NAMED) == "channels_last"

@@ -6,14 +6,14 @@ from typing import Any, Unpack
 
 from numpy.typing import DTypeLike
 
-from .._problem import dtypes, geometry
 from .._problem.descriptors import Sizes
 from .._problem.problems import Separable
 from .._problem.program import Node
 from .._problem.views import View
+from . import methods
 from .calls import Call, Description, Request, operation
 from .filtering import arrange_filtering, filtered_axes, flipped
-from .fused import Epilogue, FusedOptions, describe_product, fused_fields, traced
+from .fused import Epilogue, FusedOptions, describe_product, fused_fields, is_complex, traced
 
 
 @operation
@@ -242,17 +242,16 @@ def _with_factors(x: Any, ws: Any) -> dict[str, Any]:
     if not isinstance(ws, (list, tuple)) and getattr(ws, "ndim", 0) != 2:
         found = f"an array of shape {ws.shape}" if hasattr(ws, "shape") else type(ws).__name__
         raise TypeError(f"ws must be a list of 1-D filters, one for each filtered axis, such as [w, w], not {found}")
-    return {"x": x, **{f"ws[{place}]": w for place, w in enumerate(ws)}}
+    return {"x": x, **{f"ws[{index}]": w for index, w in enumerate(ws)}}
 
 
 def _describe(
     call: Call, flip: bool, placement: tuple[Any, ...], cval: Any, method: Any, **fused: Unpack[FusedOptions]
 ) -> Description:
-    if method is not None:
-        method = geometry.word("method", method, ("direct", "fft", "auto"))
+    method = methods.checked(method)
     x, w = call.operands
     x, w, windows, shape, to_canonical, _ = arrange_filtering(x, w, *placement, flip=flip)
-    fields = {"conjugate_w": not flip and _is_complex(w), "method": method}
+    fields = {"conjugate_w": not flip and is_complex(w), "method": method}
     return describe_product(call, x, w, windows, shape, to_canonical, fused, cval=cval, **fields)
 
 
@@ -260,9 +259,9 @@ def _describe_separable(
     call: Call, flip: bool, placement: tuple[Any, ...], cval: Any, **fused: Unpack[FusedOptions]
 ) -> Description:
     x, *ws = call.operands
-    for place, w in enumerate(ws):
+    for index, w in enumerate(ws):
         if w.ndim != 1 or not w.size:
-            raise ValueError(f"ws[{place}] must be a 1-D filter with at least one tap, but has shape {w.shape}")
+            raise ValueError(f"ws[{index}] must be a 1-D filter with at least one tap, but has shape {w.shape}")
     axes = filtered_axes(x.shape, placement[1])
     if len(ws) != len(axes):
         raise ValueError(
@@ -270,18 +269,14 @@ def _describe_separable(
             "to filter fewer, name them with axes"
         )
     outer = View(0, x.dtype, tuple(w.size for w in ws), (0,) * len(ws))  # only its shape counts
-    x, _, windows, shape, to_canonical, slid = arrange_filtering(x, outer, *placement, flip=False)
+    x, _, windows, shape, to_canonical, windowed = arrange_filtering(x, outer, *placement, flip=False)
     fields, out = fused_fields(call, x, ws, windows, shape, to_canonical, fused, cval)
-    factors = tuple(flipped(w, (0,)) if flip else w for w, axis in zip(ws, axes, strict=True) if axis in slid)
-    problem = Separable(factors=factors, conjugate_w=not flip and any(map(_is_complex, factors)), **fields)
+    factors = tuple(flipped(w, (0,)) if flip else w for w, axis in zip(ws, axes, strict=True) if axis in windowed)
+    problem = Separable(factors=factors, conjugate_w=not flip and any(map(is_complex, factors)), **fields)
     for w, axis in zip(ws, axes, strict=True):
-        if axis not in slid:
-            problem = _scaled(problem, w, conjugate=not flip and _is_complex(w))
+        if axis not in windowed:
+            problem = _scaled(problem, w, conjugate=not flip and is_complex(w))
     return Description(problem, (out,))
-
-
-def _is_complex(view: View) -> bool:
-    return dtypes.kind(view.dtype) == dtypes.COMPLEX
 
 
 def _scaled(problem: Separable, scale: View, conjugate: bool) -> Separable:

@@ -14,6 +14,15 @@ def refuse_beside(descriptor: str, **keywords: tuple[Any, Any]) -> None:
             raise TypeError(f"{name}={value!r} cannot go with a {descriptor}, which already says it")
 
 
+def ascending_axes(shape: Shape, axes: Any) -> Shape:
+    """The `axes` argument as axes of x, counted from 0."""
+    given = geometry.per_axis("axes", axes, len(axes) if geometry.is_sequence(axes) else 1, -geometry.MAX_SIZE)
+    found = tuple(axis + len(shape) * (axis < 0) for axis in given)
+    if not found or list(found) != [axis for axis in range(len(shape)) if axis in found]:
+        raise ValueError(f"axes must be ascending axes of x, which has shape {shape}, not {axes!r}")
+    return found
+
+
 def make_windows(
     lengths: Shape,
     taps: Shape,

@@ -89,7 +89,7 @@ def _chunked(name: str, value: Any, on_host: np.ndarray) -> da.Array:
 def _apply(request: Request, label: str) -> Any:
     _refuse_query_planning()
     _refuse_eager_arguments(request, label)
-    given = request.operands | {f"ds[{place}]": d for place, d in enumerate(request.ds)}
+    given = request.operands | {f"ds[{index}]": d for index, d in enumerate(request.ds)}
     for name, value in given.items():
         if isinstance(value, da.Array):
             _tasks.refuse_mask(name, value._meta)

@@ -14,7 +14,7 @@ from dask.task_spec import DataNode, List, Task, TaskRef
 from .._problem.problems import Window
 from .._problem.views import View
 from . import _halos, _tasks
-from ._halos import Part, Segment
+from ._halos import ChunkRead, Segment
 from ._whole import Whole
 
 
@@ -22,15 +22,15 @@ def _segments(whole: Whole, arrays: Sequence[da.Array]) -> list[list[Segment]]:
     """For each axis of the Problem's out. The cuts follow x's chunks, and w's along an axis that only w has."""
     out = whole.problem.out
     windows = dict(zip(whole.windowed, whole.problem.windows, strict=True))
-    outermost = {place for axis in range(whole.results[0].ndim) for place, _ in whole.along(out, axis)[:1]}
+    outermost = {out_axis for axis in range(whole.results[0].ndim) for out_axis, _ in whole.along(out, axis)[:1]}
     chunked: dict[int | None, tuple[Sequence[int], int]] = {}
     for view, follows in whole.inputs()[:2]:
-        for place, walk in zip(follows, whole.walks(view), strict=True):
-            if walk and (place in outermost or place in windows) and arrays[view.slot].numblocks[walk.axis] > 1:
-                chunked.setdefault(place, (arrays[view.slot].chunks[walk.axis], walk.step))
+        for out_axis, walk in zip(follows, whole.walks(view), strict=True):
+            if walk and (out_axis in outermost or out_axis in windows) and arrays[view.slot].numblocks[walk.axis] > 1:
+                chunked.setdefault(out_axis, (arrays[view.slot].chunks[walk.axis], walk.step))
     return [
-        _halos.segments(windows.get(place, Window(length, 1, length)), *chunked.get(place, ((), 1)))
-        for place, length in enumerate(out.shape)
+        _halos.segments(windows.get(out_axis, Window(length, 1, length)), *chunked.get(out_axis, ((), 1)))
+        for out_axis, length in enumerate(out.shape)
     ]
 
 
@@ -39,12 +39,12 @@ def _reads(
 ) -> tuple[int | None, list[tuple[_halos.Run, ...]]]:
     """The axis of out that an axis of an array follows, if any, and the runs that each of its segments covers."""
     length, walkers = whole.arrays[view.slot].shape[axis], whole.along(view, axis)
-    if not walkers or (place := follows[walkers[0][0]]) is None:
+    if not walkers or (out_axis := follows[walkers[0][0]]) is None:
         return None, [_halos.one_run(0, length if walkers else min(length, 1))]
-    if view is whole.problem.x and place in whole.windowed:
-        return place, [segment.runs for segment in segments[place]]
-    step, inner = walkers[0][1], math.prod(view.shape[walker] for walker, _ in walkers[1:])
-    return place, [_halos.one_run(s.outputs[0] * step, s.outputs[-1] * step + inner) for s in segments[place]]
+    if view is whole.problem.x and out_axis in whole.windowed:
+        return out_axis, [segment.runs for segment in segments[out_axis]]
+    step, inner = walkers[0][1], math.prod(view.shape[view_axis] for view_axis, _ in walkers[1:])
+    return out_axis, [_halos.one_run(s.outputs[0] * step, s.outputs[-1] * step + inner) for s in segments[out_axis]]
 
 
 class _Input:
@@ -55,21 +55,21 @@ class _Input:
     ) -> None:
         self._name, self._array, self._prefix = name, array, prefix
         self._axes = []
-        for (place, covered), chunks in zip(reads, array.chunks, strict=True):
+        for (out_axis, covered), chunks in zip(reads, array.chunks, strict=True):
             edges = [0, *itertools.accumulate(chunks)]
-            self._axes.append((place, [_halos.parts(runs, edges) for runs in covered]))
+            self._axes.append((out_axis, [_halos.chunk_reads(runs, edges) for runs in covered]))
         self._pieces: dict[Any, Task | TaskRef] = {}
         self.tasks: dict[Any, Task] = {}
 
     def recipe(self, index: Sequence[int]) -> _tasks.Recipe:
-        return tuple(parts[0 if place is None else index[place]] for place, parts in self._axes)
+        return tuple(reads[0 if out_axis is None else index[out_axis]] for out_axis, reads in self._axes)
 
     def pieces(self, recipe: _tasks.Recipe) -> List:
         return List(*map(self._piece, itertools.product(*recipe)))
 
-    def _piece(self, parts: Sequence[Part]) -> Task | TaskRef:
+    def _piece(self, reads: Sequence[ChunkRead]) -> Task | TaskRef:
         """A block takes a chunk whole if it needs half of it. Otherwise only the piece travels, and stays in memory."""
-        index, spans = tuple([part.chunk for part in parts]), tuple([part.span for part in parts])
+        index, spans = tuple([read.chunk for read in reads]), tuple([read.span for read in reads])
         if (piece := self._pieces.get((index, spans))) is None:
             array = self._array
             shape = tuple(map(operator.getitem, array.chunks, index))
@@ -107,7 +107,7 @@ def build(whole: Whole, inputs: Mapping[str, da.Array], label: str, token: str) 
     name = names[0] if len(names) == 1 else f"{label}-both-{token}"
     blocks = {}
     for index in itertools.product(*(range(len(along)) for along in segments)):
-        position = tuple(0 if place is None else index[place] for place, _ in written)
+        position = tuple(0 if out_axis is None else index[out_axis] for out_axis, _ in written)
         recipes = [source.recipe(index) for source in sources]
         blocks[name, *position] = Task(
             (name, *position),
@@ -122,13 +122,13 @@ def build(whole: Whole, inputs: Mapping[str, da.Array], label: str, token: str) 
     graph = HighLevelGraph.from_collections(name, tasks, arrays)
 
     results = []
-    for place, (own, result) in enumerate(zip(names, whole.results, strict=True)):
+    for which, (result_name, result) in enumerate(zip(names, whole.results, strict=True)):
         layers, dependencies = dict(graph.layers), dict(graph.dependencies)
-        if own != name:
-            picks = (Task((own, *key[1:]), operator.getitem, TaskRef(key), place) for key in blocks)
-            layers[own], dependencies[own] = {pick.key: pick for pick in picks}, {name}
+        if result_name != name:
+            picks = (Task((result_name, *key[1:]), operator.getitem, TaskRef(key), which) for key in blocks)
+            layers[result_name], dependencies[result_name] = {pick.key: pick for pick in picks}, {name}
         meta = nothing.view(result.dtype).reshape((0,) * len(shape))
-        results.append(da.Array(HighLevelGraph(layers, dependencies), own, chunks, meta=meta))
+        results.append(da.Array(HighLevelGraph(layers, dependencies), result_name, chunks, meta=meta))
     return results
 
 

@@ -5,12 +5,12 @@ import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from .._cpu.patches import run_from
+from .._cpu.tiles import run_from
 from .._problem.problems import Window
 
 
 class Run(NamedTuple):
-    """`size` entries of a patch, from `at` on. They hold `elements` of the axis, or all hold the only one."""
+    """`size` entries of a halo tile, from `at` on. They hold `elements` of the axis, or all hold the only one."""
 
     at: int
     size: int
@@ -18,15 +18,15 @@ class Run(NamedTuple):
 
 
 class Segment(NamedTuple):
-    """Some of a window's outputs, as a `window` of their own over a patch made of `runs`."""
+    """Some of a window's outputs, as a `window` of their own over a tile made of `runs`."""
 
     outputs: range
     window: Window
     runs: tuple[Run, ...]
 
 
-class Part(NamedTuple):
-    """What a patch takes from one chunk: the elements in `span`, by copies to a slice from a slice of that span."""
+class ChunkRead(NamedTuple):
+    """What a tile takes from one chunk: the elements in `span`, by copies to a slice from a slice of that span."""
 
     chunk: int
     span: range
@@ -41,23 +41,23 @@ def segments(window: Window, chunks: Sequence[int], step: int) -> list[Segment]:
     """Cuts the outputs where the `chunks` of an axis end. A position of the window is `step` elements of that axis."""
     if sum(map(bool, chunks)) < 2:
         return [Segment(range(window.outputs), window, one_run(0, window.length))]
-    pace = step * window.stride
-    *marks, end = (-(-edge // pace) for edge in itertools.accumulate(chunks))
-    longest = -(-max(chunks) // pace)
-    marks += range(end, window.outputs - longest, longest)  # long pads give further chunks
+    hop = step * window.stride
+    *candidates, end = (-(-edge // hop) for edge in itertools.accumulate(chunks))
+    longest = -(-max(chunks) // hop)
+    candidates += range(end, window.outputs - longest, longest)  # long pads give further chunks
     # Chunks smaller than the halo are joined, or each would be sent to ever more tasks.
     least = max((window.taps - window.stride) // (2 * window.stride), 1)
     # Alone, ceil_mode's added window would be longer than its axis, which no kernel expects.
     limit = window.outputs - (window.reach > window.length + window.right)
     cuts = [0]
-    for mark in marks:
-        if cuts[-1] + least <= mark < limit:
-            cuts.append(mark)
+    for cut_at in candidates:
+        if cuts[-1] + least <= cut_at < limit:
+            cuts.append(cut_at)
     return [_segment(window, range(*ends)) for ends in itertools.pairwise([*cuts, window.outputs])]
 
 
 def _segment(window: Window, outputs: range) -> Segment:
-    """Padding that copies elements goes into the patch. Constant padding, which a pooling skips, stays padding."""
+    """Padding that copies elements goes into the tile. Constant padding, which a pooling skips, stays padding."""
     first, width = outputs.start * window.stride - window.left, (len(outputs) - 1) * window.stride + 1
     dilation = min(window.dilation, width)  # what lies between one tap's reads and the next one's is left out
     if dilation < window.dilation:
@@ -79,8 +79,8 @@ def _segment(window: Window, outputs: range) -> Segment:
     return Segment(outputs, Window(length, window.taps, len(outputs), window.stride, dilation, left, right), (*runs,))
 
 
-def parts(runs: Sequence[Run], edges: Sequence[int]) -> tuple[Part, ...]:
-    """Chunk i holds the elements from `edges[i]` to `edges[i + 1]`. An empty patch takes nothing, from the first."""
+def chunk_reads(runs: Sequence[Run], edges: Sequence[int]) -> tuple[ChunkRead, ...]:
+    """Chunk i holds the elements from `edges[i]` to `edges[i + 1]`. An empty tile takes nothing, from the first."""
     found: dict[int, list[tuple[slice, range]]] = {}
     for at, size, elements in runs:
         end = at + size
@@ -90,16 +90,16 @@ def parts(runs: Sequence[Run], edges: Sequence[int]) -> tuple[Part, ...]:
             stop = at + room if room < len(elements) else end
             found.setdefault(chunk, []).append((slice(at, stop), elements[:room]))
             at, elements = stop, elements[room:]
-    return tuple(_part(chunk, edges[chunk], copies) for chunk, copies in found.items()) or (
-        Part(0, range(0), ((slice(0, 0), slice(0, 0)),)),
+    return tuple(_chunk_read(chunk, edges[chunk], copies) for chunk, copies in found.items()) or (
+        ChunkRead(0, range(0), ((slice(0, 0), slice(0, 0)),)),
     )
 
 
-def _part(chunk: int, edge: int, copies: Sequence[tuple[slice, range]]) -> Part:
+def _chunk_read(chunk: int, edge: int, copies: Sequence[tuple[slice, range]]) -> ChunkRead:
     ends = [elements[end] for _, elements in copies for end in (0, -1)]
     low, high = min(ends), max(ends) + 1
 
     def within(elements: range) -> slice:
         return slice(elements.start - low, elements.stop - low if elements.stop >= low else None, elements.step)
 
-    return Part(chunk, range(low - edge, high - edge), tuple((entries, within(held)) for entries, held in copies))
+    return ChunkRead(chunk, range(low - edge, high - edge), tuple((entries, within(held)) for entries, held in copies))

@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 
 from .._front import intake
-from .._front.calls import Request, _run
+from .._front.calls import Request, run_request
 from .._front.devices import AnyDevice
 from .._problem.pooling import Pooling
 from .._problem.views import Shape, contiguous_strides
-from ._halos import Part, Segment
+from ._halos import ChunkRead, Segment
 from ._whole import Whole, describe_block
 
-Recipe = tuple[tuple[Part, ...], ...]  # for each axis of a patch; its pieces are in the order of their product
+Recipe = tuple[tuple[ChunkRead, ...], ...]  # for each axis of a tile; its pieces are in the order of their product
 
 
 def _is_extension(dtype: np.dtype) -> bool:
@@ -47,19 +47,19 @@ def cut(chunk: Any, name: str, dtype: np.dtype, shape: Shape, spans: Sequence[ra
         return piece.copy() if copy else piece
 
 
-def _patch(device: AnyDevice, dtype: np.dtype, recipe: Recipe, pieces: Sequence[Any]) -> Any:
-    """One array of the pieces. A single piece that lies as the patch does is not copied."""
+def _halo_tile(device: AnyDevice, dtype: np.dtype, recipe: Recipe, pieces: Sequence[Any]) -> Any:
+    """One array of the pieces. A single piece that lies as the tile does is not copied."""
     if type(pieces[0]) is np.ndarray:  # a list goes where the chunks are
         pieces = [*map(device.upload, pieces)]
-    copies = [[copy for part in parts for copy in part.copies] for parts in recipe]
-    patch, shape = pieces[0], tuple(max(entries.stop for entries, _ in along) for along in copies)
-    if patch.shape != shape or any(len(along) > 1 or along[0][1].step == -1 for along in copies):
-        patch = device.empty(shape, patch.dtype)
-        for parts, piece in zip(itertools.product(*recipe), pieces, strict=True):
-            for box in itertools.product(*(part.copies for part in parts)):
-                entries, elements = zip(*box, strict=True)
-                patch[entries] = piece[elements]
-    return patch.view(dtype) if _is_extension(dtype) else patch
+    copies = [[copy for read in reads for copy in read.copies] for reads in recipe]
+    tile, shape = pieces[0], tuple(max(entries.stop for entries, _ in along) for along in copies)
+    if tile.shape != shape or any(len(along) > 1 or along[0][1].step == -1 for along in copies):
+        tile = device.empty(shape, tile.dtype)
+        for reads, piece in zip(itertools.product(*recipe), pieces, strict=True):
+            for region in itertools.product(*(read.copies for read in reads)):
+                entries, elements = zip(*region, strict=True)
+                tile[entries] = piece[elements]
+    return tile.view(dtype) if _is_extension(dtype) else tile
 
 
 def block(
@@ -68,22 +68,22 @@ def block(
     """A chunk of the result, or of both results. There is a segment for each axis of the Problem's out."""
     device, _ = intake.take(["x"], pieces[0][:1])
     with device.current():
-        patches = {
-            f"input {view.slot}": _patch(device, view.dtype, recipe, own)
-            for view, recipe, own in zip(whole.arrays, recipes, pieces, strict=False)
+        tiles = {
+            f"input {view.slot}": _halo_tile(device, view.dtype, recipe, array_pieces)
+            for view, recipe, array_pieces in zip(whole.arrays, recipes, pieces, strict=False)
         }
         options = {"whole": whole, "shape": shape, "windows": tuple(segment.window for segment in segments)}
-        result = _run(Request(describe_block, patches, options, None, whole.scalars, whole.trace))
-        del patches
+        result = run_request(Request(describe_block, tiles, options, None, whole.scalars, whole.trace))
+        del tiles
         if isinstance(whole.problem, Pooling) and whole.problem.indices:
             return result[0], _in_whole(result[1], segments, whole.problem.index_strides)
     return result
 
 
 def _in_whole(indices: Any, segments: Sequence[Segment], strides: Shape) -> Any:
-    """Positions in a patch as those of the elements that they hold.
+    """Positions in a tile as those of the elements that they hold.
 
-    The patch is first taken for a box of x, so each of its rows, planes and so on skips what it lacks of x's.
+    The tile is first taken for a region of x, so each of its rows, planes and so on skips what it lacks of x's.
     """
     lengths = [segment.window.length for segment in segments]
     if 0 in lengths:

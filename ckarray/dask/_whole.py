@@ -64,7 +64,7 @@ class Whole:
         return [(problem.x, (*axes[:-1], None)), (problem.w, w_axes), *((d, axes) for d in problem.ds)]
 
     def walks(self, view: View) -> Iterator[Walk | None]:
-        """For each axis of one of the Problem's views; None for an axis that stays in one place."""
+        """For each axis of one of the Problem's views; None for an axis of length 1 or stride 0."""
         array = self.arrays[view.slot]
         for length, stride in zip(view.shape, view.strides, strict=True):
             fitting = [axis for axis, unit in enumerate(array.strides) if array.shape[axis] > 1 and unit <= abs(stride)]
@@ -72,11 +72,11 @@ class Whole:
 
     def along(self, view: View, axis: int) -> list[tuple[int, int]]:
         """The view's axes that walk this axis of its array, with their steps: groups come before their channels."""
-        return [(place, walk.step) for place, walk in enumerate(self.walks(view)) if walk and walk.axis == axis]
+        return [(view_axis, walk.step) for view_axis, walk in enumerate(self.walks(view)) if walk and walk.axis == axis]
 
 
 def describe_block(call: Call, whole: Whole, shape: Shape, windows: tuple[Window, ...]) -> Description:
-    """The operands are patches of the whole's inputs. `windows` has one for each axis of the Problem's out."""
+    """The operands are halo tiles of the whole's inputs. `windows` has one for each axis of the Problem's out."""
     problem = whole.problem
     results = tuple(View.contiguous(view.slot, view.dtype, shape) for view in whole.results)
     arrays = (*call.operands, *results)

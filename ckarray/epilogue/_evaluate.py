@@ -8,7 +8,7 @@ import numpy as np
 from .._problem.program import Program
 from ._vocabulary import OPERATIONS
 
-_PIECE = 1 << 14  # elements: the temporaries of the longest program stay small, and a short one's stay in cache
+_BUFFER = 1 << 14  # elements: the temporaries of the longest program stay small, and a short one's stay in cache
 
 
 def evaluate(program: Program, acc: np.ndarray, ds: Sequence[np.ndarray], numbers: Sequence[Any]) -> np.ndarray:
@@ -18,9 +18,9 @@ def evaluate(program: Program, acc: np.ndarray, ds: Sequence[np.ndarray], number
         return acc.astype(last.dtype, copy=False)
     result = np.empty_like(acc, last.dtype)
     access: Any = [["writeonly"]] + [["readonly"]] * (1 + len(ds))
-    pieces = np.nditer([result, acc, *ds], ["external_loop", "buffered", "zerosize_ok"], access, buffersize=_PIECE)
-    with pieces, np.errstate(all="ignore"):
-        for target, sums, *arrays in pieces:
+    buffers = np.nditer([result, acc, *ds], ["external_loop", "buffered", "zerosize_ok"], access, buffersize=_BUFFER)
+    with buffers, np.errstate(all="ignore"):
+        for target, sums, *arrays in buffers:
             values: list[Any] = []
             for op, dtype, inputs in program.nodes:
                 if op == "acc":
@@ -32,7 +32,7 @@ def evaluate(program: Program, acc: np.ndarray, ds: Sequence[np.ndarray], number
                 elif op == "cast":
                     value = values[inputs[0]]
                 else:
-                    value = OPERATIONS[op].host(*(values[place] for place in inputs))
+                    value = OPERATIONS[op].host(*(values[index] for index in inputs))
                 values.append(value.astype(dtype, copy=False))
             target[...] = values[-1]
     return result

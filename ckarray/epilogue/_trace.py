@@ -1,7 +1,7 @@
 """Runs an epilogue on stand-in values and records what it does.
 
 Every call traces its epilogue afresh, which takes microseconds. That is how a number that the function closes over
-can change between calls: the graph holds its place and kind, and its value travels beside the graph.
+can change between calls: the graph holds its index and kind, and its value travels beside the graph.
 """
 
 import inspect
@@ -47,11 +47,11 @@ class _Tape:
         self.entries: list[Entry] = []
         self.numbers: list[Any] = []
 
-    def place(self, value: Any) -> int:
+    def index_of(self, value: Any) -> int:
         if type(value) is Traced:
             if value.tape is not self:
                 raise TypeError("epilogue uses a traced value that it kept from another call")
-            return value.place
+            return value.index
         # NumPy turns its scalars into 0-d arrays before it hands an operation over.
         number = as_number(value[()] if type(value) is np.ndarray else value)
         if number is None:
@@ -68,7 +68,7 @@ class _Tape:
             raise ValueError(f"epilogue has more than {MAX_OPERATIONS} operations, which is the limit")
         entry: Entry = (name,)
         for operand in operands:
-            entry += (self.place(operand),)
+            entry += (self.index_of(operand),)
         entries.append(entry)
         return Traced(self, self.inputs + len(entries) - 1)
 
@@ -88,11 +88,11 @@ def _refused(symbol: str) -> Callable[..., NoReturn]:
 class Traced:
     """What an epilogue gets in place of the accumulator and of each of `ds`."""
 
-    __slots__ = ("place", "tape")
+    __slots__ = ("index", "tape")
 
-    def __init__(self, tape: _Tape, place: int) -> None:
+    def __init__(self, tape: _Tape, index: int) -> None:
         self.tape = tape
-        self.place = place
+        self.index = index
 
     __add__, __radd__ = _method("add"), _reflected("add")
     __sub__, __rsub__ = _method("subtract"), _reflected("subtract")
@@ -205,7 +205,7 @@ def trace(epilogue: Callable[..., Any], count: int) -> Trace:
     if not callable(epilogue):
         raise TypeError(f"epilogue must be a function of the accumulator and each of ds, not {epilogue!r}")
     tape = _Tape(1 + count)
-    arguments = [Traced(tape, place) for place in range(1 + count)]
+    arguments = [Traced(tape, index) for index in range(1 + count)]
     if isinstance(epilogue, np.ufunc) and epilogue.nin != len(arguments):  # it would take a surplus one as its out
         raise _count_error(count, f"{epilogue.__name__} takes {epilogue.nin}")
     try:
@@ -213,7 +213,7 @@ def trace(epilogue: Callable[..., Any], count: int) -> Trace:
     except TypeError:
         _check_signature(epilogue, count)
         raise
-    result = tape.place(value)
+    result = tape.index_of(value)
     return Trace(tuple(tape.entries), result, tuple(tape.numbers))
 
 

@@ -18,8 +18,8 @@ _PRODUCTS = ("multiply", "square", "power")
 
 class _Value(NamedTuple):
     kind: int
-    source: Node | int  # a leaf not yet read, or a node's place
-    long: bool  # as an integer, it may need 64 bits
+    source: Node | int  # a leaf not yet read, or a node's index
+    needs_int64: bool
 
 
 class Typed(NamedTuple):
@@ -42,8 +42,8 @@ class _Builder:
     def add(self, node: Node) -> int:
         return self.nodes.setdefault(node, len(self.nodes))
 
-    def dtype(self, kind: int, long: bool) -> np.dtype:
-        return dtypes.arithmetic(kind, long if kind == INTEGER else self.wide)
+    def dtype(self, kind: int, needs_int64: bool) -> np.dtype:
+        return dtypes.arithmetic(kind, needs_int64 if kind == INTEGER else self.wide)
 
     def read(self, value: int, dtype: np.dtype) -> int:
         source = self.values[value].source
@@ -69,13 +69,14 @@ class _Builder:
         elif operation.rule is Rule.ARITHMETIC or (operation.rule is Rule.SELECTION and kind != LOGICAL):
             kind = max(kind, self.least_kind)
         may_overflow = operation.rule is Rule.ARITHMETIC and name not in _CANNOT_OVERFLOW
-        long = kind == INTEGER and (may_overflow or any(self.values[value].long for value in operands))
-        inputs = (*conditions, *(self.read(value, self.dtype(kind, long)) for value in operands))
+        needs_int64 = kind == INTEGER and (may_overflow or any(self.values[value].needs_int64 for value in operands))
+        inputs = (*conditions, *(self.read(value, self.dtype(kind, needs_int64)) for value in operands))
         if operation.rule is Rule.COMPARISON:
             kind = LOGICAL
         elif operation.on_complex is OnComplex.GIVES_REAL:
             kind = min(kind, REAL)
-        self.values.append(_Value(kind, self.add(Node(name, self.dtype(kind, long), inputs)), long and kind == INTEGER))
+        node = Node(name, self.dtype(kind, needs_int64), inputs)
+        self.values.append(_Value(kind, self.add(node), needs_int64 and kind == INTEGER))
 
 
 def build_program(
@@ -89,8 +90,8 @@ def build_program(
     builder = _Builder(accumulator, any(map(dtypes.is_wide, (accumulator, *arrays))))
     counts = {"array": 0, "number": 0}
 
-    def leaf(op: str, kind: int, long: bool) -> None:
-        builder.values.append(_Value(kind, Node(op, BOOL, (counts[op],)), long))
+    def leaf(op: str, kind: int, needs_int64: bool) -> None:
+        builder.values.append(_Value(kind, Node(op, BOOL, (counts[op],)), needs_int64))
         counts[op] += 1
 
     def argument(d: np.dtype | int) -> None:
@@ -114,9 +115,9 @@ def build_program(
         argument(ds[-1])
         builder.operate("add", (result, len(builder.values) - 1))
         result = -1
-    kind, _, long = builder.values[result]
+    kind, _, needs_int64 = builder.values[result]
     if kind == INTEGER:
         kind = max(kind, builder.least_kind)
-    place = builder.read(result, builder.dtype(kind, long))
+    index = builder.read(result, builder.dtype(kind, needs_int64))
     multiplies = any(node.op in _PRODUCTS and node.dtype == INT64 for node in builder.nodes)
-    return Typed(Program(tuple(builder.nodes)[: place + 1]), multiplies)
+    return Typed(Program(tuple(builder.nodes)[: index + 1]), multiplies)

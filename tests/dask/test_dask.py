@@ -211,7 +211,7 @@ def test_a_task_holds_a_few_chunks(call):
 def test_a_chunk_is_copied_only_to_join_its_halo(call, copies, monkeypatch):
     x, patches = random((200, 600), "f8"), []
     lazy = call(da.map_blocks(lambda block_id: np.hsplit(x, 3)[block_id[1]], chunks=(200, (200,) * 3), meta=x))
-    monkeypatch.setattr(_tasks, "_run", lambda request: patches.append(request.operands["input 0"]))
+    monkeypatch.setattr(_tasks, "run_request", lambda request: patches.append(request.operands["input 0"]))
     tracemalloc.start()
     dask.get(lazy.dask, lazy.__dask_keys__())
     allocated = tracemalloc.get_traced_memory()[1]

@@ -1,4 +1,4 @@
-"""Patches: the input that a block of outputs reads through a block of taps, with the boundary applied."""
+"""Halo tiles: the input that a block of outputs reads through a block of taps, with the boundary applied."""
 
 import itertools
 import math
@@ -8,10 +8,11 @@ from typing import Any, Self
 
 import numpy as np
 
+from .._plan.family import ceil_div
 from .._problem.problems import Window
 from .blocks import Block
 
-Copies = list[tuple[Block, Block | None]]  # entries of a patch, and the elements that they hold, or None for the fill
+Copies = list[tuple[Block, Block | None]]  # entries of a tile, and the elements that they hold, or None for the fill
 _MOST_RUNS = 5  # along an axis; a pad that repeats the axis more often is gathered by index
 
 
@@ -21,15 +22,15 @@ def lattice(outputs: int, taps: int, stride: int, dilation: int) -> tuple[int, i
     return step, ((outputs - 1) * stride + (taps - 1) * dilation) // step + 1
 
 
-def patch_size(windows: Sequence[Window], outputs: Sequence[int], taps: Sequence[int]) -> int:
-    """The product of the `Reach` lengths for this many outputs and taps."""
+def tile_size(windows: Sequence[Window], outputs: Sequence[int], taps: Sequence[int]) -> int:
+    """The product of the `TileAxis` lengths for this many outputs and taps."""
     axes = zip(windows, outputs, taps, strict=True)
     return math.prod(min(lattice(o, t, window.stride, window.dilation)[1], o * t) for window, o, t in axes)
 
 
 @dataclass(frozen=True)
-class Reach:
-    """One axis of a patch: tap t of output o is its entry `o * stride + t * dilation`."""
+class TileAxis:
+    """One axis of a tile: tap t of output o is its entry `o * stride + t * dilation`."""
 
     window: Window
     outputs: int
@@ -51,21 +52,7 @@ class Reach:
         return cls(window, o, t, t, 1, positions.ravel())
 
     def sources(self) -> np.ndarray:
-        """The element that each entry holds, or -1."""
-        window, length, at = self.window, self.window.length, self.positions
-        at = np.arange(len(at)) * at.step + at.start if isinstance(at, range) else at
-        if window.boundary == "constant" or not length:
-            return np.where((at >= 0) & (at < length), at, -1)
-        if window.boundary == "nearest":
-            folded = np.clip(at, 0, length - 1)
-        elif window.boundary == "wrap":
-            folded = at % length
-        elif window.boundary == "reflect":
-            folded = np.minimum(at % (2 * length), (-1 - at) % (2 * length))
-        else:
-            period = max(2 * length - 2, 1)
-            folded = np.minimum(at % period, -at % period)
-        return np.where(at < length + window.right, folded, -1)
+        return sources(self.window, self.positions)
 
     def slices(self) -> tuple[slice, slice] | None:
         """The entries that hold elements, and those elements, if two slices can say it."""
@@ -92,8 +79,33 @@ class Reach:
         return runs if start == at.stop else None
 
 
+def sources(window: Window, positions: range | np.ndarray) -> np.ndarray:
+    """The element that each position holds, or -1."""
+    length, at = window.length, positions
+    at = np.arange(len(at)) * at.step + at.start if isinstance(at, range) else at
+    if window.boundary == "constant" or not length:
+        return np.where((at >= 0) & (at < length), at, -1)
+    if window.boundary == "nearest":
+        folded = np.clip(at, 0, length - 1)
+    elif window.boundary == "wrap":
+        folded = at % length
+    elif window.boundary == "reflect":
+        folded = np.minimum(at % (2 * length), (-1 - at) % (2 * length))
+    else:
+        period = max(2 * length - 2, 1)
+        folded = np.minimum(at % period, -at % period)
+    return np.where(at < length + window.right, folded, -1)
+
+
+def taps_reaching(window: Window, outputs: slice, positions: slice) -> slice:
+    """The taps with which these outputs may read these positions. Its stop may be below its start."""
+    first, last = (output * window.stride - window.left for output in (outputs.start, outputs.stop - 1))
+    start, stop = ceil_div(positions.start - last, window.dilation), ceil_div(positions.stop - first, window.dilation)
+    return slice(max(start, 0), min(stop, window.taps))
+
+
 def run_from(window: Window, start: int, stop: int) -> tuple[int, slice | None]:
-    """How many positions from `start` on one slice of the axis fills, and that slice, which may broadcast."""
+    """The count of positions from `start` that one slice of the axis fills, and that slice, which may broadcast."""
     length, end = window.length, window.length + window.right
     if 0 <= start < length:
         return min(stop, length) - start, slice(start, min(stop, length))
@@ -103,15 +115,15 @@ def run_from(window: Window, start: int, stop: int) -> tuple[int, slice | None]:
     if window.boundary == "nearest" or length == 1:
         return count, slice(0, 1) if start < 0 else slice(length - 1, length)
     period = length - (window.boundary == "mirror")
-    turn, first = divmod(start, period)
+    repeat, first = divmod(start, period)
     count = min(count, period - first)
-    if window.boundary == "wrap" or turn % 2 == 0:
+    if window.boundary == "wrap" or repeat % 2 == 0:
         return count, slice(first, first + count)
     return count, slice(-1 - first, -1 - first - count, -1)
 
 
-def copies(first: int, axes: Sequence[Reach]) -> Copies | None:
-    """The slices that make a patch whose windowed `axes` start at axis `first`, if they are few."""
+def copies(first: int, axes: Sequence[TileAxis]) -> Copies | None:
+    """The slices that make a tile whose windowed `axes` start at axis `first`, if they are few."""
     runs = [along for axis in axes if (along := axis.runs())]
     if len(runs) < len(axes):
         return None
@@ -122,57 +134,57 @@ def copies(first: int, axes: Sequence[Reach]) -> Copies | None:
         for entries, elements in along
         if elements is None
     ]
-    for box in itertools.product(*([run for run in along if run[1]] for along in runs)):
-        entries, elements = zip(*box, strict=True)
+    for region in itertools.product(*([run for run in along if run[1]] for along in runs)):
+        entries, elements = zip(*region, strict=True)
         found.append(((*every[:first], *entries), (*every[:first], *elements)))
     return found
 
 
-def copy(x: np.ndarray, patch: np.ndarray, slices: Copies, fill: Any) -> None:
+def copy(x: np.ndarray, tile: np.ndarray, slices: Copies, fill: Any) -> None:
     for entries, elements in slices:
-        patch[entries] = fill if elements is None else x[elements]
+        tile[entries] = fill if elements is None else x[elements]
 
 
-def reaches(windows: Sequence[Window], outputs: Block, taps: Block) -> list[Reach]:
-    return [Reach.of(*axis) for axis in zip(windows, outputs, taps, strict=True)]
+def axes_of(windows: Sequence[Window], outputs: Block, taps: Block) -> list[TileAxis]:
+    return [TileAxis.of(*axis) for axis in zip(windows, outputs, taps, strict=True)]
 
 
 def fetch(
-    x: np.ndarray, first: int, axes: Sequence[Reach], dtype: np.dtype, order: Sequence[int], fill: Any = 0
+    x: np.ndarray, first: int, axes: Sequence[TileAxis], dtype: np.dtype, order: Sequence[int], fill: Any = 0
 ) -> np.ndarray:
-    """A new patch of `x`, whose windowed `axes` start at axis `first`, laid out in memory in `order`."""
+    """A new tile of `x`, whose windowed `axes` start at axis `first`, laid out in memory in `order`."""
     shape = (*x.shape[:first], *(len(axis.positions) for axis in axes), *x.shape[first + len(axes) :])
-    patch = np.empty([shape[axis] for axis in order], dtype).transpose(np.argsort(order))
+    tile = np.empty([shape[axis] for axis in order], dtype).transpose(np.argsort(order))
     before = (slice(None),) * first
     runs = [run for axis in axes if (run := axis.slices())]
     if not x.size:
-        patch[...] = fill
+        tile[...] = fill
     elif len(runs) == len(axes):
         entries, elements = zip(*runs, strict=True)
-        inside = patch[(*before, *entries)]
-        if inside.size < patch.size:
-            patch[...] = fill
+        inside = tile[(*before, *entries)]
+        if inside.size < tile.size:
+            tile[...] = fill
         inside[...] = x[(*before, *elements)]
     elif slices := copies(first, axes):
-        copy(x, patch, slices, fill)
+        copy(x, tile, slices, fill)
     else:
-        sources = [axis.sources() for axis in axes]
-        index: tuple[Any, ...] = (*before, *np.ix_(*sources))
-        patch[...] = x[index]
-        for axis, source in enumerate(sources, first):
-            np.moveaxis(patch, axis, 0)[source < 0] = fill
-    return patch
+        gathered = [axis.sources() for axis in axes]
+        index: tuple[Any, ...] = (*before, *np.ix_(*gathered))
+        tile[...] = x[index]
+        for axis, source in enumerate(gathered, first):
+            np.moveaxis(tile, axis, 0)[source < 0] = fill
+    return tile
 
 
-def unfolded(patch: np.ndarray, first: int, axes: Sequence[Reach]) -> np.ndarray:
-    """A view of `patch` with its windowed axes replaced by one for each axis's outputs, then one for each's taps."""
+def unfolded(tile: np.ndarray, first: int, axes: Sequence[TileAxis]) -> np.ndarray:
+    """A view of `tile` with its windowed axes replaced by one for each axis's outputs, then one for each's taps."""
     last = first + len(axes)
-    steps = list(zip(axes, patch.strides[first:last], strict=True))
+    steps = list(zip(axes, tile.strides[first:last], strict=True))
     shape = (*(axis.outputs for axis in axes), *(axis.taps for axis in axes))
     strides = (*(axis.stride * step for axis, step in steps), *(axis.dilation * step for axis, step in steps))
     return np.lib.stride_tricks.as_strided(
-        patch,
-        (*patch.shape[:first], *shape, *patch.shape[last:]),
-        (*patch.strides[:first], *strides, *patch.strides[last:]),
+        tile,
+        (*tile.shape[:first], *shape, *tile.shape[last:]),
+        (*tile.strides[:first], *strides, *tile.strides[last:]),
         writeable=False,
     )
