@@ -19,7 +19,7 @@ DEV_INSTALL := .venv/installed+dev$(addprefix +,$(COMPILER))
 LOWEST := .venv/lowest
 comma := ,
 
-.PHONY: demo install lint docs dist test test-lowest sanitize bench compare baseline
+.PHONY: demo install lint docs dist test test-lowest sanitize bench compare baseline tune
 
 demo: $(USER_INSTALL)
 	$(BIN)/ckarray
@@ -80,6 +80,13 @@ baseline: install
 	rm -rf $(BASELINE) && mkdir $(BASELINE)
 	cp $(RUN) .asv/results/h100/machine.json .asv/gpu.jsonl $(BASELINE)
 	$(BIN)/python asv_benchmarks/page.py
+
+# Times random problems on this machine's card, and fits the cost models' rates to them. SWEEP takes further options.
+tune: RATES = $(or $(CKARRAY_RATES),rates.toml)
+tune: $(USER_INSTALL)
+	mkdir -p .asv
+	CKARRAY_RATES= $(BIN)/python asv_benchmarks/sweep.py .asv/sweep.json $(SWEEP)
+	$(BIN)/python asv_benchmarks/fit_rates.py .asv/sweep.json "$(RATES)"
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

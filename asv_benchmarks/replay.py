@@ -8,8 +8,6 @@ machine code are all equal needs no timing. Without --compile, the generated con
 
 import argparse
 import collections
-import contextlib
-import hashlib
 import io
 import json
 import math
@@ -30,57 +28,15 @@ import numpy as np  # noqa: E402
 from benchmarks import problems  # noqa: E402
 from calls import call_of  # noqa: E402
 from elftools.elf.elffile import ELFFile  # noqa: E402
+from recorder import RecordedArray, Recorder, digest  # noqa: E402
 
 import ckarray as ck  # noqa: E402
-from ckarray._front import devices  # noqa: E402
 from ckarray._plan.target import H100, Target  # noqa: E402
 from ckarray._runtime import cache, compiler, sources  # noqa: E402
-from ckarray._runtime.device import Device  # noqa: E402
 from tests.support import random_calls  # noqa: E402
 
 CACHE = Path(tempfile.gettempdir(), f"ckarray-replay-{cache.user_id()}")
 INSTRUCTION_BYTES, OPCODE_MASK = 16, 0xFFF
-
-
-def digest(value):
-    return hashlib.sha256(repr(value).encode()).hexdigest()[:16]
-
-
-class RecordedArray(np.ndarray):
-    pass
-
-
-class Recorder(Device):
-    """Notes each launch with its arguments, and runs nothing. No array's memory is touched."""
-
-    current = contextlib.nullcontext
-
-    def __init__(self, target):
-        self.target, self.launches = target, []
-
-    def address(self, array):
-        return (1 << 40) + array.ctypes.data % 16
-
-    def empty(self, shape, dtype):
-        return RecordedArray(shape, dtype)
-
-    def workspace(self, nbytes):
-        return None, 1 << 41
-
-    def upload(self, array):
-        return array.view(RecordedArray)
-
-    def is_capturing(self):
-        return False
-
-    def launcher(self, launch, record):
-        return lambda: self.launches.append((launch, digest(record.tobytes())))
-
-    def tensor_map(self, spec, words):
-        words[1] = int(digest(tuple(spec[1:])), 16)
-
-    def transformer(self, step):
-        return lambda address, work_area: None, 0
 
 
 def seeded_calls(seed, count):
@@ -122,7 +78,6 @@ def record(args):
     """For each call: the model's cycles, and what is known of each launch."""
     os.environ["CUDA_CACHE_DISABLE"] = "1"  # from its own cache, NVRTC gives no count of registers
     device = Recorder(Target.of(args.arch, H100.sms))
-    devices.DEVICE_OF[RecordedArray] = lambda array: device
     found, kernels = {}, collections.defaultdict(list)
     for name, function, operands, options in seeded_calls(args.seed, args.count):
         plan, device.launches = ck.plan(function, *operands, **options), []

@@ -1,73 +1,103 @@
-"""Measures the cost model's regret: how far the config that it picks is behind the best one. Needs a GPU.
+"""Times the leading kernels of random problems on this machine's card, for fit_rates.py.
 
-    python asv_benchmarks/sweep.py [--kinds gemm conv filter] [--seed 0] [--count 30] [--problems FILE] [--save FILE]
-
-A problems file is a JSON list of what the functions in KINDS return.
+It also prints the regret: how far the kernel that the planner picks is behind the fastest.
 """
 
 import argparse
+import collections
 import json
 import random
 import statistics
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from functools import partial
 from pathlib import Path
 
 from benchmarks import timing
-from benchmarks.problems import random_conv, random_filter, random_gemm
+from benchmarks.problems import RANDOM_KINDS, name_of
 from calls import call_of
 
 import ckarray as ck
+from ckarray._front import intake
+from ckarray._plan import planner
 
-KINDS = {"gemm": random_gemm, "conv": random_conv, "filter": random_filter}
-
-
-def contenders(ranked, most):
-    """The best-scored configs, and the two best of each other family, unless that is the far slower general one."""
-    families = {type(config): [other for other in ranked if type(other) is type(config)] for config in ranked}
-    chosen = {*families.pop(type(ranked[0]))[:most]}
-    chosen.update(config for kin in families.values() for config in kin[:2] if config.route != "general cores")
-    return [config for config in ranked if config in chosen]
+MOST_SLOWNESS = 3  # of a contender's estimate, against the best
+RIVALS = 2  # of each family but the leading one
+OVERLAPPED_PROBLEMS = 4  # whose kernels are compiled together
 
 
-def measure(problem, most):
-    """The seconds of each contender, the model's choice first. Their results must agree."""
+def contenders(problem, target, most):
+    """The planner's choice, and then the best-scored kernels of each family."""
+    (chosen, *others), taken = planner.fits(problem, target), collections.defaultdict(list)
+    for each in chosen, *others:
+        kin = taken[each.family]
+        has_room = len(kin) < (most if each.family is chosen.family else RIVALS)
+        if has_room and each.cycles < MOST_SLOWNESS * chosen.cycles and each.fit.config not in kin:
+            kin.append(each.fit.config)
+    return [config for kin in taken.values() for config in kin]
+
+
+def compiling(problem, most, threads):
+    """By config, the future of a function that makes the call."""
     function, operands, options = call_of(problem, timing.random)
-    ranked = ck.plan(function, *operands, **options).candidates
-    configs = contenders(ranked, most)
-    with ThreadPoolExecutor() as threads:  # the compiler releases the GIL
-        plans = list(threads.map(lambda config: ck.plan(function, *operands, config=config, **options), configs))
-    calls = [partial(plan, *operands, ds=options.get("ds", ())) for plan in plans]
-    expected = calls[0]()
-    allowed = 0.01 * float(abs(expected).max())
-    for config, call in zip(configs, calls, strict=True):
-        if not float(abs(call() - expected).max()) <= allowed:
-            raise AssertionError(f"{config} disagrees with {configs[0]} on {problem}")
-    return timing.median_seconds(dict(zip(configs, calls, strict=True)), 6)
+    inputs = {name: options[name] for name in ("ds", "indices") if name in options}
+    arrays = operands[:1] if problem["op"] == "pool" else operands
+
+    def prepared(config):
+        return partial(ck.plan(function, *operands, config=config, **options), *arrays, **inputs)
+
+    job = ck.plan(function, *operands, **options)._job
+    return {config: threads.submit(prepared, config) for config in contenders(job.problem, job.device.target, most)}
+
+
+def measure(problem, futures):
+    """The seconds of each contender. Their results must agree."""
+    calls = {config: future.result() for config, future in futures.items()}
+    expected = None
+    for config, call in calls.items():
+        values = result[0] if isinstance(result := call(), tuple) else result
+        expected = values if expected is None else expected
+        if not float(abs(values - expected).max()) <= 0.02 * float(abs(expected).max()):
+            raise AssertionError(f"{config} disagrees with {next(iter(calls))} on {problem}")
+    return timing.median_seconds(calls, 6)
+
+
+def card():
+    cupy = timing.load_cupy()
+    device, _ = intake.take(["x"], [cupy.empty(1)])
+    facts, target = cupy.cuda.runtime.getDeviceProperties(cupy.cuda.Device().id), device.target
+    return {
+        "name": facts["name"].decode(),
+        "hertz": 1e3 * cupy.cuda.Device().attributes["ClockRate"],
+        "target": [target.arch, target.sms, target.shared_bytes, target.lanes],
+        "rates": target.rates.tables,
+    }
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--count", type=int, default=30, help="random problems of each kind")
-    parser.add_argument("--kinds", nargs="+", choices=KINDS, default=KINDS)
-    parser.add_argument("--problems", type=Path, help="a JSON file of further problems")
-    parser.add_argument("--most", type=int, default=40, help="configs of the chosen family to time")
-    parser.add_argument("--save", type=Path, help="where to write every time, as JSON")
+    parser.add_argument("times", type=Path, help="the JSON file to write")
+    parser.add_argument("--seed", type=int, default=random.randrange(1 << 30), help="by default a fresh one")
+    parser.add_argument("--count", type=int, default=60, help="random problems of each kind")
+    parser.add_argument("--kinds", nargs="+", choices=RANDOM_KINDS, default=[*RANDOM_KINDS])
+    parser.add_argument("--most", type=int, default=10, help="kernels of the leading family to time")
     args = parser.parse_args()
+    if not timing.has_gpu():
+        parser.exit(1, "The sweep times kernels, and finds no GPU. `ckarray info` says what is missing.\n")
     rng = random.Random(args.seed)
-    problems = json.loads(args.problems.read_text()) if args.problems else []
-    problems += [KINDS[kind](rng) for kind in args.kinds for _ in range(args.count)]
+    problems = [RANDOM_KINDS[kind](rng) for _ in range(args.count) for kind in args.kinds]
 
-    regrets, saved = [], []
-    for problem in problems:
-        times = measure(problem, args.most)
-        chosen, best = next(iter(times)), min(times, key=times.get)
-        regrets.append(times[chosen] / times[best] - 1)
-        print(f"{regrets[-1]:4.0%} behind {times[best] * 1e6:7.1f} us", *problem.values(), flush=True)
-        saved.append({"problem": problem, "seconds": {repr(config): seconds for config, seconds in times.items()}})
-        if args.save:
-            args.save.write_text(json.dumps(saved))
+    saved, regrets = {"card": card(), "seed": args.seed, "rows": []}, []
+    with ThreadPoolExecutor() as threads:  # the compiler releases the GIL
+        for first in range(0, len(problems), OVERLAPPED_PROBLEMS):
+            batch = problems[first : first + OVERLAPPED_PROBLEMS]
+            futures = [compiling(problem, args.most, threads) for problem in batch]
+            wait([future for each in futures for future in each.values()])  # loading a kernel would upset the timing
+            for problem, times in zip(batch, map(measure, batch, futures), strict=True):
+                best = min(times.values())
+                regrets.append(next(iter(times.values())) / best - 1)
+                print(f"{regrets[-1]:4.0%} behind {best * 1e6:7.1f} us  {name_of(problem)}", flush=True)
+                saved["rows"].append({"problem": problem, "seconds": {repr(key): each for key, each in times.items()}})
+            args.times.write_text(json.dumps(saved))
     print(f"regret: mean {statistics.mean(regrets):.1%}, worst {max(regrets):.1%}")
 
 

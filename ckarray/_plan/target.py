@@ -83,7 +83,7 @@ class Target:
     arch: str  # as the compiler names it: sm_90a, sm_80, gfx942
     sms: int
     shared_bytes: int  # the most that one block may ask for
-    memory_rate: float  # bytes in a cycle, for the whole card
+    peak_memory_rate: float  # bytes in a cycle, for the whole card
     lanes: int  # of a warp or a wave
     rates: Rates = field(default_factory=h100)
 
@@ -131,6 +131,10 @@ class Target:
     def has_mma(self) -> bool:
         """Whether it has ldmatrix, and mma.sync in bfloat16 and TF32."""
         return self.peaks.tf32_matrix > 0
+
+    @property
+    def memory_rate(self) -> float:
+        return self.peak_memory_rate / self.rates["card"].memory_slowness
 
     @property
     def launch_cycles(self) -> float:

@@ -4,6 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -97,7 +98,7 @@ class Fused(Problem):
     def with_inputs(self, change: Callable[[View], View]) -> Self:
         return replace(self, x=change(self.x), ds=tuple(map(change, self.ds)))
 
-    @property
+    @cached_property
     def batch_rank(self) -> int:
         return self.out.ndim - len(self.windows) - 2
 
@@ -105,7 +106,7 @@ class Fused(Problem):
     def batch_shape(self) -> Shape:
         return self.out.shape[: self.batch_rank]
 
-    @property
+    @cached_property
     def batches(self) -> int:
         return math.prod(self.batch_shape)
 
@@ -128,7 +129,7 @@ class Product(Fused):
     def with_inputs(self, change: Callable[[View], View]) -> Self:
         return replace(super().with_inputs(change), w=change(self.w))
 
-    @property
+    @cached_property
     def rows(self) -> int:
         """M of the equivalent GEMM."""
         return math.prod(self.out.shape[self.batch_rank : -1])
@@ -142,16 +143,16 @@ class Product(Fused):
     def channels(self) -> int:
         return self.x.shape[-1]
 
-    @property
+    @cached_property
     def taps(self) -> int:
         return math.prod(window.taps for window in self.windows)
 
-    @property
+    @cached_property
     def pixels(self) -> int:
         """Of an image of the result."""
         return math.prod(window.outputs for window in self.windows)
 
-    @property
+    @cached_property
     def depth(self) -> int:
         """K of the equivalent GEMM: the length of each sum."""
         return self.taps * self.channels

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
@@ -25,6 +25,11 @@ class View:
     strides: Shape
     offset: int = 0
     slot_alignment: int = VECTOR_BYTES
+
+    def _laid_out(self, shape: Shape, strides: Shape, offset: int | None = None) -> Self:
+        """As `dataclasses.replace`, in a third of the time: planning makes hundreds of views."""
+        offset = self.offset if offset is None else offset
+        return type(self)(self.slot, self.dtype, shape, strides, offset, self.slot_alignment)
 
     @classmethod
     def contiguous(cls, slot: int, dtype: np.dtype, shape: Shape, offset: int = 0) -> Self:
@@ -49,9 +54,13 @@ class View:
         """The first byte that the view touches, and the one after its last."""
         if not self.size:
             return self.offset, self.offset
-        reaches = [(length - 1) * stride for length, stride in zip(self.shape, self.strides, strict=True)]
-        low, high = sum(min(reach, 0) for reach in reaches), sum(max(reach, 0) for reach in reaches)
-        return self.offset + low, self.offset + high + self.dtype.itemsize
+        low = high = self.offset
+        for length, stride in zip(self.shape, self.strides, strict=True):
+            if stride < 0:
+                low += (length - 1) * stride
+            else:
+                high += (length - 1) * stride
+        return low, high + self.dtype.itemsize
 
     @property
     def stored_bytes(self) -> int:
@@ -75,20 +84,19 @@ class View:
     def arranged(self, axes: Iterable[int | None]) -> Self:
         """These axes in this order. `None` adds an axis of length 1, and an axis left out stays at index 0."""
         pairs = [(1, 0) if axis is None else (self.shape[axis], self.strides[axis]) for axis in axes]
-        return replace(self, shape=tuple(pair[0] for pair in pairs), strides=tuple(pair[1] for pair in pairs))
+        return self._laid_out(tuple([pair[0] for pair in pairs]), tuple([pair[1] for pair in pairs]))
 
     def cut(self, axis: int, part: slice) -> Self:
         shape = (*self.shape[:axis], part.stop - part.start, *self.shape[axis + 1 :])
-        return replace(self, shape=shape, offset=self.offset + part.start * self.strides[axis])
+        return self._laid_out(shape, self.strides, self.offset + part.start * self.strides[axis])
 
     def split(self, axis: int, outer: int) -> Self:
         """`axis` as two axes, the first of length `outer`."""
         axis %= self.ndim
         inner, stride = self.shape[axis] // outer, self.strides[axis]
-        return replace(
-            self,
-            shape=(*self.shape[:axis], outer, inner, *self.shape[axis + 1 :]),
-            strides=(*self.strides[:axis], inner * stride, stride, *self.strides[axis + 1 :]),
+        return self._laid_out(
+            (*self.shape[:axis], outer, inner, *self.shape[axis + 1 :]),
+            (*self.strides[:axis], inner * stride, stride, *self.strides[axis + 1 :]),
         )
 
     def merged(self, start: int, stop: int) -> Self | None:
@@ -97,27 +105,26 @@ class View:
         if len(axes) > 1:
             return None
         length, (stride,) = axes[0]
-        return replace(
-            self,
-            shape=(*self.shape[:start], length, *self.shape[stop:]),
-            strides=(*self.strides[:start], stride, *self.strides[stop:]),
+        return self._laid_out(
+            (*self.shape[:start], length, *self.shape[stop:]),
+            (*self.strides[:start], stride, *self.strides[stop:]),
         )
 
     def broadcast_to(self, shape: Shape) -> Self:
         kept = (stride if length != 1 else 0 for length, stride in zip(self.shape, self.strides, strict=True))
-        return replace(self, shape=shape, strides=(0,) * (len(shape) - self.ndim) + tuple(kept))
+        return self._laid_out(shape, (0,) * (len(shape) - self.ndim) + tuple(kept))
 
     def retyped(self, dtype: np.dtype) -> Self:
         """The same elements of a copy of the contiguous array `slot` in another dtype."""
         offset, *strides = (nbytes // self.dtype.itemsize * dtype.itemsize for nbytes in (self.offset, *self.strides))
-        return replace(self, dtype=dtype, strides=tuple(strides), offset=offset)
+        return type(self)(self.slot, dtype, self.shape, tuple(strides), offset, self.slot_alignment)
 
     def without_broadcast(self) -> Self:
         """Each distinct element once: broadcast axes get length 1."""
         lengths = (
             length if stride else min(length, 1) for length, stride in zip(self.shape, self.strides, strict=True)
         )
-        return replace(self, shape=tuple(lengths))
+        return self._laid_out(tuple(lengths), self.strides)
 
 
 def memory_order(view: View) -> list[int]:

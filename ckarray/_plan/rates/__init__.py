@@ -3,6 +3,7 @@
 import functools
 import hashlib
 import math
+import re
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
@@ -38,6 +39,18 @@ class Rates:
 @functools.cache
 def h100() -> Rates:
     return Rates(tomllib.loads(H100_FILE.read_text("utf-8")))
+
+
+def as_text(tables: Tables) -> str:
+    """Our own file, comments and all, with these values."""
+    lines, table = [], ""
+    for line in H100_FILE.read_text("utf-8").splitlines():
+        if header := re.match(r"\[(.+)]", line):
+            table = header[1]
+        elif rate := re.match(r"(\w+) = \S+(.*)", line):
+            line = f"{rate[1]} = {float(f'{tables[table][rate[1]]:.4g}'):g}{rate[2]}"
+        lines.append(line)
+    return "\n".join([*lines, ""])
 
 
 def from_file(path: str) -> Rates:

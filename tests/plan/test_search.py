@@ -1,0 +1,82 @@
+"""The search: a new size is quick, is nearly as good as a full search, and owes nothing to earlier calls."""
+
+import math
+import random
+
+import numpy as np
+import pytest
+
+import ckarray as ck
+from ckarray._plan import planner, search
+from ckarray._plan.stand_ins import at_standard_sizes, stand_in
+from ckarray._plan.target import H100
+from ckarray._problem.problems import Product
+from tests.support import random_calls
+from tests.support.families import problem_of
+
+
+def gemm(rng):
+    return problem_of(ck.gemm, np.empty((rng.randint(300, 4000), 1024), "f2"), np.empty((1024, 2048), "f2"))
+
+
+def fir(rng):
+    return problem_of(ck.convolve, np.empty(rng.randint(10**5, 10**6), "f4"), np.empty(63, "f4"))
+
+
+def depthwise(rng):
+    x = np.empty((8, rng.randint(20, 200), rng.randint(20, 200), 32), "f2")
+    return problem_of(ck.grouped_conv, x, np.empty((32, 3, 3, 1), "f2"), groups=32, padding=1)
+
+
+def gradient(rng):
+    x = np.empty((8, rng.randint(20, 200), rng.randint(20, 200), 32), "f2")
+    return problem_of(ck.grouped_conv_bwd_weight, x, x, weight_shape=(32, 3, 3, 4), groups=8, padding=1)
+
+
+def sliding_max(rng):
+    return problem_of(ck.pool, np.empty([rng.randint(1100, 4000) for _ in "yx"], "f4"), 9, stride=1, padding=4)
+
+
+each_stream = pytest.mark.parametrize("draw", [gemm, fir, depthwise, gradient, sliding_max])
+
+
+@each_stream
+def test_most_new_sizes_need_no_search(draw):
+    rng, searched = random.Random(1), 0
+    for number in range(60):
+        before = search.count()
+        planner.schedule(draw(rng), H100)
+        searched += number >= 20 and search.count() > before
+    assert searched <= 6
+
+
+@each_stream
+def test_the_choice_is_near_that_of_a_full_search(draw):
+    rng = random.Random(2)
+    ratios = [chosen.cycles / best.cycles for chosen, best, *_ in (planner.fits(draw(rng), H100) for _ in range(12))]
+    assert math.prod(ratios) ** (1 / len(ratios)) < (1.02 if draw is gemm else 1.1)
+
+
+@each_stream
+def test_a_schedule_owes_nothing_to_earlier_calls(draw):
+    rng = random.Random(3)
+    problems, found = [draw(rng) for _ in range(6)], []
+    for order in problems, problems[::-1]:
+        search._shortlist.cache_clear()
+        found.append({problem: planner.schedule(problem, H100) for problem in order})
+    assert found[0] == found[1]
+
+
+@pytest.mark.parametrize("seed", range(54))
+def test_a_stand_in_is_a_whole_problem_with_the_same_alignment(seed):
+    function, operands, options = random_calls.call(seed, 0, 0.4)
+    problem = problem_of(function, *operands, **{name: value for name, value in options.items() if name != "form"})
+    if not problem.out.size or not problem.x.size:
+        pytest.skip("nothing is searched for")
+    problem = problem.simplified() if isinstance(problem, Product) else problem
+    for each in stand_in(problem), *(at_standard_sizes(problem) if problem.windows else ()):
+        assert search.ranked(planner.FAMILIES, each, H100)
+    for axis, is_dense in enumerate(map(problem.x.is_dense, range(problem.x.ndim))):
+        if is_dense and problem.x.shape[axis] > 1:
+            assert stand_in(problem).x.is_dense(axis)
+            assert stand_in(problem).x.alignment(axis) == problem.x.alignment(axis)
