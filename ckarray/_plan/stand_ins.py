@@ -28,7 +28,10 @@ def stand_in(problem: Problem) -> Problem:
         return problem
     if isinstance(problem, Product) and not problem.windows:
         return _gemm(problem)
-    images = {axis: _middle(problem.x.shape[axis], 2, 1) for axis in _image_axes(problem)}
+    x, images = problem.x, {}
+    for axis in _image_axes(problem):
+        vector = _vector_length(axis, x) if x.shape[axis] > 1 and x.is_dense(axis) else 1
+        images[axis] = _aligned_like(x.shape[axis], _middle(x.shape[axis], 2, 1), vector)
     return _resized(problem, images, lambda outputs: _middle(outputs, 2, _LONGEST_EXACT))
 
 
