@@ -61,11 +61,19 @@ def constant(value: complex, dtype: np.dtype) -> list[int]:
     return words.tolist()
 
 
-def tile_order(down: int, across: int, band: int, batches: int, parts: int, rounds: int) -> list[int]:
-    """A `TileOrder` over layers of `down` × `across` tiles, in bands of at most `band` rows of them."""
+def tile_order(down: int, across: int, band: int, batches: int, splits: int, k_tiles: int) -> "Record":
+    """A `TileOrder` over batches of `down` × `across` tiles, in bands of at most `band` rows of them."""
     band = min(band, down)
-    sizes = [parts * batches * down * across, down, band, rounds, -(-rounds // parts)]
-    return [*sizes, *divisor(down * across), *divisor(band * across), *divisor(batches)]
+    return {
+        "tiles": splits * batches * down * across,
+        "height": down,
+        "band_height": band,
+        "k_tiles": k_tiles,
+        "split_k_tiles": -(-k_tiles // splits),
+        "layer_tiles": divisor(down * across),
+        "band_tiles": divisor(band * across),
+        "batches": divisor(batches),
+    }
 
 
 class Axes:

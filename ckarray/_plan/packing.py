@@ -1,8 +1,9 @@
-"""The packing kernel (cuda_src/kernels/pack.cu): one pass that aligns, transposes, pads or splits an operand."""
+"""The packing kernel (cuda_src/kernels/pack.cu): one pass that aligns, transposes, pads or slices an operand."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,10 +11,11 @@ from .._problem.dtypes import BOOL, FLOAT32
 from .._problem.problems import Product, Window
 from .._problem.program import Program
 from .._problem.views import VECTOR_BYTES, Shape, View, merge_axes
-from .arguments import Axes, boundary_names, config_struct, index_type
+from .arguments import Axes, Record, boundary_names, config_struct, index_type, launch
 from .family import MAX_BLOCKS, ceil_div, round_up
-from .gather import gather
-from .steps import Address, Argument, Kernel, Launch
+from .gather import gather_record
+from .schemes import Scheme
+from .steps import Address, Launch
 from .target import LINE_BYTES
 from .workspace import Workspace
 
@@ -22,19 +24,82 @@ _SMALL_BYTES = 1 << 20
 _TILE_ELEMENTS = {1: 8192, 2: 4096, 4: 2048, 8: 1024, 16: 512}  # by item size: 8 KB in flight for each block
 
 
+class Copy(NamedTuple):
+    """One pass, which a cost model can weigh before its launch is built. `packed` then stands for the operand."""
+
+    packed: View
+    source: View
+    target: View  # with the source's shape, and contiguous along its last axis, K
+    summary: str
+    scheme: Scheme | None = None
+    conjugate: bool = False
+    slice_step: int = 0
+    imaginary_step: int = 0
+    reads: Product | None = None  # with this the views are (groups, rows, K), and a row is one of that product's
+
+    def launch(self) -> Launch:
+        """A tile's other axis is the source's nearest to contiguous."""
+        source, target, reads = self.source, self.target, self.reads
+        outer = merge_axes(source.shape[:-1], [source.strides[:-1], target.strides[:-1]])
+        depth, k_step, itemsize = source.shape[-1], source.strides[-1], source.dtype.itemsize
+        nearest = min(outer, key=lambda axis: abs(axis[1][0]))
+        transposes = depth == 1 or (nearest[0] >= 8 and abs(nearest[1][0]) < abs(k_step))
+        row_axis = nearest if transposes else max(outer)
+        if reads:
+            outer = [(source.shape[a], (source.strides[a], target.strides[a])) for a in (0, 1)]
+            row_axis, transposes = outer[1], abs(reads.x.strides[-2]) < abs(k_step)
+        rows, row_steps = row_axis
+        outer.remove(row_axis)
+        elements = _TILE_ELEMENTS[itemsize]
+        longest = (LINE_BYTES // itemsize if transposes else 512) * (elements // 512 if rows == 1 else 1)
+        tile_k = min(max(1 << (depth - 1).bit_length(), VECTOR_BYTES // itemsize), longest, elements)
+        tile_rows = elements // tile_k
+
+        axes = [(length, *strides, 0, 0) for length, strides in outer]
+        axes.append((ceil_div(rows, tile_rows), *(tile_rows * step for step in row_steps), tile_rows, 0))
+        axes.append((ceil_div(depth, tile_k), tile_k * k_step, tile_k * itemsize, 0, tile_k))
+        lengths, *steps = zip(*axes, strict=True)
+        tile_axes, tiles = Axes(lengths, steps), math.prod(lengths)
+        reach = source.span[1] - source.span[0] + tile_rows * max(map(abs, row_steps)) + tile_k * abs(k_step)
+        windows, (ranks, padded) = (reads.windows, gather_record(reads)) if reads else ((), ({"row_rank": 1}, 0))
+        config = config_struct(
+            ["operand/window.cuh", "tile/numbers.cuh", "tile/slicing.cuh"],
+            Index=index_type((source, target, *([reads.x] if reads else ())), windows, reach),
+            Boundaries=boundary_names(windows),
+            row_rank=ranks["row_rank"],
+            Element=source.dtype,
+            tile_rows=tile_rows,
+            tile_k=tile_k,
+            transposes=transposes,
+            Slicing=self.scheme.slicing if self.scheme else "void",
+            slices=self.scheme.slices if self.scheme else 1,
+            conjugate=self.conjugate,
+            tile_rank=tile_axes.rank,
+        )
+        arguments: Record = {
+            "source": Address.of(source),
+            "target": Address.of(target),
+            "tiles": tiles,
+            "rows": rows,
+            "depth": depth,
+            "source_row_step": row_steps[0],
+            "source_k_step": k_step,
+            "target_row_step": row_steps[1],
+            "slice_step": self.slice_step,
+            "imaginary_step": self.imaginary_step,
+            "tile_axes": tile_axes,
+            "padded": padded,
+        }
+        summary = f"{self.summary}, an extra pass over memory"
+        return launch("pack", config, arguments, blocks=min(tiles, MAX_BLOCKS), threads=_THREADS, summary=summary)
+
+
 def _array(workspace: Workspace, dtype: np.dtype, shape: Shape, order: Sequence[int]) -> View:
-    """A small one is read again and again, so its lines are padded until no box lies across two cache lines."""
-    padded, line_bytes = [*shape], shape[order[-1]] * dtype.itemsize
+    """A small one is read again and again, so its rows are padded until no TMA box lies across two cache lines."""
+    padded, row_bytes = [*shape], shape[order[-1]] * dtype.itemsize
     if math.prod(shape) * dtype.itemsize <= _SMALL_BYTES:
-        padded[order[-1]] = round_up(line_bytes, min(1 << (line_bytes - 1).bit_length(), LINE_BYTES)) // dtype.itemsize
+        padded[order[-1]] = round_up(row_bytes, min(1 << (row_bytes - 1).bit_length(), LINE_BYTES)) // dtype.itemsize
     return replace(workspace.array(dtype, tuple(padded), order, pad_lines=True), shape=shape)
-
-
-def aligned(view: View, order: Sequence[int], workspace: Workspace, summary: str) -> tuple[View, Launch]:
-    """A copy with its axes in `order`, whose runs of the last of them start on vectors. What was broadcast stays so."""
-    source = view.without_broadcast()
-    packed = _array(workspace, view.dtype, source.shape, order)
-    return packed.broadcast_to(view.shape), _launch(_bits(source.arranged(order)), packed.arranged(order), summary)
 
 
 def _bits(view: View) -> View:
@@ -43,96 +108,51 @@ def _bits(view: View) -> View:
     return replace(view, dtype=np.dtype(f"u{view.dtype.itemsize}")) if shares else view
 
 
-def padded(x: View, pads: tuple[Window, ...], order: Sequence[int], workspace: Workspace) -> tuple[View, Launch]:
+def aligned_copy(view: View, order: Sequence[int], workspace: Workspace, summary: str = "packs an operand") -> Copy:
+    """With its axes in `order`, and each run of the last of them starting on a vector. What was broadcast stays so."""
+    source = view.without_broadcast()
+    packed = _array(workspace, view.dtype, source.shape, order)
+    return Copy(packed.broadcast_to(view.shape), _bits(source.arranged(order)), packed.arranged(order), summary)
+
+
+def aligned(view: View, order: Sequence[int], workspace: Workspace, summary: str) -> tuple[View, Launch]:
+    copy = aligned_copy(view, order, workspace, summary)
+    return copy.packed, copy.launch()
+
+
+def padded_copy(x: View, pads: tuple[Window, ...], order: Sequence[int], workspace: Workspace) -> Copy:
     """The same for (groups, images, *space, channels), through windows of one tap. `order` keeps the pixels' order."""
     source = _bits(replace(x, shape=(x.without_broadcast().shape[0], *x.shape[1:])))
     packed = workspace.array(x.dtype, (*source.shape[:2], *(w.outputs for w in pads), x.shape[-1]), order, True)
     target = packed.merged(1, packed.ndim - 1)
     assert target is not None
     # The kernel reads x as the general one would for a product with these windows.
-    one = source.arranged((None,) * x.ndim)
-    identity = Program.identity(FLOAT32)
     reads = Product(
         x=source.arranged((None, *range(1, x.ndim))),
-        w=one,
+        w=source.arranged((None,) * x.ndim),
         out=packed.arranged((None, *range(1, x.ndim))),
         windows=pads,
         accumulator=FLOAT32,
-        epilogue=identity,
+        epilogue=Program.identity(FLOAT32),
     )
-    lines = replace(source, shape=target.shape, strides=(source.strides[0], 0, source.strides[-1]))
-    return packed.broadcast_to((x.shape[0], *packed.shape[1:])), _launch(lines, target, "pads an operand", reads=reads)
+    rows = replace(source, shape=target.shape, strides=(source.strides[0], 0, source.strides[-1]))
+    return Copy(packed.broadcast_to((x.shape[0], *packed.shape[1:])), rows, target, "pads an operand", reads=reads)
 
 
-def in_tf32(w: View, batch_rank: int, planes: int, conjugate: bool, workspace: Workspace) -> tuple[View, Launch]:
-    """float32 or complex64 filters as real ones, with the axes (batch, lines, taps, planes, terms)."""
+def sliced_copy(w: View, batch_rank: int, scheme: Scheme, conjugate: bool, workspace: Workspace) -> Copy:
+    """float32 or complex64 filters as real slices, with the axes (batch, rows, taps, slices, K)."""
     reals, first = w.dtype.itemsize // FLOAT32.itemsize, batch_rank + 1
     source = replace(w, shape=(*w.without_broadcast().shape[:batch_rank], *w.shape[batch_rank:]))
-    lines, inner = reals * w.shape[batch_rank], (*w.shape[first:-1], planes, reals * w.shape[-1])
-    packed = _array(workspace, FLOAT32, (*source.shape[:batch_rank], lines, *inner), range(w.ndim + 1))
-    blocks = packed.split(batch_rank, w.shape[batch_rank])
-    target = blocks.arranged((*range(first), *range(first + 1, blocks.ndim - 2), -1))
-    summary = "splits an operand into TF32 parts" if planes > 1 else "rounds an operand to TF32"
-    launch = _launch(source, target, summary, planes, conjugate, (packed.strides[-2], blocks.strides[first]))
-    return packed.broadcast_to((*w.shape[:batch_rank], lines, *inner)), launch
-
-
-def _launch(
-    source: View,
-    target: View,
-    summary: str,
-    planes: int = 0,
-    conjugate: bool = False,
-    steps: tuple[int, int] = (0, 0),
-    reads: Product | None = None,
-) -> Launch:
-    """The target's last axis is contiguous. The other one of a tile is the source's nearest to contiguous.
-
-    With `reads`, the views are (groups, lines, terms), and a line is a row of that product.
-    """
-    outer = merge_axes(source.shape[:-1], [source.strides[:-1], target.strides[:-1]])
-    terms, term_step, itemsize = source.shape[-1], source.strides[-1], source.dtype.itemsize
-    nearest = min(outer, key=lambda axis: abs(axis[1][0]))
-    transposes = terms == 1 or (nearest[0] >= 8 and abs(nearest[1][0]) < abs(term_step))
-    line_axis = nearest if transposes else max(outer)
-    if reads:
-        outer = [(source.shape[a], (source.strides[a], target.strides[a])) for a in (0, 1)]
-        line_axis, transposes = outer[1], abs(reads.x.strides[-2]) < abs(term_step)
-    lines, line_steps = line_axis
-    outer.remove(line_axis)
-    elements = _TILE_ELEMENTS[itemsize]
-    longest = (128 // itemsize if transposes else 512) * (elements // 512 if lines == 1 else 1)
-    tile_terms = min(max(1 << (terms - 1).bit_length(), VECTOR_BYTES // itemsize), longest, elements)
-    tile_lines = elements // tile_terms
-
-    axes = [(length, *strides, 0, 0) for length, strides in outer]
-    axes.append((ceil_div(lines, tile_lines), *(tile_lines * step for step in line_steps), tile_lines, 0))
-    axes.append((ceil_div(terms, tile_terms), tile_terms * term_step, tile_terms * itemsize, 0, tile_terms))
-    lengths, *moves = zip(*axes, strict=True)
-    tile_axes, tiles = Axes(lengths, moves), int(np.prod(lengths))
-    overhang = tile_lines * max(map(abs, line_steps)) + tile_terms * abs(term_step)
-    windows, (ranks, words) = (reads.windows, gather(reads)) if reads else ((), ({"row_rank": 1}, [0]))
-    config = config_struct(
-        ["operand/window.cuh", "tile/numbers.cuh"],
-        Index=index_type(
-            (source, target, *([reads.x] if reads else ())), windows, source.span[1] - source.span[0] + overhang
-        ),
-        Boundaries=boundary_names(windows),
-        row_rank=ranks["row_rank"],
-        Element=source.dtype,
-        tile_lines=tile_lines,
-        tile_terms=tile_terms,
-        transposes=transposes,
-        planes=planes,
-        conjugate=conjugate,
-        tile_rank=tile_axes.rank,
-    )
-    sizes = tiles, lines, terms, line_steps[0], term_step, line_steps[1], *steps
-    arguments: tuple[Argument, ...] = (Address.of(source), Address.of(target), *sizes, *tile_axes.words, *words)
-    return Launch(
-        Kernel("pack", config),
-        min(tiles, MAX_BLOCKS),
-        _THREADS,
-        arguments,
-        summary=f"{summary}, an extra pass over memory",
+    matrix = reals * w.shape[batch_rank], *w.shape[first:-1], scheme.slices, reals * w.shape[-1]
+    packed = _array(workspace, FLOAT32, (*source.shape[:batch_rank], *matrix), range(w.ndim + 1))
+    pairs = packed.split(batch_rank, w.shape[batch_rank])
+    return Copy(
+        packed.broadcast_to((*w.shape[:batch_rank], *matrix)),
+        source,
+        pairs.arranged((*range(first), *range(first + 1, pairs.ndim - 2), -1)),
+        f"slices an operand for {scheme.name}",
+        scheme,
+        conjugate,
+        slice_step=packed.strides[-2],
+        imaginary_step=pairs.strides[first],
     )

@@ -82,8 +82,8 @@ class Passes(OneWay):
 
 
 FAMILIES: Families = (
-    legacy(hopper),
-    legacy(pointwise),
+    hopper.HopperFamily,
+    pointwise.PointwiseFamily,
     #
     bundled.BundledFamily,
     #

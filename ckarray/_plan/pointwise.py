@@ -1,49 +1,88 @@
 """Convolutions that the GEMM kernels can take: those with one tap, and their weight gradients, with one output."""
 
-import functools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Self
 
 from .._problem.problems import Problem, Product
 from .._problem.program import Program
 from .._problem.views import Shape, View, merge_axes
-from . import hopper, split, tiled
+from . import split, tiled
 from .family import Config, Family, Fit
-from .legacy import legacy
+from .hopper import HopperFamily
 from .steps import Step
 from .target import Target
 from .thin import skinny, tiny
 from .workspace import Workspace
 
-_GEMM_FAMILIES: tuple[type[Family], ...] = (legacy(hopper), skinny.SkinnyFamily, tiny.TinyFamily, tiled.TiledFamily)
-_MOST_PART_BYTES = 8 << 20  # leaves the GEMM room for its own copies and parts
+_GEMM_FAMILIES: tuple[type[Family], ...] = (HopperFamily, skinny.SkinnyFamily, tiny.TinyFamily, tiled.TiledFamily)
+_MOST_PARTIAL_BYTES = 8 << 20  # leaves the GEMM room for its own copies and partial results
 
 
 @dataclass(frozen=True)
 class AsGemm(Config):
     route = "a pointwise convolution as a GEMM"
 
-    config: Any
+    config: Config
     family: type[Family] = field(repr=False)
 
-    def cycles(self, problem: Product, target: Target) -> float:
-        gemm, parts = _surveyed(problem)
-        return self._best(gemm, target).cycles() + split.reducer_cycles(problem, parts, target)
 
-    def steps(self, problem: Product, target: Target, workspace: Workspace) -> list[Step]:
-        gemm, reduction = _restated(problem, workspace)
-        return [*self._best(gemm, target).steps(workspace), *reduction]
+class PointwiseFamily(Family[AsGemm]):
+    def __init__(self, problem: Product, target: Target, splits: int) -> None:
+        self.problem, self.target, self.splits = problem, target, splits
+        self.gemm = _restated(problem, splits, Workspace())[0]
+        self._families: dict[type[Family], Family | None] = {}
 
-    def _best(self, gemm: Product, target: Target) -> Fit:
-        family = _family(self.family, gemm, target)
-        return min(family.fits(self.config), key=lambda fit: fit.cycles())
+    @classmethod
+    def of(cls, problem: Problem, target: Target) -> Self | None:
+        if not (isinstance(problem, Product) and problem.windows) or problem.conjugate_w or problem.is_residue:
+            return None
+        if not problem.depth or any(window.reads_padding for window in problem.windows):
+            return None
+        # The GEMM families do not count the unused parts of the sectors that a stride reads.
+        if any(window.outputs > 1 and (problem.taps > 1 or window.stride > 1) for window in problem.windows):
+            return None
+        splits = 1 if problem.taps == 1 else math.prod(length for length, _ in _summed_axes(problem)[:-1])
+        partial_bytes = splits * problem.out.size * problem.accumulator.itemsize
+        if splits > 1 and (splits > (problem.k_batch or splits) or partial_bytes > _MOST_PARTIAL_BYTES):
+            return None
+        return cls(problem, target, splits)
+
+    def _family(self, kind: type[Family]) -> Family | None:
+        if kind not in self._families:
+            self._families[kind] = kind.of(self.gemm, self.target)
+        return self._families[kind]
+
+    def configs(self) -> Iterator[AsGemm]:
+        for family in filter(None, map(self._family, _GEMM_FAMILIES)):
+            yield from (AsGemm(config, type(family)) for config in family.configs())
+
+    def fits(self, config: AsGemm) -> Iterator[Fit]:
+        family = self._family(config.family)
+        for index, fit in enumerate(family.fits(config.config) if family else ()):
+            yield PointwiseFit(config, self, fit, index)
 
 
-@functools.lru_cache(maxsize=8)
-def _family(kind: Any, gemm: Product, target: Target) -> Any:
-    return kind.of(gemm, target)
+@dataclass
+class PointwiseFit(Fit):
+    config: AsGemm
+    family: PointwiseFamily
+    gemm_fit: Fit
+    index: int  # among the GEMM's fits of that config
+
+    def cycles(self) -> float:
+        family = self.family
+        return self.gemm_fit.cycles() + split.reducer_cycles(family.problem, family.splits, family.target)
+
+    def steps(self, workspace: Workspace) -> list[Step]:
+        family, fit = self.family, self.gemm_fit
+        gemm, reduction = _restated(family.problem, family.splits, workspace)
+        if gemm != family.gemm:  # its partial results lie further on in this workspace
+            moved = self.config.family.of(gemm, family.target)
+            assert moved is not None
+            fit = [*moved.fits(self.config.config)][self.index]
+        return [*fit.steps(workspace), *reduction]
 
 
 def _with_axes(view: View, start: int, stop: int, lengths: Shape, strides: Shape) -> View:
@@ -55,11 +94,11 @@ def _with_axes(view: View, start: int, stop: int, lengths: Shape, strides: Shape
 def _of_one_tap(problem: Product) -> Product:
     """The last pixels that one stride walks are the rows, and the others a batch that shares w."""
     first, last = problem.batch_rank, problem.out.ndim - 1
-    strides = [view.strides[first:-1] for view in (problem.x, problem.out, *problem.ds)]
-    lengths, moves = zip(*merge_axes(problem.out.shape[first:-1], strides), strict=True)
+    pixel_strides = [view.strides[first:-1] for view in (problem.x, problem.out, *problem.ds)]
+    lengths, steps = zip(*merge_axes(problem.out.shape[first:-1], pixel_strides), strict=True)
     x, out, *ds = (
-        _with_axes(view, first, last, lengths, own)
-        for view, own in zip((problem.x, problem.out, *problem.ds), zip(*moves, strict=True), strict=True)
+        _with_axes(view, first, last, lengths, strides)
+        for view, strides in zip((problem.x, problem.out, *problem.ds), zip(*steps, strict=True), strict=True)
     )
     w = problem.w.arranged((*range(first + 1), -1))
     w = _with_axes(w, first, first, lengths[:-1], (0,) * len(lengths[:-1]))
@@ -78,51 +117,25 @@ def _summed_axes(problem: Product) -> list[tuple[int, Shape]]:
     return merge_axes(lengths, strides)
 
 
-def _parts(problem: Product) -> int:
-    return 1 if problem.taps == 1 else math.prod(length for length, _ in _summed_axes(problem)[:-1])
-
-
-def _of_one_output(problem: Product, workspace: Workspace) -> tuple[Product, list[Step]]:
-    """What one stride does not walk of the sum is a batch, whose results are the parts of a split sum."""
-    first, parts = problem.batch_rank, _parts(problem)
-    lengths, moves = zip(*_summed_axes(problem), strict=True)
+def _of_one_output(problem: Product, splits: int, workspace: Workspace) -> tuple[Product, list[Step]]:
+    """What one stride does not walk of the sum is a batch, whose results are added as those of split-K are."""
+    first = problem.batch_rank
+    lengths, steps = zip(*_summed_axes(problem), strict=True)
     x, w = (
-        _with_axes(_with_axes(view, first + 1, view.ndim, lengths[-1:], own[-1:]), 0, 0, lengths[:-1], own[:-1])
-        for view, own in zip((problem.x, problem.w), zip(*moves, strict=True), strict=True)
+        _with_axes(_with_axes(view, first + 1, view.ndim, lengths[-1:], strides[-1:]), 0, 0, lengths[:-1], strides[:-1])
+        for view, strides in zip((problem.x, problem.w), zip(*steps, strict=True), strict=True)
     )
-    if parts == 1:
+    if splits == 1:
         out, *ds = (view.arranged((*range(first + 1), -1)) for view in (problem.out, *problem.ds))
         return replace(problem, x=x, w=w, out=out, ds=tuple(ds), windows=()), []
-    output, reduction = split.split_output(problem, parts, workspace)
-    sums = output.out
-    padded = View.contiguous(sums.slot, sums.dtype, (*x.shape[:-1], sums.shape[-1]), sums.offset)
+    output, reduction = split.split_output(problem, splits, workspace)
+    partials = output.out
+    padded = View.contiguous(partials.slot, partials.dtype, (*x.shape[:-1], partials.shape[-1]), partials.offset)
     out, identity = replace(padded, shape=(*x.shape[:-1], problem.columns)), Program.identity(problem.accumulator)
-    k_batch = problem.k_batch and problem.k_batch // parts
+    k_batch = problem.k_batch and problem.k_batch // splits
     return replace(problem, x=x, w=w, out=out, ds=(), windows=(), epilogue=identity, k_batch=k_batch), reduction
 
 
-def _restated(problem: Product, workspace: Workspace) -> tuple[Product, list[Step]]:
+def _restated(problem: Product, splits: int, workspace: Workspace) -> tuple[Product, list[Step]]:
     """The GEMM, and the steps that must follow it."""
-    return (_of_one_tap(problem), []) if problem.taps == 1 else _of_one_output(problem, workspace)
-
-
-@functools.lru_cache(maxsize=4)
-def _surveyed(problem: Product) -> tuple[Product, int]:
-    return _restated(problem, Workspace())[0], _parts(problem)
-
-
-def candidates(problem: Problem, target: Target) -> Iterator[Config]:
-    if not (isinstance(problem, Product) and problem.windows and problem.depth) or problem.conjugate_w:
-        return
-    if problem.is_residue or any(window.reads_padding for window in problem.windows):
-        return
-    # The GEMM families do not count the unused parts of the sectors that a stride reads.
-    if any(window.outputs > 1 and (problem.taps > 1 or window.stride > 1) for window in problem.windows):
-        return
-    if problem.taps > 1:
-        parts, part_bytes = _parts(problem), problem.out.size * problem.accumulator.itemsize
-        if parts > 1 and (parts > (problem.k_batch or parts) or parts * part_bytes > _MOST_PART_BYTES):
-            return
-    for kind in _GEMM_FAMILIES:
-        if family := _family(kind, _surveyed(problem)[0], target):
-            yield from (AsGemm(fit.config, kind) for fit in family.every_fit())
+    return (_of_one_tap(problem), []) if problem.taps == 1 else _of_one_output(problem, splits, workspace)

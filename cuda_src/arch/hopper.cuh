@@ -140,8 +140,8 @@ CK_DEVICE void tma_store(const TensorMap& map, u32 source, int c0, int c1, int c
       : "memory");
 }
 
-#define CK_TMA_STORE_IM2COL(rank, place)                                                   \
-  "cp.async.bulk.tensor." rank ".global.shared::cta.im2col_no_offs.bulk_group [%0, " place \
+#define CK_TMA_STORE_IM2COL(rank, corner)                                                   \
+  "cp.async.bulk.tensor." rank ".global.shared::cta.im2col_no_offs.bulk_group [%0, " corner \
   "], [%1]; cp.async.bulk.commit_group;"
 
 // The same along the walk of tma_load_im2col, whose bounding box must then lie within the tensor.
@@ -184,20 +184,21 @@ CK_DEVICE void wgmma_wait() {
 CK_DEVICE void pin_register(float& value) { asm volatile("" : "+f"(value)::"memory"); }
 CK_DEVICE void pin_register(i32& value) { asm volatile("" : "+r"(value)::"memory"); }
 
-// d = a · b, plus d if `accumulate`, for 64 rows, 2 * Registers columns and 32 bytes of the sum. A and B are the
+// d = a · b, plus d if `accumulate`, for 64 rows, 2 * Registers columns and 32 bytes of K. A and B are the
 // element types, with float for TF32, and a and b are matrix descriptors. Value i of warp w lies in row 16 w + lane / 4
 // + 8 (i / 2 % 2) and column 8 (i / 4) + 2 (lane % 4) + i % 2. The generated config spells out the instruction and its
 // register list: inline assembly cannot loop.
 template <class A, class B, bool TransposedA, bool TransposedB, class Sum, int Registers>
 CK_DEVICE void wgmma(Sum (&d)[Registers], u64 a, u64 b, bool accumulate) {
-  asm volatile(CK_WGMMA : CK_WGMMA_SUMS(d) : "r"(int(accumulate)), "l"(b), "l"(a));
+  asm volatile(CK_WGMMA : CK_WGMMA_ACCUMULATORS(d) : "r"(int(accumulate)), "l"(b), "l"(a));
 }
 
-// The same in TF32, with a in registers: value i lies in row 16 w + lane / 4 + 8 (i % 2) and term lane % 4 + 4 (i / 2).
+// The same in TF32, with a in registers: value i lies in row 16 w + lane / 4 + 8 (i % 2) and at k = lane % 4 + 4 (i /
+// 2).
 template <int Registers>
 CK_DEVICE void wgmma_tf32(float (&d)[Registers], const float (&a)[4], u64 b, bool accumulate) {
   asm volatile(CK_WGMMA
-               : CK_WGMMA_SUMS(d)
+               : CK_WGMMA_ACCUMULATORS(d)
                : "r"(int(accumulate)), "l"(b), "r"(__float_as_uint(a[0])), "r"(__float_as_uint(a[1])),
                  "r"(__float_as_uint(a[2])), "r"(__float_as_uint(a[3])));
 }

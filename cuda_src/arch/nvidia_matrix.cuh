@@ -45,8 +45,8 @@ struct MmaBytes : Mma16x8<X, W, i32, 2> {
 };
 
 // K = 16 of float32, as three TF32 products or as one. They start from zero, and the ordinary cores add them to the
-// accumulators, which need repair if they come out non-finite (tile/tf32.cuh). The compiler slices a fragment once for
-// all its uses.
+// accumulators, which need repair if they come out non-finite (tile/slicing.cuh). The compiler slices a fragment once
+// for all its uses.
 template <int Products>
 struct MmaTf32 : Mma16x8<float, float, float, 4> {
   static CK_DEVICE void multiply(float (&d)[4], const float (&a)[8], const float (&b)[4]) {

@@ -1,26 +1,26 @@
 // GEMM and channels-last convolution on Hopper's tensor cores: persistent, warp-specialised, fed by TMA.
 //
-// Tile. A block computes tile_rows × tile_columns of the result, and takes tile after tile (tile/order.cuh). A round
-// brings tile_terms steps of the sum for both operands into one stage of a ring. In a cluster of two, the blocks take
-// neighbouring rows and each loads half of w's tile for both.
+// Tile. A block computes tile_rows × tile_columns of the result, and takes tile after tile (tile/order.cuh). Each
+// iteration of the main loop brings a K tile, tile_k deep, of both operands into one stage of a ring. In a cluster of
+// two, the blocks take neighbouring rows and each loads half of w's tile for both.
 //
 // Convolutions. x's tile is part of the im2col matrix or, in a weight gradient, of its transpose (operand/im2col.cuh).
-// With `slides`, a round takes all the taps of a filter's row from one tile of x, each a few lines further down. The
-// lines then run on into each row's padding, which leaves gaps among the result's rows.
-// A launch may hold several products, the residues of a strided backward-data call. A block takes a tile of each in
-// turn, so that they find their common input in L2.
+// With `stage_taps`, all the taps of a filter's row read one tile of x, each a few rows further down. The tile's rows
+// then run on into each image row's padding, which leaves gaps among the result's rows.
+// A launch may hold several products, the residues of a strided backward-data call. A block alternates between their
+// tiles, so that they find their common input in L2.
 //
-// Roles. One thread of warpgroup 0 is the producer, and runs ahead over tile boundaries. A convolution's rounds take
-// many instructions to start, so there several warps each have a thread for stages of their own. Warpgroups 1 and 2 are
-// the consumers. They either share each tile, half of its rows each, which allows the largest tiles; or, with
+// Roles. One thread of warpgroup 0 is the producer, and runs ahead over tile boundaries. A convolution's loads take
+// many instructions to start, so there four warps each have a thread that fills every fourth stage. Warpgroups 1 and 2
+// are the consumers. They either share each tile, half of its rows each, which allows the largest tiles; or, with
 // ping_pong, take alternate tiles, so that one's epilogue hides behind the other's products.
 //
-// Barriers. The ring has a full and an empty barrier for each stage (tile/pipeline.cuh). Ping-pong consumers also take
-// turns at the main loop: a barrier shows only a phase's parity, so neither may wait on the ring while a lap ahead.
+// Barriers. The ring has a full and an empty barrier for each stage (tile/pipeline.cuh). Ping-pong consumers also enter
+// the main loop alternately: a barrier shows only a phase's parity, so neither may wait on the ring while a lap ahead.
 //
-// Types. 16-bit floats and 8-bit integers are summed by the tensor cores, float8 and float32 a round at a time
-// (tile/wgmma_rounds.cuh). complex64 runs as a real product twice as wide and twice as deep: kernels/pack.cu lays each
-// element of w out as a 2 × 2 block, so that a pair of accumulators is one complex sum.
+// Types. `Scheme` (ckarray/_plan/schemes.py) says how the dtype is sliced and promoted (tile/wgmma_loop.cuh). complex64
+// runs as a real product twice as wide and twice as deep: kernels/pack.cu lays each element of w out as a 2 × 2 block,
+// so that a pair of accumulators is one complex sum.
 #include "generated/config.cuh"
 #include "operand/dense.cuh"
 #include "operand/im2col.cuh"
@@ -28,43 +28,44 @@
 #include "tile/order.cuh"
 #include "tile/pipeline.cuh"
 #include "tile/repair.cuh"
-#include "tile/wgmma_rounds.cuh"
+#include "tile/wgmma_loop.cuh"
 
 using Sum = Epilogue::Accumulator;
-constexpr int cluster = Config::cluster, tile_terms = Config::tile_terms, reals = is_complex<Sum> ? 2 : 1;
-constexpr int consumer_rows = Config::tile_rows / (Config::ping_pong ? 1 : 2), slabs = consumer_rows / 64;
+constexpr int cluster = Config::cluster, tile_k = Config::tile_k, reals = is_complex<Sum> ? 2 : 1;
+constexpr int consumer_rows = Config::tile_rows / (Config::ping_pong ? 1 : 2), m_tiles = consumer_rows / 64;
 static_assert(consumer_rows % 64 == 0, "a wgmma has 64 rows");
 
-using XTile = OperandTile<Config::X, Config::tile_rows, tile_terms, Config::x_box_lines>;
-using WTile = OperandTile<Config::W, Config::tile_columns, tile_terms, Config::w_box_lines>;
+using XTile = OperandTile<Config::X, Config::tile_rows, tile_k, Config::x_box_rows>;
+using WTile = OperandTile<Config::W, Config::tile_columns, tile_k, Config::w_box_rows>;
 using ImageLoader = Choose<XTile::transposed, GradientLoader<Config::rank, XTile>, Im2colLoader<Config::rank>>;
 using XLoader = Choose<(Config::rank > 0), ImageLoader, DenseLoader<XTile, Config::x_batch_rank, 1, 1>>;
-using WLoader = DenseLoader<WTile, Config::w_batch_rank, Config::w_tap_rank, cluster, Config::slides, Config::w_planes>;
+using WLoader =
+    DenseLoader<WTile, Config::w_batch_rank, Config::w_tap_rank, cluster, Config::stage_taps, Scheme::slices>;
 using Ring = Pipeline<Config::stages, cluster>;
 using Storer = Choose<Config::stores_pixels, PixelStorer<Config::out_rank>, DenseStorer<Config::out_rank>>;
-using Store = FragmentStore<Result, Storer, Config::gaps, slabs, Config::tile_columns / reals, Config::chunk_columns,
+using Store = FragmentStore<Result, Storer, Config::gaps, m_tiles, Config::tile_columns / reals, Config::chunk_columns,
                             StoreBy(Config::store_by), Config::store_width, Config::reads_ahead>;
 using Given = Gather<Config::Index, Config::Boundaries, Config::batch_rank, Config::row_rank, Config::term_rank>;
 
 // Shared memory: the stages, the eight consumer warps' store buffers, the barriers.
-constexpr int x_bytes = XTile::bytes + (Config::slides - 1) * Config::slide_lines * XTile::line_bytes;
-constexpr int w_bytes = Config::slides * Config::w_planes * WTile::bytes, round_bytes = x_bytes + w_bytes;
+constexpr int x_bytes = XTile::bytes + (Config::stage_taps - 1) * Config::tap_rows * XTile::row_bytes;
+constexpr int w_bytes = Config::stage_taps * Scheme::slices * WTile::bytes, k_tile_bytes = x_bytes + w_bytes;
 constexpr int x_room = (x_bytes + 1023) / 1024 * 1024, stage_bytes = x_room + (w_bytes + 1023) / 1024 * 1024;
 constexpr int buffers_at = Config::stages * stage_bytes, ring_at = buffers_at + 8 * Store::warp_bytes;
-constexpr int turns_at = ring_at + Ring::barrier_bytes;
-static_assert(turns_at + Turns::barrier_bytes == Config::shared_bytes, "the planner lays it out otherwise");
+constexpr int ping_pong_at = ring_at + Ring::barrier_bytes;
+static_assert(ping_pong_at + PingPong::barrier_bytes == Config::shared_bytes, "the planner lays it out otherwise");
 
 struct Product {
   TensorMap x_map, w_map, out_map;
   TileOrder<Config::tile_rows, Config::tile_columns, cluster, Config::interleaved> order;
-  i64 first_turn, turns;  // where its own tiles start among the launch's turns, and the number of those
-  Divisor tap_rounds;
-  i64 channels;
+  i64 first_slot, slots;  // the blocks step through `slots`, and this product's tile 0 is at `first_slot`
+  Divisor tap_k_tiles;
+  i64 tap_depth;  // the terms of the taps that share a stage
   XLoader x;
   WLoader w;
   Storer out;
-  Lines<Config::gaps> lines;
-  Choose<is_same<Config::X, float>, Repair<Sum, Config::Index, Given, Config::conjugate_w>, i64> repair;
+  RowMap<Config::gaps> row_map;
+  Choose<Scheme::repairs, Repair<Sum, Config::Index, Given, Config::conjugate_w>, i64> repair;
   Result result;
 };
 
@@ -75,11 +76,11 @@ struct Arguments {
 // Calls `visit` for each of this block's tiles.
 template <class Visit>
 CK_DEVICE void each_tile(const Arguments& arguments, Visit visit) {
-  for (int turn = blockIdx.x / cluster; turn < int(arguments.products[0].turns); turn += gridDim.x / cluster)
+  for (int slot = blockIdx.x / cluster; slot < int(arguments.products[0].slots); slot += gridDim.x / cluster)
 #pragma unroll 1
     for (int i = 0; i < Config::products; ++i) {
       const Product& product = arguments.products[i];
-      const int tile = Config::products > 1 ? turn - int(product.first_turn) : turn;
+      const int tile = Config::products > 1 ? slot - int(product.first_slot) : slot;
       if (Config::products == 1 || u32(tile) < u32(product.order.tiles))
         visit(product, product.order.work(tile, blockIdx.x % cluster));
     }
@@ -94,20 +95,20 @@ CK_DEVICE int absent_bytes(const Loader& loader, const typename Loader::Cursor& 
 CK_DEVICE void produce(const Arguments& arguments, u32 shared, int warp) {
   Ring ring{shared + ring_at};
   each_tile(arguments, [&](const Product& product, const Work& work) {
-    const int rank = blockIdx.x % cluster, tap_rounds = product.tap_rounds.value;
-    const int tap = product.tap_rounds.quotient(work.first_round);
+    const int rank = blockIdx.x % cluster, tap_k_tiles = product.tap_k_tiles.value;
+    const int tap = product.tap_k_tiles.quotient(work.first_round);
     auto x = product.x.start(work.batch, work.row, tap, rank);
     auto w = product.w.start(work.batch, work.column, tap, rank);
-    int in_tap = work.first_round - tap * tap_rounds;
+    int in_tap = work.first_round - tap * tap_k_tiles;
 #pragma unroll 1
-    for (int round = 0; round < work.rounds; ++round, ring.advance()) {
+    for (int k_tile = 0; k_tile < work.rounds; ++k_tile, ring.advance()) {
       if (Config::producers == 1 || u32(ring.stage) % Config::producers == u32(warp)) {
-        const u32 barrier = ring.acquire(round_bytes - absent_bytes(product.x, x)),
+        const u32 barrier = ring.acquire(k_tile_bytes - absent_bytes(product.x, x)),
                   stage = shared + ring.stage * stage_bytes;
-        product.x.load(x, product.x_map, in_tap * tile_terms, stage, barrier);
-        product.w.load(w, product.w_map, in_tap * tile_terms, stage + x_room, barrier);
+        product.x.load(x, product.x_map, in_tap * tile_k, stage, barrier);
+        product.w.load(w, product.w_map, in_tap * tile_k, stage + x_room, barrier);
       }
-      if (++in_tap == tap_rounds) {
+      if (++in_tap == tap_k_tiles) {
         in_tap = 0;
         product.x.next_tap(x);
         product.w.next_tap(w);
@@ -116,30 +117,31 @@ CK_DEVICE void produce(const Arguments& arguments, u32 shared, int warp) {
   });
 }
 
-template <class Mender, class Sums>
-CK_DEVICE void repair(const Product& product, const Mender& mender, Sums& sums, Work work, int row, int lane) {
-  if constexpr (is_same<Config::X, float>) {
+template <class Repairer, class Accumulators>
+CK_DEVICE void repair(const Product& product, const Repairer& repairer, Accumulators& accumulators, Work work, int row,
+                      int lane) {
+  if constexpr (Scheme::repairs) {
     using Pair = Array<Config::Index, 2>;
-    const auto place = [&](int i) {
-      const auto at = Store::place(lane, i);
-      return Pair{{product.lines.row(row + at[0]), work.column / reals + at[1]}};
+    const auto position = [&](int i) {
+      const auto at = Store::position(lane, i);
+      return Pair{{product.row_map.row(row + at[0]), work.column / reals + at[1]}};
     };
-    const auto term = [&](int round) {
-      const int tap = product.tap_rounds.quotient(round), in_tap = round - tap * int(product.tap_rounds.value);
-      return Config::Index(tap * product.channels + in_tap * (tile_terms / reals));
+    const auto first_k = [&](int k_tile) {
+      const int tap = product.tap_k_tiles.quotient(k_tile), in_tap = k_tile - tap * int(product.tap_k_tiles.value);
+      return Config::Index(tap * product.tap_depth + in_tap * (tile_k / reals));
     };
-    mender.apply(sums, work.batch, place,
-                 [&] { return Pair{{term(work.first_round), term(work.first_round + work.rounds)}}; });
+    repairer.apply(accumulators, work.batch, position,
+                   [&] { return Pair{{first_k(work.first_round), first_k(work.first_round + work.rounds)}}; });
   }
 }
 
 CK_DEVICE void consume(const Arguments& arguments, u32 shared, int warp) {
   const int consumer = warp / 4, lane = threadIdx.x % 32;
-  const int own_row = Config::ping_pong ? 0 : consumer * consumer_rows;
-  using Loop = Rounds<Config, XTile, WTile, Ring, slabs, x_room, stage_bytes>;
-  const Loop loop{shared, own_row, warp % 4, lane};
+  const int consumer_row = Config::ping_pong ? 0 : consumer * consumer_rows;
+  using Loop = MainLoop<Config, Scheme, XTile, WTile, Ring, m_tiles, x_room, stage_bytes>;
+  const Loop loop{shared, consumer_row, warp % 4, lane};
   Ring ring{shared + ring_at};
-  Turns turns{shared + turns_at, consumer};
+  PingPong ping_pong{shared + ping_pong_at, consumer};
   char* const buffers = shared_memory() + buffers_at + warp * Store::warp_bytes;
 
   int owner = 1, buffer = 0;
@@ -148,25 +150,25 @@ CK_DEVICE void consume(const Arguments& arguments, u32 shared, int warp) {
     if (Config::ping_pong && owner != consumer) return ring.skip(work.rounds);
     // The epilogue's large arrays start for L2 now, so that it will not wait for memory.
     for (int row = threadIdx.x % 128; row < consumer_rows; row += 128)
-      product.result.each_sector_pair(work.layer, product.lines.row(work.row + own_row + row), work.column / reals,
-                                      Config::tile_columns / reals,
+      product.result.each_sector_pair(work.layer, product.row_map.row(work.row + consumer_row + row),
+                                      work.column / reals, Config::tile_columns / reals,
                                       [](const char* address) { prefetch_to_l2(address); });
 
-    const int first_row = work.row + own_row + warp % 4 * 16;
-    Store store{product.result, product.lines, product.out, product.out_map, buffers, buffer, warp, lane};
+    const int first_row = work.row + consumer_row + warp % 4 * 16;
+    Store store{product.result, product.row_map, product.out, product.out_map, buffers, buffer, warp, lane};
     store.begin_tile(work.layer, first_row, work.column / reals);
 
-    Loop::Slab registers[slabs];
-    if constexpr (Config::ping_pong) turns.take();
+    Loop::MTile registers[m_tiles];
+    if constexpr (Config::ping_pong) ping_pong.wait();
     loop.run(registers, ring, work.rounds, [&] {
-      if constexpr (Config::ping_pong) turns.pass(lane);
+      if constexpr (Config::ping_pong) ping_pong.hand_over(lane);
     });
 
 #pragma unroll
-    for (int slab = 0; slab < slabs; ++slab) {
-      auto sums = bit_cast<Array<Sum, Config::tile_columns / 2 / reals>>(registers[slab]);
-      repair(product, product.repair, sums, work, first_row + 64 * slab, lane);
-      store.write(sums, slab);
+    for (int m_tile = 0; m_tile < m_tiles; ++m_tile) {
+      auto accumulators = bit_cast<Array<Sum, Config::tile_columns / 2 / reals>>(registers[m_tile]);
+      repair(product, product.repair, accumulators, work, first_row + 64 * m_tile, lane);
+      store.write(accumulators, m_tile);
     }
   });
   Store::drain();
@@ -182,7 +184,7 @@ CK_KERNEL(384, 1) CK_CLUSTER(cluster) product_hopper(CK_ARGUMENTS Arguments argu
       if constexpr (StoreBy(Config::store_by) == StoreBy::tma) prefetch_map(product.out_map);
     }
     Ring{shared + ring_at}.init(Config::ping_pong ? 4 : 8);
-    Turns{shared + turns_at, 0}.init();
+    PingPong{shared + ping_pong_at, 0}.init();
     publish_barriers();
   }
   if constexpr (cluster > 1)

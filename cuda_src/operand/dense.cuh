@@ -1,63 +1,63 @@
 // Moves tiles of a matrix, or of a convolution's filters, by TMA.
-// The map's axes are the terms and the lines (exchanged if the tile is transposed), then two for taps and batches.
+// The map's axes are K and the rows (exchanged if the tile is transposed), then two for taps and batches.
 #pragma once
 #include "tile/axes.cuh"
 #include "tile/swizzle.cuh"
 
-// Each of the Sharers blocks of a cluster loads its slice of the tile into them all.
-// A load takes Slides taps, each of which may have several Planes. They go to consecutive tiles.
-template <class Tile, int BatchRank, int TapRank, int Sharers, int Slides = 1, int Planes = 1>
+// Each of the Sharers blocks of a cluster loads its share of the tile into them all.
+// A load takes StageTaps taps, each of which may have several Slices (tile/slicing.cuh). They go to consecutive tiles.
+template <class Tile, int BatchRank, int TapRank, int Sharers, int StageTaps = 1, int Slices = 1>
 struct DenseLoader {
-  static constexpr int slice_lines = Tile::lines / Sharers;
-  static_assert(Planes == 1 || !Tile::transposed);
-  static_assert(slice_lines % (Tile::transposed ? Tile::box_lines : 8) == 0);
+  static constexpr int share_rows = Tile::rows / Sharers;
+  static_assert(Slices == 1 || !Tile::transposed);
+  static_assert(share_rows % (Tile::transposed ? Tile::box_rows : 8) == 0);
 
   Axes<i32, BatchRank, 2> batches;
   i64 first_tap;  // the taps may go backward along their axis of the map, and skip
   Axes<i32, TapRank, 1> taps;
 
   struct Cursor {
-    int slice, line, tap;
+    int share, row, tap;
     Array<i32, 2> outer;
   };
 
-  CK_DEVICE Cursor start(int batch, int line, int tap, int rank) const {
-    const int slice = Sharers > 1 ? rank * slice_lines : 0;
-    Cursor cursor{slice, line + slice, tap * Slides * Planes, batches.offsets(batch)};
+  CK_DEVICE Cursor start(int batch, int row, int tap, int rank) const {
+    const int share = Sharers > 1 ? rank * share_rows : 0;
+    Cursor cursor{share, row + share, tap * StageTaps * Slices, batches.offsets(batch)};
     cursor.outer[0] += int(first_tap);
     return cursor;
   }
 
-  CK_DEVICE void next_tap(Cursor& cursor) const { cursor.tap += Slides * Planes; }
+  CK_DEVICE void next_tap(Cursor& cursor) const { cursor.tap += StageTaps * Slices; }
 
   CK_DEVICE void load(const Cursor& at, const TensorMap& map, int channel, u32 tile, u32 barrier) const {
 #pragma unroll
-    for (int slide = 0; slide < Slides; ++slide) {
-      const u32 target = tile + slide * Planes * Tile::bytes + at.slice * Tile::line_bytes;
-      const int tap = at.outer[0] + taps.offsets(at.tap + slide * Planes)[0];
+    for (int stage_tap = 0; stage_tap < StageTaps; ++stage_tap) {
+      const u32 target = tile + stage_tap * Slices * Tile::bytes + at.share * Tile::row_bytes;
+      const int tap = at.outer[0] + taps.offsets(at.tap + stage_tap * Slices)[0];
       if constexpr (Tile::transposed) {
 #pragma unroll
-        for (int line = 0; line < slice_lines; line += Tile::box_lines)
-          tma_load<Sharers>(target + line * Tile::line_bytes, map, barrier, at.line + line, channel, tap, at.outer[1]);
+        for (int row = 0; row < share_rows; row += Tile::box_rows)
+          tma_load<Sharers>(target + row * Tile::row_bytes, map, barrier, at.row + row, channel, tap, at.outer[1]);
       } else {
 #pragma unroll
-        for (int plane = 0; plane < Planes; ++plane)
-          tma_load<Sharers>(target + plane * Tile::bytes, map, barrier, channel, at.line, tap + plane, at.outer[1]);
+        for (int slice = 0; slice < Slices; ++slice)
+          tma_load<Sharers>(target + slice * Tile::bytes, map, barrier, channel, at.row, tap + slice, at.outer[1]);
       }
     }
   }
 };
 
-template <int LayerRank>
+template <int BatchRank>
 struct DenseStorer {
-  Axes<i32, LayerRank, 2> layers;
+  Axes<i32, BatchRank, 2> batches;
 
   struct Cursor {
     int row;
     Array<i32, 2> outer;
   };
 
-  CK_DEVICE Cursor start(int layer, int row) const { return {row, layers.offsets(layer)}; }
+  CK_DEVICE Cursor start(int batch, int row) const { return {row, batches.offsets(batch)}; }
 
   CK_DEVICE void store(const Cursor& at, const TensorMap& map, int column, u32 source) const {
     tma_store(map, source, column, at.row, at.outer[0], at.outer[1]);

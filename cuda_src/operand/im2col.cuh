@@ -12,7 +12,7 @@ struct ImageWalk {
     i64 stride, dilation, left;
   } windows[Rank];  // W, then H, then D
 
-  struct Place {  // where a window starts
+  struct Corner {  // where a window starts
     int image, pixel[Rank];
   };
   struct Tap {
@@ -21,8 +21,8 @@ struct ImageWalk {
 
   CK_DEVICE int channel(int group) const { return group * int(group_channels); }
 
-  CK_DEVICE Place place(int group, int pixel) const {
-    Place found;
+  CK_DEVICE Corner corner(int group, int pixel) const {
+    Corner found;
     pixel += group * int(group_pixels);
 #pragma unroll
     for (int axis = 0; axis < Rank; ++axis) {
@@ -58,68 +58,68 @@ struct ImageWalk {
   }
 };
 
-// A tile's lines are consecutive output pixels, and its terms are channels of one tap.
+// A tile's rows are consecutive output pixels, and its K is the channels of one tap.
 template <int Rank>
 struct Im2colLoader {
   ImageWalk<Rank> walk;
 
   struct Cursor {
     int channel;
-    typename ImageWalk<Rank>::Place place;
+    typename ImageWalk<Rank>::Corner corner;
     typename ImageWalk<Rank>::Tap tap;
   };
 
-  CK_DEVICE Cursor start(int group, int line, int tap, int) const {
-    return {walk.channel(group), walk.place(group, line), walk.tap(tap)};
+  CK_DEVICE Cursor start(int group, int row, int tap, int) const {
+    return {walk.channel(group), walk.corner(group, row), walk.tap(tap)};
   }
 
   CK_DEVICE void next_tap(Cursor& cursor) const { walk.advance(cursor.tap); }
 
   CK_DEVICE void load(const Cursor& at, const TensorMap& map, int channel, u32 tile, u32 barrier) const {
-    tma_load_im2col<Rank>(tile, map, barrier, at.channel + channel, at.place.pixel, at.place.image, at.tap.distance);
+    tma_load_im2col<Rank>(tile, map, barrier, at.channel + channel, at.corner.pixel, at.corner.image, at.tap.distance);
   }
 };
 
-// The transpose, for a weight gradient: a tile's terms are consecutive output pixels, and its lines are channels, tap
+// The transpose, for a weight gradient: a tile's K is consecutive output pixels, and its rows are channels, tap
 // after tap, each padded to whole boxes. The sum is taken in runs of pixels, which the main loop counts as its taps.
 template <int Rank, class Tile>
 struct GradientLoader {
-  static constexpr int boxes = Tile::lines / Tile::box_lines;
+  static constexpr int boxes = Tile::rows / Tile::box_rows;
 
   ImageWalk<Rank> walk;
-  Divisor tap_lines;
-  i64 lines, run_pixels;
+  Divisor tap_rows;
+  i64 rows, run_pixels;
 
   struct Cursor {
-    int pixel, absent_lines, channels[boxes];
+    int pixel, absent_rows, channels[boxes];
     typename ImageWalk<Rank>::Tap taps[boxes];
   };
 
-  CK_DEVICE Cursor start(int group, int line, int run, int) const {
+  CK_DEVICE Cursor start(int group, int row, int run, int) const {
     Cursor cursor;
     cursor.pixel = run * int(run_pixels);
-    cursor.absent_lines = min(max(line + Tile::lines - int(lines), 0), Tile::lines);
+    cursor.absent_rows = min(max(row + Tile::rows - int(rows), 0), Tile::rows);
 #pragma unroll
-    for (int box = 0; box < boxes; ++box, line += Tile::box_lines) {
-      const int tap = tap_lines.quotient(line);
-      cursor.channels[box] = walk.channel(group) + line - tap * int(tap_lines.value);
+    for (int box = 0; box < boxes; ++box, row += Tile::box_rows) {
+      const int tap = tap_rows.quotient(row);
+      cursor.channels[box] = walk.channel(group) + row - tap * int(tap_rows.value);
       cursor.taps[box] = walk.tap(tap);
     }
     return cursor;
   }
 
   // Boxes past the last tap are not loaded.
-  CK_DEVICE int absent_bytes(const Cursor& at) const { return at.absent_lines * Tile::line_bytes; }
+  CK_DEVICE int absent_bytes(const Cursor& at) const { return at.absent_rows * Tile::row_bytes; }
 
   CK_DEVICE void next_tap(Cursor& cursor) const { cursor.pixel += int(run_pixels); }
 
   CK_DEVICE void load(const Cursor& at, const TensorMap& map, int pixel, u32 tile, u32 barrier) const {
-    const auto place = walk.place(0, at.pixel + pixel);
+    const auto corner = walk.corner(0, at.pixel + pixel);
 #pragma unroll
     for (int box = 0; box < boxes; ++box)
-      if (box * Tile::box_lines < Tile::lines - at.absent_lines)
-        tma_load_im2col<Rank>(tile + box * Tile::box_lines * Tile::line_bytes, map, barrier, at.channels[box],
-                              place.pixel, place.image, at.taps[box].distance);
+      if (box * Tile::box_rows < Tile::rows - at.absent_rows)
+        tma_load_im2col<Rank>(tile + box * Tile::box_rows * Tile::row_bytes, map, barrier, at.channels[box],
+                              corner.pixel, corner.image, at.taps[box].distance);
   }
 };
 
@@ -130,12 +130,12 @@ struct PixelStorer {
 
   struct Cursor {
     int channel;
-    typename ImageWalk<Rank>::Place place;
+    typename ImageWalk<Rank>::Corner corner;
   };
 
-  CK_DEVICE Cursor start(int layer, int row) const { return {walk.channel(layer), walk.place(layer, row)}; }
+  CK_DEVICE Cursor start(int group, int row) const { return {walk.channel(group), walk.corner(group, row)}; }
 
   CK_DEVICE void store(const Cursor& at, const TensorMap& map, int column, u32 source) const {
-    tma_store_im2col<Rank>(map, source, at.channel + column, at.place.pixel, at.place.image);
+    tma_store_im2col<Rank>(map, source, at.channel + column, at.corner.pixel, at.corner.image);
   }
 };

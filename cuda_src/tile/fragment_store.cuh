@@ -6,65 +6,65 @@
 #include "tile/swizzle.cuh"
 
 enum class StoreBy {
-  lanes,    // each its own pairs, which suits any strides
+  lanes,    // each lane stores its pairs, which suits any strides
   rows,     // through a buffer, from which the warp stores runs of a row: RowWidth elements a lane, where TMA cannot
   tma,      // through one of two buffers, while the warp works on
   columns,  // through one of two buffers, from which the warpgroup stores runs of a column: for channels-first results
 };
 
-// Which row of the result a line of the tiles is. With Gaps, only the first `used` lines of each period are rows.
+// From the tiles' rows to the result's. With Gaps, only the first `used` of each period are rows of the result.
 template <bool Gaps>
-struct Lines {
+struct RowMap {
   Divisor period;
   i64 used, count;
 
-  // Past the last row, for a line that is none.
-  CK_DEVICE int row(int line) const {
-    if constexpr (!Gaps) return line;
-    const int outer = period.quotient(line), inner = line - outer * int(period.value);
+  // Returns INT_MAX for the gaps, so that the bounds check drops them.
+  CK_DEVICE int row(int tile_row) const {
+    if constexpr (!Gaps) return tile_row;
+    const int outer = period.quotient(tile_row), inner = tile_row - outer * int(period.value);
     return inner < int(used) ? outer * int(used) + inner : 0x7fffffff;
   }
 };
 
 // With ReadsAhead, a chunk's ds are loaded while the chunk before it is computed, and a tile's first during its
 // products.
-template <class Result, class Storer, bool Gaps, int Slabs, int TileColumns, int ChunkColumns, StoreBy How,
+template <class Result, class Storer, bool Gaps, int MTiles, int TileColumns, int ChunkColumns, StoreBy How,
           int RowWidth, bool ReadsAhead>
 struct FragmentStore {
   using Element = typename Result::Element;
   static constexpr int width = Result::width, groups = ChunkColumns / (4 * width);
-  static constexpr int line_bytes = ChunkColumns * sizeof(Element), buffer_bytes = 16 * line_bytes;
+  static constexpr int row_bytes = ChunkColumns * sizeof(Element), buffer_bytes = 16 * row_bytes;
   static constexpr int warp_bytes = (How == StoreBy::columns ? 2 : int(How)) * buffer_bytes;
   using Chunk = typename Result::Values[groups][2];
 
   const Result& result;
-  const Lines<Gaps>& tile_lines;
+  const RowMap<Gaps>& row_map;
   const Storer& storer;
   const TensorMap& map;
   char* buffers;
   int& buffer;                         // the next one to fill
   int warp, lane;                      // among the consumers, and in the warp
-  int layer, first_row, first_column;  // of the warp's part of the tile
+  int batch, first_row, first_column;  // of the warp's part of the tile
   typename Result::Inputs ahead[2 * groups];
 
-  // The row and the column of a lane's sum i, from the warp's first.
-  static CK_DEVICE Array<int, 2> place(int lane, int i) {
+  // The row and the column of a lane's accumulator i, from the warp's first.
+  static CK_DEVICE Array<int, 2> position(int lane, int i) {
     return {{lane / 4 + i / width % 2 * 8, (i / width / 2 * 4 + lane % 4) * width + i % width}};
   }
 
-  CK_DEVICE void begin_tile(int tile_layer, int row, int column) {
-    layer = tile_layer, first_row = row, first_column = column;
+  CK_DEVICE void begin_tile(int tile_batch, int row, int column) {
+    batch = tile_batch, first_row = row, first_column = column;
     if constexpr (ReadsAhead) read_ahead(0, 0);
   }
 
-  // Slab after slab.
-  template <class Sums>
-  CK_DEVICE void write(const Sums& sums, int slab) {
-    const int top = first_row + 64 * slab, row = top + lane / 4;
-    const int slab_top = top - warp % 4 * 16;
-    if ((How == StoreBy::columns ? slab_top : top) >= int(tile_lines.count)) return;
-    const auto target = storer.start(layer, top);
-    const typename Result::Row lines[2] = {line(slab, 0), line(slab, 1)};
+  // Call it for each 64 rows in order.
+  template <class Accumulators>
+  CK_DEVICE void write(const Accumulators& accumulators, int m_tile) {
+    const int top = first_row + 64 * m_tile, row = top + lane / 4;
+    const int m_tile_top = top - warp % 4 * 16;
+    if ((How == StoreBy::columns ? m_tile_top : top) >= int(row_map.count)) return;
+    const auto target = storer.start(batch, top);
+    const typename Result::Row rows[2] = {result_row(m_tile, 0), result_row(m_tile, 1)};
 #pragma unroll
     for (int done = 0; done < TileColumns; done += ChunkColumns) {
       const int chunk_column = first_column + done, column = chunk_column + lane % 4 * width;
@@ -73,7 +73,7 @@ struct FragmentStore {
 #pragma unroll
         for (int i = 0; i < 2 * groups; ++i) inputs[i] = ahead[i];
         const int next = (done + ChunkColumns) % TileColumns;
-        if (slab + !next < Slabs) read_ahead(slab + !next, next);
+        if (m_tile + !next < MTiles) read_ahead(m_tile + !next, next);
       }
       if (chunk_column >= int(result.columns)) continue;
       Chunk chunk;
@@ -81,21 +81,21 @@ struct FragmentStore {
       for (int i = 0; i < 2 * groups; ++i) {
         typename Result::Sums pair;
 #pragma unroll
-        for (int j = 0; j < width; ++j) pair[j] = sums[done / 2 + i * width + j];
+        for (int j = 0; j < width; ++j) pair[j] = accumulators[done / 2 + i * width + j];
         chunk[i / 2][i % 2] =
-            result.finish(pair, ReadsAhead ? inputs[i] : result.read(lines[i % 2], column + i / 2 * 4 * width));
+            result.finish(pair, ReadsAhead ? inputs[i] : result.read(rows[i % 2], column + i / 2 * 4 * width));
       }
       if constexpr (How == StoreBy::tma) {
         send(chunk, chunk_column, target);
       } else if constexpr (How == StoreBy::rows) {
         store_rows(chunk, chunk_column, top);
       } else if constexpr (How == StoreBy::columns) {
-        store_columns(chunk, chunk_column, slab_top);
+        store_columns(chunk, chunk_column, m_tile_top);
       } else {
 #pragma unroll
         for (int i = 0; i < 2 * groups; ++i)
-          if (tile_lines.row(row + i % 2 * 8) < int(result.rows))
-            result.write(chunk[i / 2][i % 2], lines[i % 2], column + i / 2 * 4 * width);
+          if (row_map.row(row + i % 2 * 8) < int(result.rows))
+            result.write(chunk[i / 2][i % 2], rows[i % 2], column + i / 2 * 4 * width);
       }
     }
   }
@@ -107,24 +107,24 @@ struct FragmentStore {
   }
 
  private:
-  CK_DEVICE typename Result::Row line(int slab, int lower) const {
-    return result.row(layer, min(tile_lines.row(first_row + 64 * slab + 8 * lower + lane / 4), int(result.rows) - 1));
+  CK_DEVICE typename Result::Row result_row(int m_tile, int lower) const {
+    return result.row(batch, min(row_map.row(first_row + 64 * m_tile + 8 * lower + lane / 4), int(result.rows) - 1));
   }
 
-  CK_DEVICE void read_ahead(int slab, int done) {
-    const typename Result::Row lines[2] = {line(slab, 0), line(slab, 1)};
+  CK_DEVICE void read_ahead(int m_tile, int done) {
+    const typename Result::Row rows[2] = {result_row(m_tile, 0), result_row(m_tile, 1)};
 #pragma unroll
     for (int i = 0; i < 2 * groups; ++i)
-      ahead[i] = result.read(lines[i % 2], first_column + done + (i / 2 * 4 + lane % 4) * width);
+      ahead[i] = result.read(rows[i % 2], first_column + done + (i / 2 * 4 + lane % 4) * width);
   }
 
   CK_DEVICE void stage(const Chunk& chunk, char* staged) const {
     constexpr int pair_bytes = sizeof(typename Result::Values);
-    const u32 own = Swizzle<line_bytes>::apply(lane / 4 * line_bytes + lane % 4 * pair_bytes);
+    const u32 lane_offset = Swizzle<row_bytes>::apply(lane / 4 * row_bytes + lane % 4 * pair_bytes);
     sync_warp();
 #pragma unroll
-    for (int i = 0; i < 2 * groups; ++i)  // the swizzle is an XOR, and repeats every eight lines
-      store(staged + ((own ^ i / 2 * 4 * pair_bytes) + i % 2 * 8 * line_bytes), chunk[i / 2][i % 2]);
+    for (int i = 0; i < 2 * groups; ++i)  // the swizzle is an XOR, and repeats every eight rows
+      store(staged + ((lane_offset ^ i / 2 * 4 * pair_bytes) + i % 2 * 8 * row_bytes), chunk[i / 2][i % 2]);
   }
 
   CK_DEVICE void send(const Chunk& chunk, int column, const typename Storer::Cursor& target) {
@@ -137,24 +137,24 @@ struct FragmentStore {
     if (elect_one()) storer.store(target, map, column, shared_address(staged));
   }
 
-  // L2 takes whole sectors much faster than parts of them. So each warp takes 32 of the slab's rows, a lane for each,
+  // L2 takes whole sectors much faster than parts of them. So each warp takes 32 of the wgmma's rows, a lane for each,
   // and every other vector of their columns.
-  CK_DEVICE void store_columns(const Chunk& chunk, int chunk_column, int slab_top) {
+  CK_DEVICE void store_columns(const Chunk& chunk, int chunk_column, int m_tile_top) {
     constexpr int count = 16 / sizeof(Element);
     char* const staged = buffers + buffer * buffer_bytes;
     buffer ^= 1;
     stage(chunk, staged);
     sync_warpgroup(1 + warp / 4);
-    const int in_slab = warp % 2 * 32 + lane, row = tile_lines.row(slab_top + in_slab);
+    const int in_m_tile = warp % 2 * 32 + lane, row = row_map.row(m_tile_top + in_m_tile);
     if (row >= int(result.rows)) return;
-    const char* const source = staged + (in_slab / 16 - warp % 4) * warp_bytes;
+    const char* const source = staged + (in_m_tile / 16 - warp % 4) * warp_bytes;
     const i64 step = result.column_steps[0];
-    char* const start = result.row(layer, row)[0];
+    char* const start = result.row(batch, row)[0];
 #pragma unroll
-    for (int pair = 0; pair < line_bytes / 32; ++pair) {
+    for (int pair = 0; pair < row_bytes / 32; ++pair) {
       const int vector = 2 * pair + warp / 2 % 2, column = chunk_column + vector * count;
       const auto values =
-          load<Vector<Element, count>>(source + Swizzle<line_bytes>::apply(lane % 16 * line_bytes + 16 * vector));
+          load<Vector<Element, count>>(source + Swizzle<row_bytes>::apply(lane % 16 * row_bytes + 16 * vector));
       char* target = start + column * step;
 #pragma unroll
       for (int i = 0; i < count; ++i, target += step)
@@ -172,12 +172,12 @@ struct FragmentStore {
 #pragma unroll
     for (int i = 0; i < 16 / down * runs; ++i) {
       const u32 at = (i / runs * down + lane / across) * pieces + i % runs * across + lane % across;
-      values[i / runs][i % runs] = load<Piece>(buffers + Swizzle<line_bytes>::apply(at * sizeof(Piece)));
+      values[i / runs][i % runs] = load<Piece>(buffers + Swizzle<row_bytes>::apply(at * sizeof(Piece)));
     }
 #pragma unroll
     for (int i = 0; i < 16 / down; ++i) {
-      const int row = tile_lines.row(top + i * down + lane / across), column = chunk_column + lane % across * RowWidth;
-      char* const target = result.row(layer, min(row, int(result.rows) - 1))[0] + i64(column) * sizeof(Element);
+      const int row = row_map.row(top + i * down + lane / across), column = chunk_column + lane % across * RowWidth;
+      char* const target = result.row(batch, min(row, int(result.rows) - 1))[0] + i64(column) * sizeof(Element);
 #pragma unroll
       for (int run = 0; run < runs; ++run)
         if ((row < int(result.rows)) & (column + run * across * RowWidth < int(result.columns)))

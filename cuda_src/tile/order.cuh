@@ -15,7 +15,7 @@ template <int TileRows, int TileColumns, int Cluster, bool Interleaved = false>
 struct TileOrder {
   i64 tiles;  // like the heights below, in clusters
   i64 height, band_height;
-  i64 rounds, part_rounds;
+  i64 k_tiles, split_k_tiles;
   Divisor layer_tiles, band_tiles, batches;
 
   CK_DEVICE Work work(int tile, int rank) const {
@@ -24,12 +24,12 @@ struct TileOrder {
     const int layer = Interleaved ? tile + (outer - turn) * int(batches.value) : outer;
     const int band = band_tiles.quotient(in_layer), top = band * int(band_height);
     const u32 in_band = in_layer - band * int(band_tiles.value), rows = min(int(band_height), int(height) - top);
-    const int part = batches.quotient(layer), first_round = part * int(part_rounds);
+    const int split = batches.quotient(layer), first_round = split * int(split_k_tiles);
     return {layer,
-            layer - part * int(batches.value),
+            layer - split * int(batches.value),
             ((top + int(in_band % rows)) * Cluster + rank) * TileRows,
             int(in_band / rows) * TileColumns,
             first_round,
-            min(int(part_rounds), int(rounds) - first_round)};
+            min(int(split_k_tiles), int(k_tiles) - first_round)};
   }
 };

@@ -1,4 +1,4 @@
-// A ring of shared-memory stages between one producer thread and its consumer warps. Each keeps its own place in it.
+// A ring of shared-memory stages between one producer thread and its consumer warps. Each tracks its consumer stage.
 // A stage's `full` barrier ends a phase when its bytes have landed, and its `empty` one when every reader has left,
 // in every block of the cluster, since a multicast load writes to them all.
 #pragma once
@@ -51,24 +51,24 @@ struct Pipeline {
   }
 };
 
-// Two warpgroups take strict turns, the first one first.
-struct Turns {
+// Lets two consumer warpgroups into the main loop in strict alternation, consumer 0 first.
+struct PingPong {
   static constexpr int barrier_bytes = 16;
 
   u32 barriers;
-  int own;
-  u32 phase = own ^ 1;
+  int consumer;
+  u32 phase = consumer ^ 1;
 
   CK_DEVICE void init() const {
     for (int i = 0; i < 2; ++i) barrier_init(barriers + 8 * i, 4);
   }
 
-  CK_DEVICE void take() {
-    barrier_wait(barriers + 8 * own, phase);
+  CK_DEVICE void wait() {
+    barrier_wait(barriers + 8 * consumer, phase);
     phase ^= 1;
   }
 
-  CK_DEVICE void pass(int lane) const {
-    if (lane == 0) barrier_arrive(barriers + 8 * (own ^ 1));
+  CK_DEVICE void hand_over(int lane) const {
+    if (lane == 0) barrier_arrive(barriers + 8 * (consumer ^ 1));
   }
 };

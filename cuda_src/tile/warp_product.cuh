@@ -2,7 +2,7 @@
 #pragma once
 #include "arch/mma.cuh"
 #include "tile/numbers.cuh"
-#include "tile/tf32.cuh"
+#include "tile/slicing.cuh"
 
 // A lane's Count words of an operand: 4 of the 16 rows, or 2 of the 8 columns.
 template <class Element, int Count>
@@ -22,9 +22,9 @@ CK_DEVICE Fragment<Element, Count> fragment_of(const u32 (&words)[Count]) {
 #pragma unroll
   for (int i = 0; i < Count; ++i)
     if constexpr (is_same<Element, float>) {
-      const float value = __uint_as_float(words[i]), high = round_to_tf32(value);
-      found.high[i] = __float_as_uint(high);
-      found.low[i] = __float_as_uint(value - high);
+      const auto slices = Tf32::slices<2>(__uint_as_float(words[i]));
+      found.high[i] = __float_as_uint(slices[0]);
+      found.low[i] = __float_as_uint(slices[1]);
     } else {
       found.words[i] = words[i];
     }

@@ -8,21 +8,19 @@ from hypothesis import strategies as st
 import ckarray as ck
 import ckarray.epilogue as ep
 from ckarray._plan import hopper
-from ckarray._plan.arithmetic import Arithmetic
 from ckarray._plan.hopper import Hopper
+from ckarray._plan.schemes import SCHEMES
 from tests.support import assert_equal, check, laid_out, random
 from tests.support.families import forced, schedule, taking
 from tests.support.hopper import CONV, GEMM, operands
 
-ARITHMETIC = {
-    "float16": Arithmetic(np.dtype("f2"), np.dtype("f2")),
-    "float32": Arithmetic(np.dtype("f4"), np.dtype("f4"), planes=2),
-}
-TILES = [(dtype, *tile) for dtype, arithmetic in ARITHMETIC.items() for tile in hopper.tiles(arithmetic)]
+NAMED = {scheme.name: scheme for scheme in SCHEMES}
+TILES = [("float16", *tile) for tile in hopper.tiles(NAMED["float16"])]
+TILES += [("float32", *tile) for tile in hopper.tiles(NAMED["3 x TF32"])]
 
 
 @pytest.mark.parametrize(("dtype", "rows", "columns", "ping_pong"), TILES)
-def test_each_tile_with_ragged_edges_and_more_rounds_than_stages(hopper_card, dtype, rows, columns, ping_pong):
+def test_each_tile_with_ragged_edges_and_more_k_tiles_than_stages(hopper_card, dtype, rows, columns, ping_pong):
     gemm = forced(
         ck.gemm, Hopper, tile_rows=rows, tile_columns=columns, ping_pong=ping_pong, cluster=2, transposed=False
     )
@@ -37,9 +35,9 @@ def test_operand_layouts(hopper_card, layout, dtype, tile):
 
 
 @pytest.mark.parametrize("layout", ["NT", "TN"])
-@pytest.mark.parametrize(("k", "terms"), [(8, 16), (24, 32), (96, 32)])
-def test_short_rounds(hopper_card, k, terms, layout):
-    check(hopper_card, forced(ck.gemm, Hopper, tile_terms=terms, tile_columns=128), *operands(136, 136, k, layout))
+@pytest.mark.parametrize(("k", "tile_k"), [(8, 16), (24, 32), (96, 32)])
+def test_short_k_tiles(hopper_card, k, tile_k, layout):
+    check(hopper_card, forced(ck.gemm, Hopper, tile_k=tile_k, tile_columns=128), *operands(136, 136, k, layout))
 
 
 @pytest.mark.parametrize("ping_pong", [False, True])
@@ -74,7 +72,7 @@ def test_split_sums_run_the_epilogue_once(hopper_card, k_batch, ping_pong):
     )
 
 
-def test_parts_meet_in_float32(hopper_card):
+def test_partial_results_meet_in_float32(hopper_card):
     column = np.zeros((8192, 8), "bfloat16")
     column[0], column[1], column[-1] = 256, 1, -256
     for k_batch in (1, 2, 16):

@@ -80,7 +80,7 @@ def test_any_groups_and_boundaries(hopper_card, dtype, x_shape, w_shape, options
     check(hopper_card, forced(ck.grouped_conv, Hopper, **SMALL), x, w, **options)
 
 
-SLIDING = [
+SHARED_TILES = [
     ("float16", (3, 9, 13, 128), (64, 3, 3, 128), {"padding": 1, "stride": (2, 1)}),
     ("float16", (2, 4, 5, 21, 64), (32, 2, 1, 5, 32), {"groups": 2, "padding": [0, 0, (1, 6)], "dilation": 2}),
     ("bfloat16", (3, 50, 16), (20, 7, 16), {"padding": [(9, 0)]}),
@@ -89,17 +89,17 @@ SLIDING = [
 ]
 
 
-@pytest.mark.parametrize(("dtype", "x_shape", "w_shape", "options"), SLIDING)
+@pytest.mark.parametrize(("dtype", "x_shape", "w_shape", "options"), SHARED_TILES)
 def test_a_row_of_taps_shares_a_tile(hopper_card, dtype, x_shape, w_shape, options):
     x, w, _ = arrays(x_shape, w_shape, dtype, options)
-    slides = w_shape[-1 if "layout" in options else -2]
-    check(hopper_card, forced(ck.grouped_conv, Hopper, slides=slides, **SMALL), x, w, **options)
+    stage_taps = w_shape[-1 if "layout" in options else -2]
+    check(hopper_card, forced(ck.grouped_conv, Hopper, stage_taps=stage_taps, **SMALL), x, w, **options)
 
 
 def test_channels_first_results_go_through_the_epilogue(hopper_card):
     dtype = "float16"
     x, w, residual = arrays((3, 16, 9, 7), (44, 16, 3, 3), dtype, {"padding": 1, **FIRST})
-    conv = forced(ck.grouped_conv, Hopper, tile_rows=128, tile_columns=64, cluster=1, slides=3)
+    conv = forced(ck.grouped_conv, Hopper, tile_rows=128, tile_columns=64, cluster=1, stage_taps=3)
     fused = {"ds": [residual, data((44, 1, 1), dtype)], "epilogue": lambda acc, r, b: ep.relu(acc + b) + r}
     check(hopper_card, conv, x, w, padding=1, **fused, **FIRST)
 
@@ -109,12 +109,12 @@ def test_channels_first_results_go_through_the_epilogue(hopper_card):
 )
 def test_an_infinity_reaches_only_its_own_weights(hopper_card, dtype, box, x_shape, w_shape, options):
     x, _, dy = arrays(x_shape, w_shape, dtype, options)
-    x[(1,) + (0,) * (x.ndim - 1)] = np.inf  # next to the first image's last round
+    x[(1,) + (0,) * (x.ndim - 1)] = np.inf  # next to the first image's last K tile
     found = check(hopper_card, weight_gradient(box, **SMALL), x, dy, weight_shape=w_shape, **options)
     assert 0 < np.isinf(found).sum() == (~np.isfinite(found)).sum()
 
 
-def test_the_parts_of_a_gradient_are_repaired(hopper_card):
+def test_the_splits_of_a_gradient_are_repaired(hopper_card):
     dtype, box, x_shape, w_shape, options = GRADIENTS[4]
     x, _, dy = arrays(x_shape, w_shape, dtype, options)
     x[1, 7, 2, 5] = np.inf
@@ -130,12 +130,12 @@ def test_each_residue_is_repaired(hopper_card):
 
 
 @pytest.mark.parametrize(
-    ("dtype", "x_shape", "w_shape", "options"), [SLIDING[0], SLIDING[3]], ids=["float16", "float32"]
+    ("dtype", "x_shape", "w_shape", "options"), [SHARED_TILES[0], SHARED_TILES[3]], ids=["float16", "float32"]
 )
 def test_an_infinity_does_not_slide_into_the_next_row_or_group(hopper_card, dtype, x_shape, w_shape, options):
     x, w, _ = arrays(x_shape, w_shape, dtype, options)
     x[(0, 12, 0, 0) if "layout" in options else (1, 4, 0, 0)] = np.inf
-    found = check(hopper_card, forced(ck.grouped_conv, Hopper, slides=3, **SMALL), x, w, **options)
+    found = check(hopper_card, forced(ck.grouped_conv, Hopper, stage_taps=3, **SMALL), x, w, **options)
     assert 0 < np.isinf(found).sum() == (~np.isfinite(found)).sum()
 
 

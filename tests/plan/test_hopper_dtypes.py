@@ -53,10 +53,10 @@ def test_float8_sums_are_promoted(hopper_card):
 
 
 @pytest.mark.parametrize("dtype", ["float32", "complex64"])
-@pytest.mark.parametrize(("k", "terms"), [(8, 8), (16, 16), (200, 32)])
-def test_a_single_tf32_product_when_allowed(hopper_card, dtype, k, terms):
+@pytest.mark.parametrize(("k", "tile_k"), [(8, 8), (16, 16), (200, 32)])
+def test_a_single_tf32_product_when_allowed(hopper_card, dtype, k, tile_k):
     a, b = operands(136, 40, k // (1 + (dtype == "complex64")), dtype=dtype)
-    check(hopper_card, forced(ck.gemm, Hopper, tile_terms=terms), a, b, precision="tf32")
+    check(hopper_card, forced(ck.gemm, Hopper, tile_k=tile_k), a, b, precision="tf32")
 
 
 @pytest.mark.parametrize(("precision", "k"), [("ieee", 512), ("auto", 16)])

@@ -39,7 +39,7 @@ def test_padding_and_strides_go_elsewhere(options):
     assert not any(isinstance(config, AsGemm) for config in found)
 
 
-def test_the_images_are_no_more_parts_than_k_batch():
+def test_the_images_are_no_more_splits_than_k_batch():
     def is_offered(k_batch):
         options = {"weight_shape": (4, 4, 1), "k_batch": k_batch, **FIRST}
         found = schedule(ck.grouped_conv_bwd_weight, data(3, 4, 50), data(3, 4, 50), **options).candidates

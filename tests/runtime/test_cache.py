@@ -80,7 +80,7 @@ def test_another_process_hits_until_anything_in_the_key_changes(builds, monkeypa
         ("kernels/pool_thread.cu", True),
         ("arch/base.cuh", True),  # through other headers
         ("tile/complex.cuh", True),  # through the config
-        ("tile/wgmma_rounds.cuh", False),
+        ("tile/wgmma_loop.cuh", False),
     ],
 )
 def test_an_edit_rebuilds_the_kernels_that_include_the_file(builds, monkeypatch, edited, rebuilt):

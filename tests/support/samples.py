@@ -58,7 +58,7 @@ SAMPLES = {
     "sliding": (
         ck.grouped_conv,
         Hopper,
-        {"slides": 3},
+        {"stage_taps": 3},
         (data(2, 16, 9, 7), data(40, 16, 3, 3)),
         {"layout": "channels_first", "padding": 1, "boundary": "wrap"},
     ),

@@ -1,33 +1,33 @@
-"""The Hopper kernel's configs (cuda_src/kernels/product_hopper.cu)."""
+"""The Hopper kernel's family (cuda_src/kernels/product_hopper.cu)."""
 
-import functools
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import Self
 
 from ..._problem.adjoint import Adjoint
 from ..._problem.problems import Problem, Product
 from .. import split, tiled
 from ..arguments import INDEX_LIMIT
-from ..arithmetic import Arithmetic
-from ..family import Config, round_up
-from ..output import Output
+from ..family import Family, Fit, ceil_div, round_up
+from ..schemes import Scheme
 from ..steps import Step
 from ..target import Target
 from ..workspace import Workspace
 from . import cost
+from .grid import BOX_BYTES, Grid, Hopper, main_registers
 from .launch import launch_of, share_a_kernel
 from .operands import Operands, of_adjoint, of_gradient, of_product
-from .tensor_maps import Images, im2col_walks
-from .tiling import Store, Tile, Tiling, main_registers, slid
+from .store import Destination, Store
+from .tensor_maps import Images
 from .wgmma import STEP_BYTES
 
 _RUN_BYTES = (128, 64, 32)  # of adjacent elements in a tile, which the swizzles allow
 _MOST_BOXES = 8  # of a gradient's tile; a producer holds the tap of each in its registers
-_MOST_SLIDES, _MOST_HALO = 9, 64  # taps, and the lines that they add to a tile
 _LEAST_STAGES = 3
 _FEW_ROWS = 1024
-_MOST_REGISTERS = 192  # of a consumer's thread, for sums and operands
+_SPLIT_GAIN = 0.95  # of the K tiles that fewer splits leave to an SM, for more to be worth scoring
+_MOST_REGISTERS = 192  # of a consumer's thread, for accumulators and operands
 # Rows and columns.
 _SHARED_TILES = ((128, 256), (256, 128), (128, 192), (128, 160), (128, 128), (128, 96), (256, 64), (128, 64), (128, 32))
 _PING_PONG_TILES = (
@@ -44,163 +44,183 @@ _PING_PONG_TILES = (
 )
 # Only for convolutions, where few filters are common.
 _NARROW_TILES = ((256, 48, False), (256, 32, False), (256, 16, False), (256, 32, True))
-_GEMM_TILES = ((256, 160, False),)  # its sums leave no registers to promote them into
+_GEMM_TILES = ((256, 160, False),)  # its accumulators leave no registers for promotion
 _GRADIENT_TILES = ((192, 128, True),)  # three taps of 64 channels
 
 
-@dataclass(frozen=True)
-class Hopper(Tile, Config):
-    route = "tensor cores (TMA + wgmma)"
-
-    transposed: bool
-
-    def cycles(self, problem: Product | Adjoint, target: Target) -> float:
-        operands = _surveyed(problem, self.transposed, bool(self.box_channels))
-        assert operands is not None
-        return cost.cycles(_tilings(self, operands, target))
-
-    def steps(self, problem: Product | Adjoint, target: Target, workspace: Workspace) -> list[Step]:
-        operands = _prepared(problem, self.transposed, bool(self.box_channels), workspace)
-        assert operands is not None
-        tilings = _tilings(self, operands, target)
-        outputs = [split.split_output(tiling.problem, self.parts, workspace) for tiling in tilings]
-        empty = [step for each in operands.empty_sums for step in split.split_output(each, 0, workspace)[1]]
-        launch = launch_of(tilings, [output for output, _ in outputs])
-        return [*empty, *operands.packing, launch, *outputs[0][1]]
-
-
-def _prepared(problem: Product | Adjoint, transposed: bool, gradient: bool, workspace: Workspace) -> Operands | None:
-    if isinstance(problem, Adjoint):
-        return of_adjoint(problem, workspace)
-    if gradient:
-        return of_gradient(problem, workspace)
-    return of_product(problem.transposed() if transposed else problem, workspace)
-
-
-@functools.lru_cache(maxsize=8)
-def _surveyed(problem: Product | Adjoint, transposed: bool, gradient: bool) -> Operands | None:
-    """The operands, which are the same for every tile."""
-    return _prepared(problem, transposed, gradient, Workspace())
-
-
-def _tilings(tile: Tile, operands: Operands, target: Target) -> list[Tiling]:
-    return [Tiling(tile, loads, operands, target) for loads in operands.products]
+def tiles(scheme: Scheme, convolves: bool = False, is_gradient: bool = False) -> list[tuple[int, int, bool]]:
+    """The rows, columns and ping-pong of those that fit a consumer's registers."""
+    found = [(*shape, False) for shape in _SHARED_TILES] + [(*shape, True) for shape in _PING_PONG_TILES]
+    found += _NARROW_TILES if convolves else _GEMM_TILES
+    found += _GRADIENT_TILES if is_gradient else ()
+    return [tile for tile in found if main_registers(*tile, scheme) <= _MOST_REGISTERS]
 
 
 def _runs(length: int, itemsize: int, whole: bool = False) -> list[int]:
     """The longest runs that waste little on the last one of `length` elements, then those that are fewer than they."""
-    runs = [run for run in (run_bytes // itemsize for run_bytes in _RUN_BYTES) if not (whole and length % run)]
+    runs = [run for run_bytes in _RUN_BYTES if not (length % (run := run_bytes // itemsize) and whole)]
     thrifty = next(run for run in runs if round_up(length, run) <= 1.25 * round_up(length, runs[-1]))
-    return [thrifty, *(run for run in runs if thrifty < run < 2 * length)]
+    return [thrifty, *[run for run in runs if thrifty < run < 2 * length]]
 
 
-def _boxes(operands: Operands, gradient: bool) -> list[tuple[int, int]]:
-    """The choices of `tile_terms` and `box_channels`."""
-    arithmetic, (loads, *_) = operands.arithmetic, operands.products
-    if gradient:
-        channels = loads.given.out.shape[1]
-        return [(_RUN_BYTES[0] // arithmetic.itemsize, box) for box in _runs(channels, arithmetic.itemsize)]
-    whole = any(isinstance(each.x, Images) and each.x.group_channels for each in operands.products)
-    choices = _runs(loads.channels * arithmetic.reals, arithmetic.itemsize, whole)
-    return [(terms, 0) for terms in choices[: None if loads.given.windows else 1]]
+def _may_transpose(problem: Product) -> bool:
+    """A wgmma has at least 64 rows but as few as 8 columns, TMA stores only along the columns, and it is w whose slices
+    take a pass of their own. Columns also come in finer steps, which matters while the rows fill few tiles.
+    """
+    is_wide = problem.rows < problem.columns and (problem.rows < _FEW_ROWS or problem.x.dtype.itemsize >= 4)
+    return not problem.windows and (is_wide or not problem.out.is_dense(-1))
 
 
-def _slides(operands: Operands, gradient: bool) -> list[int]:
-    loads, *others = operands.products
-    if gradient or others or not isinstance(loads.x, Images) or (loads.given.k_batch or 1) > 1:
-        return [1]
-    last = loads.x.windows[-1]
-    slides = last.stride == 1 and 1 < last.taps <= _MOST_SLIDES and last.span <= _MOST_HALO
-    return [1, last.taps] if slides and im2col_walks(slid(loads.x).windows) else [1]
-
-
-def tiles(arithmetic: Arithmetic, convolves: bool = False) -> Iterator[tuple[int, int, bool]]:
-    """The rows, columns and ping-pong of those that fit a consumer's registers."""
-    for ping_pong, shapes in ((False, _SHARED_TILES), (True, _PING_PONG_TILES)):
-        for rows, columns in shapes:
-            if main_registers(rows, columns, ping_pong, arithmetic) <= _MOST_REGISTERS:
-                yield rows, columns, ping_pong
-    if convolves:
-        yield from _NARROW_TILES
-    elif not arithmetic.promotes:
-        yield from _GEMM_TILES
-
-
-def _fits(tiling: Tiling) -> bool:
-    tile, problem = tiling.tile, tiling.problem
-    if tile.box_channels and tile.tile_rows > _MOST_BOXES * tile.box_channels:
-        return False
-    if problem.windows and tile.tile_columns >= 2 * max(problem.columns * tiling.arithmetic.reals, 16):
-        return False
-    if tiling.loads.w.transposed:  # a narrow box is slow, and a GEMM can do without
-        least = STEP_BYTES if problem.windows or problem.columns <= tile.tile_columns < 64 else _RUN_BYTES[0]
-        if tiling.w_box_lines * tiling.arithmetic.itemsize < least:
-            return False
-    elif tile.tile_columns % (8 * tile.cluster):
-        return False
-    if tile.slides > 1:
-        store = tiling.store(Output.of(problem))
-        if tiling.stages(store.buffer_bytes(problem.out.dtype.itemsize))[0] < _LEAST_STAGES:
-            return False
-    pixels = tiling.lines * (problem.batches if isinstance(tiling.x, Images) and tiling.x.group_pixels else 1)
-    return (tile.cluster == 1 or tiling.lines > tile.tile_rows) and max(pixels, tiling.rounds) < INDEX_LIMIT
-
-
-def _part_counts(tilings: list[Tiling]) -> list[int]:
-    first, *others = tilings
-    problem, processors, blocks = first.problem, first.target.sms, first.tiles * first.tile.cluster
-    if others or first.tile.slides > 1:
-        return [1]
-    counts = sorted(split.split_counts(problem, first.rounds, blocks, processors))
-    if first.tile.box_channels:  # its sum is long, so it always pays to fill the card
-        return [parts for parts in counts if 2 * blocks * parts > processors] or counts[-1:]
-    return counts[:1] if problem.windows and blocks > 2 * processors else counts
-
-
-def _candidates(problem: Product | Adjoint, target: Target, transposed: bool, gradient: bool) -> Iterator[Hopper]:
-    if (operands := _surveyed(problem, transposed, gradient)) is None:
-        return
-    if operands.packing and tiled.takes_in_half_precision(operands.products[0].given):
-        return  # aligned half precision is promised no workspace but a split sum's
-    shapes = [*tiles(operands.arithmetic, bool(problem.windows))]
-    shapes += _GRADIENT_TILES if gradient and not operands.arithmetic.planes else ()
-    agree: dict[Store, bool] = {}  # whether several products can share a kernel, by its store
-    for (terms, box), slides, (rows, columns, ping_pong), cluster in itertools.product(
-        _boxes(operands, gradient), _slides(operands, gradient), shapes, (1, 2)
-    ):
-        whole = Hopper(rows, columns, terms, ping_pong, cluster, 1, box, slides, transposed)
-        first, *others = tilings = _tilings(whole, operands, target)
-        if not _fits(first):
-            continue
-        if others:
-            if (store := first.store(Output.of(first.problem))) not in agree:
-                agree[store] = share_a_kernel(tilings)
-            if not agree[store]:
-                continue
-        most = max(tiling.tiles for tiling in tilings)
-        yield from (replace(whole, parts=parts) for parts in _part_counts(tilings) if most * parts < INDEX_LIMIT)
-
-
-def candidates(problem: Problem, target: Target) -> Iterator[Config]:
-    if not (target.is_hopper and isinstance(problem, Product | Adjoint)) or problem.fill:
-        return
-    if 2 * problem.out.shape[-1] >= INDEX_LIMIT or (problem.windows and problem.batch_rank != 1):
-        return
+def _operands(problem: Product | Adjoint, transposed: bool, is_gradient: bool, workspace: Workspace) -> Operands | None:
     if isinstance(problem, Adjoint):
-        if not problem.folds and (problem.k_batch or 1) == 1 and any(window.stride > 1 for window in problem.windows):
-            yield from _candidates(problem, target, transposed=False, gradient=False)
-        return
-    if not problem.depth:
-        return
-    if problem.pixels < problem.taps and problem.depth < INDEX_LIMIT:
-        yield from (found := [*_candidates(problem, target, transposed=False, gradient=True)])
-        # As it stands, a gradient's terms are its images, which takes many of them and a copy of each operand.
-        operands = _surveyed(problem, False, True)
-        if found and operands and (not operands.packing or problem.channels * problem.x.dtype.itemsize < STEP_BYTES):
+        return None if transposed or is_gradient else of_adjoint(problem, workspace)
+    if is_gradient:
+        applies = problem.windows and problem.has_gradient_shape and problem.depth < INDEX_LIMIT
+        return of_gradient(problem, workspace) if applies else None
+    if transposed:
+        return of_product(problem.transposed(), workspace) if _may_transpose(problem) else None
+    return of_product(problem, workspace)
+
+
+class _Form:
+    """One way of stating the problem to the kernel, with what its operands allow of a config."""
+
+    def __init__(self, operands: Operands, is_gradient: bool) -> None:
+        loads, *others = operands.products
+        self.operands, self.stage_taps = operands, [1]
+        self.share_a_kernel: dict[Store, bool] = {}  # whether several products can, by the first one's store
+        if is_gradient:
+            self.box_channels = _runs(loads.given.out.shape[1], operands.itemsize)
+            self.tile_ks = [BOX_BYTES // operands.itemsize]
             return
-    yield from _candidates(problem, target, transposed=False, gradient=False)
-    # A wgmma has at least 64 rows but as few as 8 columns, TMA stores only along the columns, and in TF32 it is w that
-    # takes a pass of its own. Columns also come in finer steps, which matters while the rows fill few tiles.
-    wide = problem.rows < min(problem.columns, _FEW_ROWS if problem.x.dtype.itemsize < 4 else problem.columns)
-    if not problem.windows and (wide or not problem.out.is_dense(-1)):
-        yield from _candidates(problem, target, transposed=True, gradient=False)
+        whole = any(isinstance(each.x, Images) and each.x.group_channels for each in operands.products)
+        self.box_channels, self.tile_ks = [0], _runs(loads.channels * operands.reals, operands.itemsize, whole)
+        if not loads.given.windows:
+            del self.tile_ks[1:]
+        if loads.shared_x and not others and (loads.given.k_batch or 1) == 1:
+            self.stage_taps.append(loads.given.windows[-1].taps)
+
+
+class HopperFamily(Family[Hopper]):
+    def __init__(self, problem: Product | Adjoint, target: Target) -> None:
+        self.problem, self.target = problem, target
+        self._forms: dict[tuple[bool, bool], _Form | None] = {}
+
+    @classmethod
+    def of(cls, problem: Problem, target: Target) -> Self | None:
+        if not (target.is_hopper and isinstance(problem, Product | Adjoint)) or problem.fill:
+            return None
+        if 2 * problem.out.shape[-1] >= INDEX_LIMIT or (problem.windows and problem.batch_rank != 1):
+            return None
+        if isinstance(problem, Product):
+            return cls(problem, target) if problem.depth else None
+        has_residues = any(window.stride > 1 for window in problem.windows)
+        return cls(problem, target) if has_residues and not problem.folds and (problem.k_batch or 1) == 1 else None
+
+    def _form(self, transposed: bool, is_gradient: bool) -> _Form | None:
+        key = transposed, is_gradient
+        if key not in self._forms:
+            operands = _operands(self.problem, *key, Workspace())
+            if operands and operands.copies and tiled.takes_in_half_precision(operands.products[0].given):
+                operands = None  # aligned half precision is promised no workspace but split-K's
+            self._forms[key] = operands and _Form(operands, is_gradient)
+        return self._forms[key]
+
+    def _configs(self, transposed: bool, is_gradient: bool) -> Iterator[Hopper]:
+        if form := self._form(transposed, is_gradient):
+            shapes = tiles(form.operands.scheme, bool(self.problem.windows), is_gradient)
+            choices = itertools.product(form.tile_ks, form.box_channels, form.stage_taps, shapes, (1, 2))
+            for tile_k, box_channels, stage_taps, (rows, columns, ping_pong), cluster in choices:
+                yield Hopper(rows, columns, tile_k, ping_pong, cluster, box_channels, stage_taps, transposed)
+
+    def configs(self) -> Iterator[Hopper]:
+        problem = self.problem
+        if isinstance(problem, Product) and (form := self._form(False, True)):
+            yield from (found := [*self._configs(False, True)])
+            # As it stands, a gradient's K is its images, which takes many of them and a copy of each operand.
+            is_enough = not form.operands.copies or problem.channels * problem.x.dtype.itemsize < STEP_BYTES
+            if is_enough and any(any(self.fits(config)) for config in found):
+                return
+        yield from self._configs(False, False)
+        yield from self._configs(True, False)
+
+    def fits(self, config: Hopper) -> Iterator[Fit]:
+        form = self._form(config.transposed, config.box_channels > 0)
+        if not form or config.stage_taps not in form.stage_taps:
+            return
+        if config.tile_k not in form.tile_ks:  # it follows K, which a stand-in has only roughly
+            config = replace(config, tile_k=form.tile_ks[0])
+        first, *others = grids = [Grid(config, loads, form.operands, self.target) for loads in form.operands.products]
+        if not _is_legal(first):
+            return
+        if others:
+            if (store := first.store(first.loads.destination, 1)) not in form.share_a_kernel:
+                form.share_a_kernel[store] = share_a_kernel(grids)
+            if not form.share_a_kernel[store]:
+                return
+        for splits in [1] if others or config.stage_taps > 1 else _split_counts(first):
+            if splits * max([grid.tiles for grid in grids]) < INDEX_LIMIT:
+                yield HopperFit(config, self.problem, grids, splits)
+
+
+def _is_legal(grid: Grid) -> bool:
+    config, loads = grid.config, grid.loads
+    problem, columns = loads.problem, config.tile_columns
+    if main_registers(config.tile_rows, columns, config.ping_pong, grid.operands.scheme) > _MOST_REGISTERS:
+        return False
+    if config.box_channels and config.tile_rows > _MOST_BOXES * config.box_channels:
+        return False
+    if problem.windows and columns >= 2 * max(loads.columns, 16):
+        return False
+    if loads.w.transposed:  # a narrow box is slow, and a GEMM can do without
+        least_bytes = STEP_BYTES if problem.windows or loads.columns <= columns < 64 else BOX_BYTES
+        if grid.w_box_rows * grid.operands.itemsize < least_bytes:
+            return False
+    elif columns % (8 * config.cluster):
+        return False
+    if config.stage_taps > 1 and grid.stages(grid.store(loads.destination, 1).buffer_bytes) < _LEAST_STAGES:
+        return False
+    pixels = grid.rows * (loads.batches if isinstance(grid.x, Images) and grid.x.group_pixels else 1)
+    return (config.cluster == 1 or grid.rows > config.tile_rows) and max(pixels, grid.k_tiles) < INDEX_LIMIT
+
+
+def _split_counts(grid: Grid) -> list[int]:
+    problem, sms, blocks = grid.loads.problem, grid.target.sms, grid.tiles * grid.config.cluster
+    counts = split.split_counts(problem, grid.k_tiles, blocks, sms)
+    if grid.config.box_channels:  # its sum is long, so it always pays to fill the card
+        counts = [splits for splits in counts if 2 * blocks * splits > sms] or counts[-1:]
+    elif problem.windows and blocks > 2 * sms:
+        return counts[:1]
+    # More splits gain only by shortening the busiest SM's run of K tiles.
+    kept, shortest = [], 0
+    for splits in counts:
+        k_tiles = ceil_div(blocks * splits, sms) * ceil_div(grid.k_tiles, splits)
+        if not kept or k_tiles < _SPLIT_GAIN * shortest:
+            kept.append(splits)
+            shortest = k_tiles
+    return kept
+
+
+@dataclass
+class HopperFit(Fit):
+    config: Hopper
+    problem: Product | Adjoint
+    grids: list[Grid]
+    splits: int
+
+    def cycles(self) -> float:
+        return cost.cycles(self.grids, self.splits)
+
+    def steps(self, workspace: Workspace) -> list[Step]:
+        config, grids, operands = self.config, self.grids, self.grids[0].operands
+        if operands.copies:  # they were weighed in a workspace of their own
+            placed = _operands(self.problem, config.transposed, config.box_channels > 0, workspace)
+            assert placed is not None
+            grids, operands = [Grid(config, loads, placed, grids[0].target) for loads in placed.products], placed
+        destinations, reduction = [grid.loads.destination for grid in grids], list[Step]()
+        if self.splits > 1:
+            partials, reduction = split.split_output(grids[0].loads.problem, self.splits, workspace)
+            destinations = [Destination(partials)]
+        empty_sums = [step for each in operands.empty_sums for step in split.split_output(each, 0, workspace)[1]]
+        copies = [copy.launch() for copy in operands.copies]
+        return [*empty_sums, *copies, launch_of(grids, destinations, self.splits), *reduction]

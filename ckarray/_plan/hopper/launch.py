@@ -1,143 +1,163 @@
 """The Hopper kernel's compiled-in config and its arguments."""
 
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
 from ..._problem.dtypes import INT32
-from ..arguments import Axes, boundary_names, config_struct, divisor, index_type, tile_order
-from ..gather import gather
-from ..output import Output
-from ..steps import MAP_ALIGNMENT_WORDS, MAP_WORDS, Argument, Kernel, Launch, Number, TensorMap
+from ..arguments import (
+    Axes,
+    Field,
+    Record,
+    boundary_names,
+    config_struct,
+    divisor,
+    index_type,
+    launch,
+    record_bytes,
+    tile_order,
+)
+from ..gather import gather_record
+from ..steps import MAP_WORDS, Launch, TensorMap
+from .grid import Grid
+from .store import Destination, Store, StoreBy
 from .tensor_maps import Images, Matrices
-from .tiling import StoreBy, Tiling, stored
 from .wgmma import macros
 
 _BAND_ROWS = 2048  # a wave of tiles then covers a near square, which needs the fewest operand bytes
 _PRODUCERS = 4
-_MOST_WORDS = 4095  # of a kernel's arguments
+_MOST_ARGUMENT_BYTES = 32764
 
 
-def _map(operand: Matrices | Images, lines: int, terms: int, box_lines: int) -> TensorMap:
-    return operand.map((box_lines, terms) if box_lines else (terms, lines))
+def _map(operand: Matrices | Images, rows: int, tile_k: int, box_rows: int) -> TensorMap:
+    return operand.map((box_rows, tile_k) if box_rows else (tile_k, rows))
 
 
-def _repair(tiling: Tiling, merge: bool) -> tuple[dict[str, Any], list[Argument]]:
-    """The config and the words of a `Repair`, which only TF32 needs."""
-    if not tiling.arithmetic.planes:
-        return {"Index": INT32, "Boundaries": (), "batch_rank": 1, "row_rank": 1, "term_rank": 1}, [0]
-    problem = tiling.loads.given
-    ranks, words = gather(problem, bool(tiling.tile.box_channels), merge)
+def _repair(grid: Grid, merge: bool) -> tuple[dict[str, Any], Field]:
+    """The config and the arguments of a `Repair`."""
+    if not grid.operands.scheme.repairs:
+        return {"Index": INT32, "Boundaries": (), "batch_rank": 1, "row_rank": 1, "term_rank": 1}, 0
+    problem = grid.loads.given
+    ranks, operands = gather_record(problem, bool(grid.config.box_channels), merge)
     config = {
         "Index": index_type((problem.x, problem.w), problem.windows),
         "Boundaries": boundary_names(problem.windows) if merge else ("Boundary::constant",) * len(problem.windows),
     }
-    return config | ranks, [problem.rows, problem.columns, *words]
+    return config | ranks, {"rows": problem.rows, "columns": problem.columns, "operands": operands}
 
 
-def _x_words(tiling: Tiling) -> list[int]:
-    x = tiling.x
-    if isinstance(x, Matrices):
-        return x.words(merge=True)
-    if not tiling.tile.box_channels:
-        return x.words()
-    return [*x.words(), *divisor(tiling.period), tiling.lines, tiling.loads.channels]
+def _x_loader(grid: Grid) -> tuple[int, Record]:
+    """The rank of its batches, and its arguments."""
+    if isinstance(grid.x, Matrices):
+        rank, _, loader = grid.x.loader()
+        return rank, loader
+    loader = {"walk": grid.x.walk()}
+    if grid.config.box_channels:
+        loader |= {"tap_rows": divisor(grid.period), "rows": grid.rows, "run_pixels": grid.loads.channels}
+    return 1, loader
 
 
-def _described(tiling: Tiling, output: Output, first_turn: int = 0, turns: int = 0) -> tuple[str, list[Argument], int]:
-    """The kernel's config for one product, the words of its `Product`, and the shared memory that it takes."""
-    tile, problem, arithmetic, x, w = tiling.tile, tiling.problem, tiling.arithmetic, tiling.x, tiling.loads.w
-    products = len(tiling.operands.products)
-    merge = products == 1  # several share their ranks
-    store_by, chunk_columns, reads_ahead, store_width = store = tiling.store(output)
-    stages, shared_bytes = tiling.stages(store.buffer_bytes(output.out.dtype.itemsize))
-    out = stored(output.out, output.layer_rank, chunk_columns) if store_by is StoreBy.TMA else None
-    out_layers = out.batches if isinstance(out, Matrices) else Axes((), [(), ()])
-    repair_config, repair_words = _repair(tiling, merge)
-    config = config_struct(
+def _storer(out: Matrices | Images | None) -> tuple[int, Record]:
+    if isinstance(out, Images):
+        return len(out.windows), {"walk": out.walk()}
+    batches = out.batches() if out else Axes((), [(), ()])
+    return batches.rank, {"batches": batches}
+
+
+def _product(
+    grid: Grid, destination: Destination, store: Store, splits: int, first_slot: int = 0, slots: int = 0
+) -> tuple[str, Record]:
+    """The kernel's config for one product, and the arguments of its `Product`."""
+    config, loads, operands, output = grid.config, grid.loads, grid.operands, destination.output
+    merge = len(operands.products) == 1  # several share their ranks
+    out = destination.mapped if store.by is StoreBy.TMA else None
+    (x_batch_rank, x_loader), (w_batch_rank, w_tap_rank, w_loader) = _x_loader(grid), loads.w.loader(merge)
+    (out_rank, storer), (repair_config, repair) = _storer(out), _repair(grid, merge)
+    x_type, w_type = loads.x.view.dtype, loads.w.view.dtype
+    source = config_struct(
         ["operand/window.cuh", "tile/numbers.cuh"],
-        X=arithmetic.x,
-        W=arithmetic.w,
-        promotions=tiling.promotions,
-        w_planes=max(arithmetic.planes, 1),
-        slides=tile.slides,
-        slide_lines=tiling.slide_lines,
-        conjugate_w=problem.conjugate_w,
-        products=products,
-        rank=len(x.windows) if isinstance(x, Images) else 0,
-        **{name: getattr(tile, name) for name in ("tile_rows", "tile_columns", "tile_terms", "ping_pong", "cluster")},
-        interleaved=tiling.interleaved,
-        stages=stages,
-        producers=_PRODUCERS if problem.windows else 1,
-        shared_bytes=shared_bytes,
-        x_box_lines=tiling.x_box_lines,
-        w_box_lines=tiling.w_box_lines,
-        x_batch_rank=x.batches.rank if isinstance(x, Matrices) else 1,
-        w_batch_rank=w.batches.rank,
-        w_tap_rank=w.taps(merge).rank,
+        X=x_type,
+        W=w_type,
+        tile_rows=config.tile_rows,
+        tile_columns=config.tile_columns,
+        tile_k=config.tile_k,
+        ping_pong=config.ping_pong,
+        cluster=config.cluster,
+        promotions=grid.promotions(),
+        stage_taps=config.stage_taps,
+        tap_rows=grid.tap_rows,
+        conjugate_w=loads.problem.conjugate_w,
+        products=len(operands.products),
+        rank=len(grid.x.windows) if isinstance(grid.x, Images) else 0,
+        interleaved=loads.interleaved,
+        stages=grid.stages(store.buffer_bytes),
+        producers=_PRODUCERS if loads.problem.windows else 1,
+        shared_bytes=grid.shared_bytes(store.buffer_bytes),
+        x_box_rows=grid.x_box_rows,
+        w_box_rows=grid.w_box_rows,
+        x_batch_rank=x_batch_rank,
+        w_batch_rank=w_batch_rank,
+        w_tap_rank=w_tap_rank,
         stores_pixels=isinstance(out, Images),
-        out_rank=len(out.windows) if isinstance(out, Images) else out_layers.rank,
-        gaps=tiling.gap > 0,
-        store_by=int(store_by),
-        chunk_columns=chunk_columns,
-        store_width=store_width,
-        reads_ahead=reads_ahead,
+        out_rank=out_rank,
+        gaps=grid.gap > 0,
+        store_by=int(store.by),
+        chunk_columns=store.chunk_columns,
+        store_width=store.width,
+        reads_ahead=store.reads_ahead,
         **repair_config,
     )
-    config += macros(arithmetic, tile.tile_columns, tiling.x_box_lines > 0, w.transposed)
-    config += output.declaration(index_type(output.arrays), 2 // arithmetic.reals)
-    band = _BAND_ROWS // (tile.tile_rows * tile.cluster)
-    arguments: list[Argument] = [
-        _map(x, tiling.x_lines, tile.tile_terms, tiling.x_box_lines),
-        _map(w, tile.tile_columns // tile.cluster, tile.tile_terms, tiling.w_box_lines),
-        *([out.map((chunk_columns, 16))] if out else [0] * MAP_WORDS),
-        *tile_order(tiling.down, tiling.across, band, problem.batches, tile.parts, tiling.rounds),
-        first_turn,
-        turns,
-        *divisor(tiling.tap_rounds),
-        tile.slides * tiling.loads.channels,
-        *_x_words(tiling),
-        *w.words(merge),
-        *(out.words() if isinstance(out, Images) else out_layers.words),
-        *divisor(tiling.period),
-        problem.out.shape[-2],
-        tiling.lines,
-        *repair_words,
-        *output.arguments(),
-    ]
-    return config, arguments + [0] * (-_words(arguments) % MAP_ALIGNMENT_WORDS), shared_bytes
+    transposed = grid.x_box_rows > 0, loads.w.transposed
+    source += operands.scheme.declaration()
+    source += macros(x_type, w_type, config.tile_columns, bool(operands.scheme.slicing), transposed)
+    source += output.declaration(index_type(output.arrays), 2 // operands.reals)
+    band = _BAND_ROWS // (config.tile_rows * config.cluster)
+    return source, {
+        "x_map": _map(grid.x, grid.x_rows, config.tile_k, grid.x_box_rows),
+        "w_map": _map(loads.w, config.tile_columns // config.cluster, config.tile_k, grid.w_box_rows),
+        "out_map": out.map((store.chunk_columns, 16)) if out else [0] * MAP_WORDS,
+        "order": tile_order(grid.down, grid.across, band, loads.batches, splits, grid.k_tiles),
+        "first_slot": first_slot,
+        "slots": slots,
+        "tap_k_tiles": divisor(grid.tap_k_tiles),
+        "tap_depth": config.stage_taps * loads.channels,
+        "x": x_loader,
+        "w": w_loader,
+        "out": storer,
+        "row_map": {"period": divisor(grid.period), "used": grid.period - grid.gap, "count": grid.rows},
+        "repair": repair,
+        "result": output.record(),
+    }
 
 
-def _words(arguments: Sequence[Argument]) -> int:
-    wide = sum(isinstance(argument, Number) and argument.dtype.itemsize > 8 for argument in arguments)
-    return len(arguments) + wide + (MAP_WORDS - 1) * sum(isinstance(argument, TensorMap) for argument in arguments)
+def share_a_kernel(grids: Sequence[Grid]) -> bool:
+    products = [_product(each, each.loads.destination, each.store(each.loads.destination, 1), 1) for each in grids]
+    sources, records = zip(*products, strict=True)
+    return len(set(sources)) == 1 and record_bytes({"products": records}) <= _MOST_ARGUMENT_BYTES
 
 
-def share_a_kernel(tilings: Sequence[Tiling]) -> bool:
-    configs, arguments, _ = zip(*(_described(tiling, Output.of(tiling.problem)) for tiling in tilings), strict=True)
-    return len(set(configs)) == 1 and sum(map(_words, arguments)) <= _MOST_WORDS
-
-
-def launch_of(tilings: Sequence[Tiling], outputs: Sequence[Output]) -> Launch:
-    first = tilings[0]
-    tile, arithmetic = first.tile, first.arithmetic
-    clusters = min(sum(tiling.tiles for tiling in tilings), first.target.sms // tile.cluster)
+def launch_of(grids: Sequence[Grid], destinations: Sequence[Destination], splits: int) -> Launch:
+    first, config, scheme = grids[0], grids[0].config, grids[0].operands.scheme
+    tiles = [splits * grid.tiles for grid in grids]
+    clusters = min(sum(tiles), first.target.sms // config.cluster)
     # Each product starts on the block after the one where the last product ends.
-    starts = [sum(tiling.tiles for tiling in tilings[:place]) % clusters for place in range(len(tilings))]
-    turns = max(start + tiling.tiles for start, tiling in zip(starts, tilings, strict=True))
-    products = [_described(*each, turns) for each in zip(tilings, outputs, starts, strict=True)]
-    config, _, shared_bytes = products[0]
-    assert all(product[0] == config for product in products)
-    stages = first.stages(first.store(outputs[0]).buffer_bytes(outputs[0].out.dtype.itemsize))[0]
-    summary = "transposed im2col" if tile.box_channels else "im2col" if first.problem.windows else "dense"
-    summary += f" tile {tile.tile_rows}x{tile.tile_columns}x{tile.tile_terms}"
-    summary += " ping-pong" * tile.ping_pong + f", {arithmetic.products} x TF32" * bool(arithmetic.planes)
-    summary += f", {tile.slides} taps a round" * (tile.slides > 1)
-    summary += f", {len(tilings)} residues" * (len(tilings) > 1)
-    return Launch(
-        Kernel("product_hopper", config),
-        blocks=clusters * tile.cluster,
+    starts = [before % clusters for before in itertools.accumulate(tiles[:-1], initial=0)]
+    slots = max([start + count for start, count in zip(starts, tiles, strict=True)])
+    stores = [grid.store(destination, splits) for grid, destination in zip(grids, destinations, strict=True)]
+    products = zip(grids, destinations, stores, starts, strict=True)
+    sources, records = zip(*[_product(*each, splits, start, slots) for *each, start in products], strict=True)
+    assert len(set(sources)) == 1
+    summary = "transposed im2col" if config.box_channels else "im2col" if first.loads.problem.windows else "dense"
+    summary += f" tile {config.tile_rows}x{config.tile_columns}x{config.tile_k}" + " ping-pong" * config.ping_pong
+    summary += f", {scheme.name}" if scheme.slicing else ""
+    summary += f", {config.stage_taps} taps a stage" if config.stage_taps > 1 else ""
+    summary += f", {len(grids)} residues" if len(grids) > 1 else ""
+    return launch(
+        "product_hopper",
+        sources[0],
+        {"products": records},
+        blocks=clusters * config.cluster,
         threads=384,
-        arguments=tuple(argument for product in products for argument in product[1]),
-        shared_bytes=shared_bytes,
-        summary=f"{summary}, {stages} stages, cluster {tile.cluster}, split {tile.parts}",
+        shared_bytes=first.shared_bytes(stores[0].buffer_bytes),
+        summary=f"{summary}, {first.stages(stores[0].buffer_bytes)} stages, cluster {config.cluster}, split {splits}",
     )

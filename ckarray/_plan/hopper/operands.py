@@ -2,91 +2,122 @@
 
 import math
 from dataclasses import replace
-from typing import NamedTuple
 
 from ..._problem.adjoint import Adjoint
-from ..._problem.dtypes import BOOL, UINT8
+from ..._problem.dtypes import BOOL, FLOAT32, UINT8
 from ..._problem.problems import Product, Window
 from ..._problem.views import View, distinct_bytes
+from ...epilogue._emit import cost
 from .. import packing
-from ..arithmetic import Arithmetic, arithmetic_of
-from ..steps import Step
+from ..output import Output
+from ..schemes import Scheme, scheme_of
 from ..workspace import SPARE_BYTES, Workspace
 from . import tensor_maps, wgmma
+from .store import Destination
 from .tensor_maps import Images, Matrices
 
 _MOST_PRODUCTS = 16  # in a launch
+_MOST_STAGE_TAPS, _MOST_HALO = 9, 64  # that share a tile of x, and the rows that they add to it
 
 
-class Loads(NamedTuple):
-    """One product of a launch. The main loop sums over `taps` runs of `channels` terms."""
+class Loads:
+    """One product of a launch, whatever the tile. The main loop sums over `taps` runs of `channels` terms."""
 
-    given: Product
-    x: Matrices | Images
-    w: Matrices
-    taps: int
-    channels: int
-
-
-class Traffic(NamedTuple):
-    """In bytes, to move each element once."""
-
-    x: float
-    w: float
-    out: float  # with ds
-    packing: float
-    empty_sums: float
+    def __init__(self, given: Product, x: Matrices | Images, w: Matrices, run: tuple[int, int] | None = None) -> None:
+        """`run` gives a weight gradient's `taps` and `channels`, which are runs of pixels."""
+        self.given, self.problem, self.x, self.w = given, _by_taps(given) if run else given, x, w
+        self.taps, self.channels = run or (given.taps, given.channels)
+        self.batches, self.rows = given.batches, given.rows
+        self.columns = given.columns * (2 if given.accumulator.kind == "c" else 1)
+        self.destination, self.epilogue_instructions = Destination(Output.of(self.problem)), cost(given.epilogue)
+        # Whether the batches lie side by side within each row of x or of the result.
+        self.interleaved = (
+            not run and self.batches > 1 and (_interleaves(given, given.x) or _interleaves(given, given.out))
+        )
+        self.shared_x = _shared_by_taps(x) if isinstance(x, Images) and not run else None
 
 
-class Operands(NamedTuple):
-    arithmetic: Arithmetic
-    products: tuple[Loads, ...]
-    packing: tuple[Step, ...]
-    empty_sums: tuple[Product, ...]
-    traffic: Traffic
+def _interleaves(problem: Product, view: View) -> bool:
+    return 0 < view.strides[problem.batch_rank - 1] < view.strides[-2]
+
+
+def _by_taps(gradient: Product) -> Product:
+    """With the result's rows in the order of the tiles' rows."""
+    out, *ds = (view.arranged((0, *range(2, view.ndim - 1), 1, -1)) for view in (gradient.out, *gradient.ds))
+    return replace(gradient, out=out, ds=tuple(ds))
+
+
+def _shared_by_taps(x: Images) -> Images | None:
+    """With one tap along the last axis, whose outputs cover all that its taps read, so that they can share a tile.
+
+    What they read past a row's end may be the next row's left pad.
+    """
+    *outer, last = x.windows
+    if not (last.stride == 1 and 1 < last.taps <= _MOST_STAGE_TAPS and last.span <= _MOST_HALO):
+        return None
+    read = last.left + last.reach
+    period = max(last.outputs, min(last.left + last.length, read), read - last.left)
+    windows = *outer, replace(last, taps=1, outputs=period, dilation=1, right=period - last.left - last.length)
+    shared = x._replace(windows=windows, group_pixels=x.group_pixels // last.outputs * period)
+    return shared if tensor_maps.im2col_walks(windows) else None
+
+
+class Operands:
+    """The products of one launch, the passes around it, and the bytes of moving each element once."""
+
+    def __init__(self, packer: "_Packer", products: list[Loads], empty_sums: tuple[Product, ...]) -> None:
+        self.products, self.empty_sums, self.copies = products, empty_sums, packer.copies
+        self.scheme, self.slices = packer.scheme, packer.scheme.slices
+        self.reals, self.itemsize, self.copied_bytes = packer.reals, packer.itemsize, packer.copied_bytes
+        self.x_bytes, self.w_bytes = distinct_bytes(products[0].x.view), distinct_bytes(*[p.w.view for p in products])
+        self.out_bytes = sum([distinct_bytes(each.given.out, *each.given.ds) for each in products])
+        self.empty_sum_bytes = sum([distinct_bytes(each.out, *each.ds) for each in empty_sums])
+        self.out_size = sum([each.given.out.size for each in products])
 
 
 class _Packer:
-    def __init__(self, problem: Product | Adjoint, arithmetic: Arithmetic, workspace: Workspace) -> None:
-        self.problem, self.arithmetic, self.workspace = problem, arithmetic, workspace
-        self.steps: list[Step] = []
-        self.views: list[View] = []
+    def __init__(self, problem: Product | Adjoint, scheme: Scheme, workspace: Workspace) -> None:
+        self.problem, self.scheme, self.workspace = problem, scheme, workspace
+        self.reals = 2 if problem.accumulator.kind == "c" else 1  # in an element
+        self.itemsize = problem.x.dtype.itemsize // self.reals
+        self.copies: list[packing.Copy] = []
+        self.copied_bytes = 0
 
-    def _record(self, view: View, packed: View, step: Step) -> View:
-        self.steps.append(step)
-        self.views += view, packed
-        return replace(packed, dtype=UINT8) if packed.dtype == BOOL else packed  # its bytes are now 0 or 1
+    def _record(self, view: View, copy: packing.Copy) -> View:
+        self.copies.append(copy)
+        self.copied_bytes += distinct_bytes(view, copy.packed)
+        return replace(copy.packed, dtype=UINT8) if view.dtype == BOOL else copy.packed  # its bytes are now 0 or 1
 
     def aligned(self, view: View, order: list[int]) -> View:
-        return self._record(view, *packing.aligned(view, order, self.workspace, "packs an operand"))
+        return self._record(view, packing.aligned_copy(view, order, self.workspace))
 
-    def in_tf32(self, w: View) -> View:
+    def sliced(self, w: View) -> View:
         first, conjugate = self.problem.batch_rank, self.problem.conjugate_w
-        return self._record(w, *packing.in_tf32(w, first, self.arithmetic.planes, conjugate, self.workspace))
+        return self._record(w, packing.sliced_copy(w, first, self.scheme, conjugate, self.workspace))
 
     def as_reals(self, view: View) -> View:
         """Complex elements as pairs of terms, which can be mapped only if they are contiguous."""
         if view.dtype.kind != "c":
             return view
-        step = self.arithmetic.itemsize * view.is_dense(-1)
+        step = self.itemsize * view.is_dense(-1)
         shape, strides = (*view.shape[:-1], 2 * view.shape[-1]), (*view.strides[:-1], step)
-        return replace(view, dtype=self.arithmetic.x, shape=shape, strides=strides)
+        return replace(view, dtype=FLOAT32, shape=shape, strides=strides)
 
     def matrices(self, view: View, may_transpose: bool) -> Matrices | None:
         first = self.problem.batch_rank
         if found := tensor_maps.matrices(self.as_reals(view), first, may_transpose):
             return found
         order = [*range(view.ndim)]
-        lines_nearer = abs(view.strides[first]) < abs(view.strides[-1]) and view.shape[first] >= 64
-        if may_transpose and lines_nearer and view.ndim == first + 2:  # a pass that does not transpose is quicker
+        rows_nearer = abs(view.strides[first]) < abs(view.strides[-1]) and view.shape[first] >= 64
+        if may_transpose and rows_nearer and view.ndim == first + 2:  # a pass that does not transpose is quicker
             order[-2:] = order[-1], order[-2]
         return tensor_maps.matrices(self.as_reals(self.aligned(view, order)), first, may_transpose)
 
     def filters(self, w: View) -> Matrices | None:
         """wgmma transposes only 16-bit operands."""
-        if self.arithmetic.planes:
-            return tensor_maps.matrices(self.in_tf32(w), self.problem.batch_rank, may_transpose=False)
-        return self.matrices(w, self.arithmetic.itemsize == 2)
+        if self.scheme.slicing:
+            return tensor_maps.matrices(self.sliced(w), self.problem.batch_rank, may_transpose=False)
+        return self.matrices(w, self.itemsize == 2)
 
     def images(self, view: View, windows: tuple[Window, ...]) -> Images | None:
         """Past its channels a group must not read the next one's, NaNs and all."""
@@ -102,20 +133,14 @@ class _Packer:
         if all(kept):
             return self.aligned(x, order), windows
         pads, windows = zip(*map(_pads_apart, windows, kept), strict=True)
-        return self._record(x, *packing.padded(x, pads, order, self.workspace)), windows
+        return self._record(x, packing.padded_copy(x, pads, order, self.workspace)), windows
 
     def operands(self, products: list[Loads], empty_sums: tuple[Product, ...] = ()) -> Operands | None:
-        given = self.problem.x.stored_bytes + self.problem.w.stored_bytes
-        copied = sum(view.span[1] - view.span[0] for view in self.views[1::2])
-        if copied > 2 * self.arithmetic.reals * given + SPARE_BYTES:
-            return None
-        out, empty = (
-            sum(distinct_bytes(each.out, *each.ds) for each in found)
-            for found in ([p.given for p in products], empty_sums)
-        )
-        x, w = distinct_bytes(products[0].x.view), sum(distinct_bytes(each.w.view) for each in products)
-        traffic = Traffic(x, w, out, distinct_bytes(*self.views), empty)
-        return Operands(self.arithmetic, tuple(products), tuple(self.steps), empty_sums, traffic)
+        if self.copies:
+            allowed = 2 * self.reals * (self.problem.x.stored_bytes + self.problem.w.stored_bytes) + SPARE_BYTES
+            if sum(copy.packed.span[1] - copy.packed.span[0] for copy in self.copies) > allowed:
+                return None
+        return Operands(self, products, empty_sums)
 
 
 def _pads_apart(window: Window, kept: bool) -> tuple[Window, Window]:
@@ -128,8 +153,8 @@ def _pads_apart(window: Window, kept: bool) -> tuple[Window, Window]:
 
 
 def _packer(problem: Product | Adjoint, depth: float, workspace: Workspace) -> _Packer | None:
-    arithmetic = arithmetic_of(problem, depth)
-    return arithmetic and _Packer(problem, arithmetic, workspace)
+    scheme = scheme_of(problem, depth)
+    return scheme and _Packer(problem, scheme, workspace)
 
 
 def of_product(problem: Product, workspace: Workspace) -> Operands | None:
@@ -138,39 +163,39 @@ def of_product(problem: Product, workspace: Workspace) -> Operands | None:
         return None
     x: Matrices | Images | None
     if not problem.windows:  # a real float32 x passes through registers, and may lie either way
-        x = packer.matrices(problem.x, packer.arithmetic.itemsize > 1 and packer.arithmetic.reals == 1)
+        x = packer.matrices(problem.x, packer.itemsize > 1 and packer.reals == 1)
     elif tensor_maps.im2col_steps(problem.windows):
         x = packer.images(problem.x, problem.windows)
         x = x or packer.images(*packer.walkable(problem.x, problem.windows, [*range(problem.x.ndim)]))
     else:
         return None
     w = packer.filters(problem.w)
-    return packer.operands([Loads(problem, x, w, problem.taps, problem.channels)]) if x and w else None
+    return packer.operands([Loads(problem, x, w)]) if x and w else None
 
 
 def of_gradient(problem: Product, workspace: Workspace) -> Operands | None:
     """The same for a weight gradient, whose x is read as the forward convolution reads it, and whose w is dy."""
     packer, windows = _packer(problem, problem.depth, workspace), tuple(w.exchanged() for w in problem.windows)
-    if not packer or packer.arithmetic.itemsize == 1 or packer.arithmetic.reals > 1:
+    if not packer or packer.itemsize == 1 or packer.reals > 1:
         return None
     if not tensor_maps.im2col_steps(windows):
         return None
     space = range(2, problem.x.ndim - 1)
     view = problem.x.arranged((0, -1, *space, 1))
     view = replace(view, shape=(*view.shape[:2], *(window.length for window in windows), view.shape[-1]))
-    # Here another group's channels are only lines to be left out, but its pixels would be terms.
+    # Here another group's channels are only rows to be left out, but its pixels would be terms.
     x = tensor_maps.groups_in_channels(view, windows)
     x = x or tensor_maps.groups_in_channels(*packer.walkable(view, windows, [1, *space, 0, view.ndim - 1]))
 
     dy = problem.w.arranged((0, 1, -1, *space))
     runs = dy.merged(2, dy.ndim)
-    if runs is None and packer.arithmetic.planes:
-        # A run for each image. Its last round meets the next image with zeros, and the repair mends what that spoils.
+    if runs is None and packer.scheme.slicing:
+        # A run for each image. Its last K tile meets the next image with zeros, and the repair mends what that spoils.
         runs = dy.merged(3, dy.ndim)
     runs = runs or packer.aligned(dy, [0, *range(2, dy.ndim), 1]).merged(2, dy.ndim)
     if not (x and runs and (w := packer.filters(runs))):
         return None
-    return packer.operands([Loads(problem, x, w, math.prod(runs.shape[2:-1]), runs.shape[-1])])
+    return packer.operands([Loads(problem, x, w, (math.prod(runs.shape[2:-1]), runs.shape[-1]))])
 
 
 def of_adjoint(problem: Adjoint, workspace: Workspace) -> Operands | None:
@@ -189,17 +214,17 @@ def of_adjoint(problem: Adjoint, workspace: Workspace) -> Operands | None:
     xs = [packer.images(product.x, product.windows) for product in given]
     if not all(xs):
         xs = [packer.images(p.x, p.windows) for p in residues(x=packer.aligned(problem.x, [*range(problem.x.ndim)]))]
-    if packer.arithmetic.planes:
-        planes = packer.in_tf32(problem.w)
-        views = [product.w for product in residues(w=planes.arranged((*range(planes.ndim - 2), -1)))]
+    if packer.scheme.slicing:
+        slices = packer.sliced(problem.w)
+        views = [product.w for product in residues(w=slices.arranged((*range(slices.ndim - 2), -1)))]
         views = [
-            replace(w, shape=(*w.shape[:-1], *planes.shape[-2:]), strides=(*w.strides[:-1], *planes.strides[-2:]))
+            replace(w, shape=(*w.shape[:-1], *slices.shape[-2:]), strides=(*w.strides[:-1], *slices.strides[-2:]))
             for w in views
         ]
         ws = [tensor_maps.matrices(view, 1, may_transpose=False) for view in views]
-    elif not all(ws := [tensor_maps.matrices(product.w, 1, packer.arithmetic.itemsize == 2) for product in given]):
+    elif not all(ws := [tensor_maps.matrices(product.w, 1, packer.itemsize == 2) for product in given]):
         ws = [tensor_maps.matrices(p.w, 1) for p in residues(w=packer.aligned(problem.w, [*range(problem.w.ndim)]))]
-    loads = [Loads(p, x, w, p.taps, p.channels) for p, x, w in zip(given, xs, ws, strict=True) if x and w]
+    loads = [Loads(p, x, w) for p, x, w in zip(given, xs, ws, strict=True) if x and w]
     if len(loads) < len(given):
         return None
     return packer.operands(

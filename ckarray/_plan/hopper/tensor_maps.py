@@ -7,7 +7,7 @@ from typing import NamedTuple
 from ..._problem.dtypes import BOOL
 from ..._problem.problems import Window
 from ..._problem.views import VECTOR_BYTES, Shape, View, merge_axes
-from ..arguments import INDEX_LIMIT, Axes, divisor
+from ..arguments import INDEX_LIMIT, Axes, Record, divisor
 from ..steps import Address, Im2col, TensorMap
 
 _MAX_STRIDE = 1 << 40
@@ -30,8 +30,9 @@ class Matrices(NamedTuple):
 
     view: View
     axes: tuple[tuple[int, int], ...]  # length and stride
-    batches: Axes  # from a flat batch to the last two coordinates
-    transposed: bool  # the lines are contiguous, not the terms
+    transposed: bool  # the rows are contiguous, and not K
+    batch_lengths: Shape
+    batch_axes: tuple[int | None, ...]  # which of those each of the map's last two axes is
     tap_lengths: Shape
     tap_steps: Shape  # along the map's third axis
 
@@ -43,14 +44,17 @@ class Matrices(NamedTuple):
 
     @property
     def first_tap(self) -> int:
-        return sum((1 - length) * min(step, 0) for length, step in zip(self.tap_lengths, self.tap_steps, strict=True))
+        return sum([(1 - length) * min(step, 0) for length, step in zip(self.tap_lengths, self.tap_steps, strict=True)])
 
-    def taps(self, merge: bool) -> Axes:
-        return Axes(self.tap_lengths or (1,), [self.tap_steps or (0,)], merge)
+    def batches(self) -> Axes:
+        """From a flat batch to the map's last two coordinates."""
+        rank = len(self.batch_lengths)
+        return Axes(self.batch_lengths, [[int(axis == each) for axis in range(rank)] for each in self.batch_axes])
 
-    def words(self, merge: bool) -> list[int]:
-        """A `DenseLoader`."""
-        return [*self.batches.words, self.first_tap, *self.taps(merge).words]
+    def loader(self, merge: bool = True) -> tuple[int, int, Record]:
+        """A `DenseLoader`: the ranks of its batches and of its taps, and its arguments."""
+        batches, taps = self.batches(), Axes(self.tap_lengths or (1,), [self.tap_steps or (0,)], merge)
+        return batches.rank, taps.rank, {"batches": batches, "first_tap": self.first_tap, "taps": taps}
 
 
 def _axis(length: int, stride: int) -> tuple[int, int]:
@@ -58,41 +62,34 @@ def _axis(length: int, stride: int) -> tuple[int, int]:
 
 
 def matrices(view: View, batch_rank: int, may_transpose: bool = True) -> Matrices | None:
-    """`view` has batch axes, one of lines, any of taps, and one of terms. `None` if it must be packed first."""
-    # The taps lie on one axis of the map, which takes their greatest common step.
-    tap_lengths = view.shape[batch_rank + 1 : -1]
-    tap_strides = [
-        stride * (view.shape[axis] > 1) for axis, stride in enumerate(view.strides[:-1]) if axis > batch_rank
-    ]
-    unit = math.gcd(*tap_strides)
-    tap_steps = tuple(stride // (unit or 1) for stride in tap_strides)
-    extent = 1 + sum((length - 1) * abs(step) for length, step in zip(tap_lengths, tap_steps, strict=True))
-    flat = replace(
-        view,
-        shape=(*view.shape[: batch_rank + 1], extent, view.shape[-1]),
-        strides=(*view.strides[: batch_rank + 1], unit, view.strides[-1]),
-    )
-    lines, taps, terms = (_axis(flat.shape[axis], flat.strides[axis]) for axis in (-3, -2, -1))
+    """`view` has batch axes, one of rows, any of taps, and K. `None` if it must be packed first."""
+    first, flat, taps = batch_rank + 1, view, _axis(1, 0)
+    tap_lengths = tap_steps = view.shape[first:-1]
+    if tap_lengths:  # they lie on one axis of the map, which takes their greatest common step
+        strides = [stride * (length > 1) for length, stride in zip(tap_lengths, view.strides[first:-1], strict=True)]
+        unit = math.gcd(*strides)
+        tap_steps = tuple(stride // (unit or 1) for stride in strides)
+        extent = 1 + sum((length - 1) * abs(step) for length, step in zip(tap_lengths, tap_steps, strict=True))
+        shape = (*view.shape[:first], extent, view.shape[-1])
+        flat = replace(view, shape=shape, strides=(*view.strides[:first], unit, view.strides[-1]))
+        taps = _axis(extent, unit)
     transposed = not is_mappable(flat, -1, batch_rank)
-    if transposed and not (may_transpose and is_mappable(flat, -3, batch_rank)):
+    if transposed and not (may_transpose and is_mappable(flat, batch_rank, batch_rank)):
         return None
     batches = merge_axes(view.shape[:batch_rank], [view.strides[:batch_rank]])
-    moving = [place for place, (_, (stride,)) in enumerate(batches) if stride]
+    moving = [axis for axis, (_, (stride,)) in enumerate(batches) if stride]
     if len(moving) + (taps[0] > 1) > 2:
         return None
     # Batches fill the last two axes from the end; the taps, or nothing, take what is left.
-    places: list[int | None] = [None] * (2 - len(moving)) + [*moving]
-    spare = taps, _axis(1, 0)
-    outer = [
-        spare[at] if place is None else (batches[place][0], batches[place][1][0]) for at, place in enumerate(places)
-    ]
-    steps = [[int(axis == place) for axis in range(len(batches))] for place in places]
-    axes = (*((lines, terms) if transposed else (terms, lines)), *outer)
-    return Matrices(view, axes, Axes([length for length, _ in batches], steps), transposed, tap_lengths, tap_steps)
+    outer = [*(taps, _axis(1, 0))[: 2 - len(moving)], *[(batches[axis][0], batches[axis][1][0]) for axis in moving]]
+    rows, k = _axis(view.shape[batch_rank], view.strides[batch_rank]), _axis(view.shape[-1], view.strides[-1])
+    axes = (rows, k, *outer) if transposed else (k, rows, *outer)
+    lengths = tuple([length for length, _ in batches])
+    return Matrices(view, axes, transposed, lengths, (None, None, *moving)[-2:], tap_lengths, tap_steps)
 
 
 def _corners(window: Window) -> tuple[int, int]:
-    """The first and the last place where a window starts, against the first and the last element."""
+    """The first and the last position where a window starts, against the first and the last element."""
     return -window.left, window.right - (window.span - 1)
 
 
@@ -128,12 +125,19 @@ class Images(NamedTuple):
         itemsize = view.dtype.itemsize
         return TensorMap(Address.of(view), itemsize, (view.shape[-1], *lengths), strides, box, box[0] * itemsize, walk)
 
-    def words(self) -> list[int]:
+    def walk(self) -> Record:
         """An `ImageWalk`."""
-        words = [self.group_channels, self.group_pixels]
-        for w in reversed(self.windows):
-            words += [*divisor(w.outputs), *divisor(w.taps), w.stride, w.dilation, w.left]
-        return words
+        windows: list[Record] = [
+            {
+                "outputs": divisor(window.outputs),
+                "taps": divisor(window.taps),
+                "stride": window.stride,
+                "dilation": window.dilation,
+                "left": window.left,
+            }
+            for window in reversed(self.windows)
+        ]
+        return {"group_channels": self.group_channels, "group_pixels": self.group_pixels, "windows": windows}
 
 
 def groups_in_channels(view: View, windows: tuple[Window, ...]) -> Images | None:

@@ -1,7 +1,8 @@
 """The text of a wgmma, whose list of registers C++ cannot generate."""
 
+import numpy as np
+
 from ..._problem import dtypes
-from ..arithmetic import Arithmetic
 
 _NAMES = {
     dtypes.FLOAT16: "f16",
@@ -12,27 +13,22 @@ _NAMES = {
     dtypes.INT8: "s8",
     dtypes.UINT8: "u8",
 }
-STEP_BYTES = 32  # of the sum, in one wgmma
+STEP_BYTES = 32  # along K, in one wgmma
+MOST_COLUMNS = 256
+_OPERANDS = [f"%{index}" for index in range(MOST_COLUMNS // 2 + 6)]
+_ACCUMULATORS = {kind: [f'"+{kind}"(d[{index}])' for index in range(MOST_COLUMNS // 2)] for kind in "fr"}
 
 
-def macros(arithmetic: Arithmetic, columns: int, x_transposed: bool, w_transposed: bool) -> str:
+def macros(x: np.dtype, w: np.dtype, columns: int, x_in_registers: bool, transposed: tuple[bool, bool]) -> str:
     """The instruction for cuda_src/arch/hopper.cuh, whose inputs are `accumulate`, w and x."""
-    count, integer = columns // 2, dtypes.kind(arithmetic.x) <= dtypes.INTEGER
-
-    def registers(first: int, length: int) -> str:
-        return "{" + ", ".join(f"%{first + place}" for place in range(length)) + "}"
-
-    shape = f"m64n{columns}k{STEP_BYTES // arithmetic.itemsize}.{'s32' if integer else 'f32'}"
-    operands = [
-        registers(0, count),
-        registers(count + 2, 4) if arithmetic.planes else f"%{count + 2}",
-        f"%{count + 1}",
-        "p",
-    ]
-    operands += ["1", "1"] * (not integer) + [f"{x_transposed:d}", f"{w_transposed:d}"] * (arithmetic.itemsize == 2)
-    product = (
-        f"wgmma.mma_async.sync.aligned.{shape}.{_NAMES[arithmetic.x]}.{_NAMES[arithmetic.w]} {', '.join(operands)};"
-    )
-    sums = ", ".join(f'"+{"r" if integer else "f"}"(d[{place}])' for place in range(count))
-    text = f"{{ .reg .pred p; setp.ne.b32 p, %{count}, 0; {product} }}"
-    return f'#define CK_WGMMA "{text}"\n#define CK_WGMMA_SUMS(d) {sums}\n'
+    count, integer = columns // 2, x.kind in "iu"
+    accumulate, w_descriptor, *x_words = _OPERANDS[count : count + 6]
+    x_operand = "{" + ", ".join(x_words) + "}" if x_in_registers else x_words[0]
+    operands = ["{" + ", ".join(_OPERANDS[:count]) + "}", x_operand, w_descriptor, "p"]
+    operands += [] if integer else ["1", "1"]  # the factors' signs
+    operands += [f"{each:d}" for each in transposed] if x.itemsize == 2 else []
+    shape = f"m64n{columns}k{STEP_BYTES // x.itemsize}.{'s32' if integer else 'f32'}"
+    product = f"wgmma.mma_async.sync.aligned.{shape}.{_NAMES[x]}.{_NAMES[w]} {', '.join(operands)};"
+    text = f"{{ .reg .pred p; setp.ne.b32 p, {accumulate}, 0; {product} }}"
+    accumulators = ", ".join(_ACCUMULATORS["r" if integer else "f"][:count])
+    return f'#define CK_WGMMA "{text}"\n#define CK_WGMMA_ACCUMULATORS(d) {accumulators}\n'

@@ -1,0 +1,101 @@
+"""The Hopper kernel's config, and how it cuts one product into tiles."""
+
+from dataclasses import dataclass
+
+from ..family import Config, ceil_div, round_up
+from ..schemes import Scheme
+from ..target import Target
+from .operands import Loads, Operands
+from .store import Destination, Store
+from .tensor_maps import Matrices
+from .wgmma import STEP_BYTES
+
+BOX_BYTES = 128  # the most along a TMA box's contiguous axis
+_SMALL_RESULT = 1 << 19  # elements
+_MOST_LIVE_REGISTERS = 180  # of a consumer's 232; the rest are for addresses and the epilogue's own values
+_FULL_BUFFER_BYTES = 32 << 10
+_FEW_STAGES, _MANY_K_TILES = 4, 16  # with fewer stages, so long a main loop waits for its loads
+_MOST_STAGES = 12  # beyond this, more loads in flight gain nothing
+_BARRIER_BYTES = 16  # of a stage, and of the ping-pong consumers
+
+
+@dataclass(frozen=True)
+class Hopper(Config):
+    """Columns and K count reals, of which a complex element has two."""
+
+    route = "tensor cores (TMA + wgmma)"
+
+    tile_rows: int
+    tile_columns: int
+    tile_k: int
+    ping_pong: bool
+    cluster: int
+    box_channels: int  # of a weight gradient's x, in one load; 0 for any other product
+    stage_taps: int  # that share a stage's tile of x: 1, or all of the last window's
+    transposed: bool  # a GEMM's operands change places
+
+
+def main_registers(rows: int, columns: int, ping_pong: bool, scheme: Scheme) -> int:
+    """A consumer's, for accumulators and for slices of x. setmaxnreg fixes the total, so occupancy is always 1."""
+    m_tiles = rows // (64 if ping_pong else 128) + scheme.promotes
+    return m_tiles * columns // 2 + (16 * scheme.slices if scheme.slicing else 0)
+
+
+class Grid:
+    """The tiles of one product, before any split of K. Of each `period` rows of tiles, the last `gap` are spare."""
+
+    def __init__(self, config: Hopper, loads: Loads, operands: Operands, target: Target) -> None:
+        self.config, self.loads, self.operands, self.target = config, loads, operands, target
+        used = loads.problem.out.shape[-2]
+        self.x, self.tap_rows = loads.x, 0  # how far down x's tile each further tap of a stage starts
+        self.period = round_up(used, config.box_channels or 1)
+        if config.stage_taps > 1:
+            assert loads.shared_x is not None
+            self.x, self.tap_rows = loads.shared_x, loads.given.windows[-1].dilation
+            self.period = loads.shared_x.windows[-1].outputs
+        self.gap, self.rows = self.period - used, loads.rows // used * self.period
+        self.down = ceil_div(self.rows, config.tile_rows * config.cluster)  # in clusters
+        self.across = ceil_div(loads.columns, config.tile_columns)
+        self.tiles = loads.batches * self.down * self.across
+        self.tap_k_tiles = ceil_div(loads.channels * operands.reals, config.tile_k)
+        self.k_tiles = loads.taps // config.stage_taps * self.tap_k_tiles
+        # A stage, and the boxes of a transposed operand.
+        self.row_bytes = row_bytes = config.tile_k * operands.itemsize
+        self.x_rows = config.tile_rows + (config.stage_taps - 1) * self.tap_rows
+        self.w_rows = config.stage_taps * config.tile_columns * operands.slices
+        self._stage_bytes = round_up(self.x_rows * row_bytes, 1024) + round_up(self.w_rows * row_bytes, 1024)
+        widest, share = BOX_BYTES // operands.itemsize, config.tile_columns // config.cluster
+        self.x_box_rows = config.box_channels or widest * (isinstance(loads.x, Matrices) and loads.x.transposed)
+        self.w_box_rows = min(widest, share & -share) * loads.w.transposed
+
+    def promotions(self) -> int:
+        """Of each K tile. On data of one sign, truncation biases a K tile of three TF32 products by 1.3e-7.
+
+        A result too small to fill the card is summed in short chains by any library, which err by half that. So there a
+        K tile is added in two halves, which costs little. A weight gradient's sums are long in any library.
+        """
+        operands = self.operands
+        if not operands.scheme.promotes:
+            return 0
+        is_halved = operands.slices > 1 and operands.out_size <= _SMALL_RESULT and not self.config.box_channels
+        return ceil_div(self.config.stage_taps * self.row_bytes, STEP_BYTES * (2 if is_halved else 4))
+
+    def store(self, destination: Destination, splits: int) -> Store:
+        config, operands, columns = self.config, self.operands, self.config.tile_columns
+        spare = _MOST_LIVE_REGISTERS - main_registers(config.tile_rows, columns, config.ping_pong, operands.scheme)
+        # A long sum is better served by a fourth stage than by buffers, if its lanes can store whole sectors.
+        is_unbuffered = (
+            destination.itemsize >= 4
+            and len(operands.products) == 1
+            and ceil_div(self.k_tiles, splits) >= _MANY_K_TILES
+            and self.stages(_FULL_BUFFER_BYTES) < _FEW_STAGES <= self.stages(0)
+        )
+        return destination.store(min(columns & -columns, 64) // operands.reals, spare, self.gap > 0, is_unbuffered)
+
+    def stages(self, buffer_bytes: int) -> int:
+        """As many as fit beside the store's buffers."""
+        room = self.target.shared_bytes - buffer_bytes - _BARRIER_BYTES
+        return min(_MOST_STAGES, room // (self._stage_bytes + _BARRIER_BYTES))
+
+    def shared_bytes(self, buffer_bytes: int) -> int:
+        return self.stages(buffer_bytes) * (self._stage_bytes + _BARRIER_BYTES) + buffer_bytes + _BARRIER_BYTES

@@ -1,0 +1,83 @@
+"""How each dtype meets a matrix instruction: one table, which every tensor-core family reads."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from .._problem.adjoint import Adjoint
+from .._problem.dtypes import BFLOAT16, BOOL, COMPLEX64, FLOAT8S, FLOAT16, FLOAT32, INT8, INT32, UINT8
+from .._problem.problems import Product
+from .arguments import config_struct
+
+
+@dataclass(frozen=True)
+class Scheme:
+    """A factor that the instruction cannot take whole is cut into slices, of which slice 0 has the leading bits."""
+
+    name: str
+    operands: tuple[np.dtype, ...]  # x and w may each have any of these dtypes
+    accumulator: np.dtype = FLOAT32
+    precisions: tuple[str, ...] = ("auto", "ieee", "tf32")
+    slicing: str = ""  # the struct in cuda_src/tile/slicing.cuh that cuts a factor, if it is cut
+    products: tuple[tuple[int, int], ...] = ((0, 0),)  # a slice of x by a slice of w, the smallest product first
+    # Tensor cores truncate as they add. With this they sum only short runs, which the ordinary cores then add.
+    promotes: bool = False
+    # The slices err by a fixed amount for each term, and a chain of multiply-adds by more the longer it is. From this
+    # many real terms on, the first is within twice the second.
+    least_depth: int = 0
+    least_stepwise_depth: int = 0  # the same for a kernel that promotes after each instruction's K
+    # The slices turn an infinity into NaN, so sums that are not finite are recomputed (cuda_src/tile/repair.cuh).
+    repairs: bool = False
+
+    @property
+    def slices(self) -> int:
+        """Of each factor."""
+        return 1 + max(self.products)[0]
+
+    def declaration(self) -> str:
+        """The C++ struct `Scheme`."""
+        x_slices, w_slices = zip(*self.products, strict=True)
+        return config_struct(
+            ["tile/slicing.cuh"],
+            "Scheme",
+            Slicing=self.slicing or "void",
+            is_sliced=bool(self.slicing),
+            slices=self.slices,
+            XSlices=x_slices,
+            WSlices=w_slices,
+            repairs=self.repairs,
+        )
+
+
+# A product takes the first row that allows it.
+SCHEMES = (
+    Scheme("float16", (FLOAT16,)),
+    Scheme("bfloat16", (BFLOAT16,)),
+    Scheme("8-bit integers", (INT8, UINT8, BOOL), accumulator=INT32),
+    Scheme("float8", FLOAT8S, precisions=("auto", "tf32"), promotes=True),
+    Scheme("1 x TF32", (FLOAT32,), precisions=("tf32",), slicing="Tf32", promotes=True, repairs=True),
+    Scheme(
+        "3 x TF32",
+        (FLOAT32,),
+        precisions=("auto",),
+        slicing="Tf32",
+        products=((1, 0), (0, 1), (0, 0)),
+        promotes=True,
+        least_depth=64,
+        least_stepwise_depth=16,
+        repairs=True,
+    ),
+)
+
+
+def scheme_of(problem: Product | Adjoint, depth: float, is_stepwise: bool = False) -> Scheme | None:
+    """`depth` is the mean length of a sum. complex64 goes as float32, with twice the terms."""
+    x, w, accumulator = problem.x.dtype, problem.w.dtype, problem.accumulator
+    if x == w == accumulator == COMPLEX64:
+        x, w, accumulator, depth = FLOAT32, FLOAT32, FLOAT32, 2 * depth
+    for scheme in SCHEMES:
+        takes_dtypes = x in scheme.operands and w in scheme.operands and accumulator == scheme.accumulator
+        least_depth = scheme.least_stepwise_depth if is_stepwise else scheme.least_depth
+        if takes_dtypes and problem.precision in scheme.precisions and depth >= least_depth:
+            return scheme
+    return None

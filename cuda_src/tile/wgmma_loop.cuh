@@ -1,0 +1,175 @@
+// A consumer warpgroup's main loop over the K tiles of one tile, which it holds as MTiles of 64 rows, a wgmma's M.
+// A stage holds x's tile and then w's. With several `stage_taps` it holds a tile of w for each, and each meets x's tile
+// `tap_rows` further down. The swizzles go by the address, so a descriptor may start at any row.
+#pragma once
+#include "arch/mma.cuh"
+#include "tile/numbers.cuh"
+#include "tile/slicing.cuh"
+#include "tile/swizzle.cuh"
+
+template <class T, int Count>
+CK_DEVICE void pin(T (&values)[Count]) {
+#pragma unroll
+  for (int i = 0; i < Count; ++i)
+    if constexpr (sizeof(T) == 4)
+      pin_register(values[i]);
+    else
+      pin(values[i]);
+}
+
+template <class Config, class Scheme, class XTile, class WTile, class Ring, int MTiles, int XBytes, int StageBytes>
+struct MainLoop {
+  using Register = Choose<is_integer<typename Config::X>, i32, float>;
+  using MTile = Register[WTile::rows / 2];
+
+  u32 shared;
+  int first_row, warp, lane;  // of this consumer in the tile, and of this thread in the consumer
+
+  // Calls `issued` when the last products are under way, and returns with every stage released.
+  template <class Issued>
+  CK_DEVICE void run(MTile (&accumulators)[MTiles], Ring& ring, int k_tiles, Issued issued) const {
+    if constexpr (Config::promotions > 0)
+      promote(accumulators, ring, k_tiles, issued);
+    else
+      accumulate(accumulators, ring, k_tiles, issued);
+  }
+
+ private:
+  static constexpr int steps = Config::stage_taps * XTile::steps;
+  static constexpr int pieces = Config::promotions ? Config::promotions : 1,
+                       piece_steps = (steps + pieces - 1) / pieces;
+
+  static CK_DEVICE constexpr int x_row(int step) { return step / XTile::steps * Config::tap_rows; }
+  static CK_DEVICE constexpr u32 w_shift(int step, int slice = 0) {
+    return WTile::shift((step / XTile::steps * Scheme::slices + slice) * WTile::rows, step % XTile::steps);
+  }
+
+  static CK_DEVICE void clear(MTile (&accumulators)[MTiles]) {
+#pragma unroll
+    for (int i = 0; i < MTiles * WTile::rows / 2; ++i) accumulators[i % MTiles][i / MTiles] = 0;
+  }
+
+  CK_DEVICE u64 x_descriptor(int stage) const {
+    return XTile::descriptor(shared + first_row * XTile::row_bytes) + stage * (StageBytes >> 4);
+  }
+  CK_DEVICE u64 w_descriptor(int stage) const { return WTile::descriptor(shared + XBytes) + stage * (StageBytes >> 4); }
+
+  CK_DEVICE void multiply(MTile& accumulators, int stage, int m_tile, int step, bool accumulate) const {
+    wgmma<typename Config::X, typename Config::W, XTile::transposed, WTile::transposed>(
+        accumulators, x_descriptor(stage) + XTile::shift(64 * m_tile + x_row(step), step % XTile::steps),
+        w_descriptor(stage) + w_shift(step), accumulate);
+  }
+
+  // The tensor cores do all the adding. One K tile stays in flight, so a stage is released once the next is issued.
+  template <class Issued>
+  CK_DEVICE void accumulate(MTile (&accumulators)[MTiles], Ring& ring, int k_tiles, Issued issued) const {
+#if __CUDACC_VER_MAJOR__ == 12
+    // The first product ignores the accumulators, but up to 12.8 ptxas serialises the wgmmas unless they are defined
+    // here.
+    clear(accumulators);
+    pin(accumulators);
+#endif
+    int previous = 0;
+#pragma unroll 1
+    for (int k_tile = 0; k_tile < k_tiles; ++k_tile, ring.advance()) {
+      ring.wait_until_full();
+      pin(accumulators);
+      wgmma_fence();
+#pragma unroll
+      for (int step = 0; step < steps; ++step)
+#pragma unroll
+        for (int m_tile = 0; m_tile < MTiles; ++m_tile)
+          multiply(accumulators[m_tile], ring.stage, m_tile, step, k_tile > 0 || step > 0);
+      wgmma_commit();
+      wgmma_wait<1>();
+      if (k_tile > 0) ring.release(previous, lane);
+      previous = ring.stage;
+    }
+    issued();
+    wgmma_wait<0>();
+    pin(accumulators);
+    ring.release(previous, lane);
+  }
+
+  // Tensor cores truncate as they add, float8 ones after 14 bits. So each piece of a K tile starts from zero, and
+  // the ordinary cores add it to the accumulators, rounding to nearest. Meanwhile the tensor cores serve the other
+  // consumer.
+  template <class Issued>
+  CK_DEVICE void promote(MTile (&accumulators)[MTiles], Ring& ring, int k_tiles, Issued issued) const {
+    clear(accumulators);
+#pragma unroll 1
+    for (int k_tile = 0; k_tile < k_tiles; ++k_tile, ring.advance()) {
+      ring.wait_until_full();
+#pragma unroll
+      for (int piece = 0; piece < MTiles * pieces; ++piece) {
+        const bool last = piece == MTiles * pieces - 1;
+        MTile partial;
+        issue(partial, ring.stage, piece / pieces, piece % pieces * piece_steps);
+        wgmma_commit();
+        if (last && k_tile == k_tiles - 1) issued();
+        wgmma_wait<0>();
+        pin(partial);
+        if (last) ring.release(ring.stage, lane);
+#pragma unroll
+        for (int i = 0; i < WTile::rows / 2; ++i) accumulators[piece / pieces][i] += partial[i];
+      }
+    }
+  }
+
+  CK_DEVICE void issue(MTile& partial, int stage, int m_tile, int first) const {
+    const int count = steps - first < piece_steps ? steps - first : piece_steps;
+    if constexpr (Scheme::is_sliced) {
+      issue_slices(partial, stage, m_tile, first, count);
+    } else {
+      pin(partial);
+      wgmma_fence();
+#pragma unroll
+      for (int step = 0; step < count; ++step) multiply(partial, stage, m_tile, first + step, step > 0);
+    }
+  }
+
+  CK_DEVICE void read_x(u32 (&words)[4], int stage, int m_tile, int step) const {
+    const u32 start = stage * StageBytes + 64 * m_tile * XTile::row_bytes;
+    const int top = first_row + 16 * warp + x_row(step), k = step % XTile::steps * 8;
+    if constexpr (XTile::transposed) {
+      const u32 lane_offset = XTile::offset(top + lane / 4, lane % 4);
+#pragma unroll
+      for (int i = 0; i < 4; ++i)
+        words[i] = load<u32>(shared_memory() + start + XTile::moved(lane_offset, i % 2 * 8, k + i / 2 * 4));
+    } else {
+      load_matrices<false>(words, shared + start + XTile::moved(XTile::offset(top + lane % 16, lane / 16 * 4), 0, k));
+    }
+  }
+
+  // x passes through registers, where it is sliced, so it may lie either way and is read from memory only once.
+  // w arrives sliced, with a tile for each slice.
+  CK_DEVICE void issue_slices(MTile& partial, int stage, int m_tile, int first, int count) const {
+    u32 words[piece_steps][4];
+#pragma unroll
+    for (int step = 0; step < count; ++step) read_x(words[step], stage, m_tile, first + step);
+    float x[piece_steps][Scheme::slices][4];
+#pragma unroll
+    for (int at = 0; at < 4 * count; ++at) {
+      const auto slices = Scheme::Slicing::template slices<Scheme::slices>(__uint_as_float(words[at / 4][at % 4]));
+#pragma unroll
+      for (int slice = 0; slice < Scheme::slices; ++slice) x[at / 4][slice][at % 4] = slices[slice];
+    }
+#pragma unroll
+    for (int step = 0; step < count; ++step) pin(x[step]);
+    pin(partial);
+    wgmma_fence();
+    const u64 w = w_descriptor(stage);
+    const auto multiply_slices = [&](int step, int product, bool accumulate) {
+      wgmma_tf32(partial, x[step][Scheme::XSlices::at(product)],
+                 w + w_shift(first + step, Scheme::WSlices::at(product)), accumulate);
+    };
+    // Every step's small products come first, while the sum is still small enough to keep their bits.
+    constexpr int small = Scheme::XSlices::size - 1;
+#pragma unroll
+    for (int step = 0; step < count; ++step)
+#pragma unroll
+      for (int product = 0; product != small; ++product) multiply_slices(step, product, step > 0 || product > 0);
+#pragma unroll
+    for (int step = 0; step < count; ++step) multiply_slices(step, small, small > 0 || step > 0);
+  }
+};
