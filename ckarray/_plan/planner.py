@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Self
 
+from .._problem.pooling import Pooling
 from .._problem.problems import Compound, Problem, Product
 from .._problem.views import View, memory_order
 from . import (
@@ -16,7 +17,6 @@ from . import (
     narrow_gradient,
     overlap_save,
     pointwise,
-    pooling,
     search,
     split,
     stencil,
@@ -25,7 +25,8 @@ from . import (
 from .copy_view import copy
 from .family import Config, OneWay, spread
 from .legacy import legacy
-from .pooling import gradient as pool_gradient
+from .pool_pass import Pass
+from .pooling.compound import POOLING, UNPOOLING
 from .search import Families, Scored
 from .steps import Schedule, Step
 from .target import Target
@@ -73,7 +74,9 @@ class Passes(OneWay):
         }
         taken: dict[Config, Scored] = {}
         for place in sorted(depths, key=lambda place: (depths[place], place), reverse=True):
-            shared = (search.refitted(each, _simplified(passes[place]), self.target) for each in taken.values())
+            shared = (
+                search.refitted(each, _simplified(passes[place], self.target), self.target) for each in taken.values()
+            )
             chosen[place] = next(
                 (each for each in shared if each and search.is_near(each, chosen[place])), chosen[place]
             )
@@ -104,8 +107,8 @@ FAMILIES: Families = (
     #
     fold.FoldFamily,
     #
-    legacy(pooling, is_varied=True),
-    legacy(pool_gradient),
+    *POOLING,
+    *UNPOOLING,
     #
     fft.FftFamily,
     Passes,
@@ -124,7 +127,7 @@ def schedule(problem: Problem, target: Target, config: Config | None = None) -> 
 
 
 def choose(problem: Problem, target: Target) -> Scored:
-    problem = _simplified(problem)
+    problem = _simplified(problem, target)
     # An FFT's fixed cost is so high that one far behind on the stand-in can still win. So it has its own search.
     allows_fft = isinstance(problem, Product) and overlap_save.is_allowed(problem)
     by_fft = search.best((fft.FftFamily,), problem, target) if allows_fft else None
@@ -139,7 +142,7 @@ def fits(problem: Problem, target: Target) -> list[Scored]:
     """The planner's choice, and then every legal fit by its estimate."""
     if not problem.out.size:
         return []
-    problem = _simplified(_staged(problem, Workspace())[0])
+    problem = _simplified(_staged(problem, Workspace())[0], target)
     transforms = search.ranked((fft.FftFamily,), problem, target) if _asks_for_fft(problem) else []
     return [choose(problem, target), *(transforms or search.ranked(FAMILIES, problem, target))]
 
@@ -155,7 +158,9 @@ def _forced(config: Config, found: list[Scored]) -> Scored:
     raise ValueError(f"config must be one of the plan's candidates, such as {found[0].fit.config}, not {config!r}")
 
 
-def _simplified(problem: Problem) -> Problem:
+def _simplified(problem: Problem, target: Target) -> Problem:
+    if type(problem) is Pooling:
+        return Pass.of(problem, target).simplified()
     return problem.simplified() if isinstance(problem, Product) else problem
 
 

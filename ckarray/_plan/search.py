@@ -98,9 +98,11 @@ def _shortlist(families: Families, problem: Problem, target: Target, shares: boo
         rivals = tuple(family for family in families if family.has_many_kernels and family in near)
         winners = (_shortlist(rivals, each, target, shares=False)[:1] for each in at_standard_sizes(problem))
         shared = [*dict.fromkeys(winner._replace(is_shared=True) for first in winners for winner in first)]
-    refits = sorted(_fitted(shared, problem, target), key=_cycles)
+    shared_configs, most_cycles = {each.config for each in shared}, _SHORTLIST_SLOWNESS * fastest.cycles
+    refits = sorted(
+        (each for each in _fitted(shared, problem, target) if each.fit.config in shared_configs), key=_cycles
+    )
     leaders = sorted({each.family: each for each in reversed(found)}.values(), key=_cycles)
     order = [*refits[:1], *leaders[:2], *refits, *found]
-    shared_configs, most_cycles = {each.config for each in shared}, _SHORTLIST_SLOWNESS * fastest.cycles
     kernels = dict.fromkeys((each.family, each.fit.config) for each in order if each.cycles <= most_cycles)
     return tuple(_Listed(family, config, config in shared_configs) for family, config in kernels)

@@ -13,9 +13,12 @@ from .._problem.adjoint import Adjoint, Fold
 from .._problem.pooling import Pooling, Unpooling
 from .._problem.problems import Fused, Problem, Product, Window
 from .._problem.views import VECTOR_BYTES, View
+from .pool_pass import Pass
 
 _LONGEST_EXACT = 16  # up to here each length is a range of its own, since it decides which kernels apply
 _LONGEST_EXACT_SIDE = 32  # the same for a side of a GEMM
+_LONGEST_EXACT_INNER = 128  # the same for an axis that lies within a pooled one
+_LONGEST_SHORT = 256  # of a pooled axis that one tile may span
 # The pixels of an image, and the elements of a batch: large, middling and small images on a full card, and a small job.
 _STANDARD_SIZES = ((1 << 18, 1 << 26), (3600, 1 << 25), (200, 1 << 23), (2500, 1 << 19))
 
@@ -32,11 +35,15 @@ def stand_in(problem: Problem) -> Problem:
     for axis in _image_axes(problem):
         vector = _vector_length(axis, x) if x.shape[axis] > 1 and x.is_dense(axis) else 1
         images[axis] = _aligned_like(x.shape[axis], _middle(x.shape[axis], 2, 1), vector)
+    if isinstance(problem, Pass):
+        return _pooling(problem, images)
     return _resized(problem, images, lambda outputs: _middle(outputs, 2, _LONGEST_EXACT))
 
 
 def at_standard_sizes(problem: Problem) -> Iterator[Problem]:
     """They depend on the layer and its alignment alone, so the kernels that win there serve a stream of images."""
+    if isinstance(problem, Pass) and not _image_axes(problem):  # one image shares its kernels with a batch
+        problem = problem.arranged([None, *range(problem.x.ndim)], problem.windows)
     images, space = _image_axes(problem), _space(problem)
     views = problem.x, problem.w if isinstance(problem, Product) and problem.is_weight_gradient else problem.out
     channels = max(math.prod(n for axis, n in enumerate(view.shape) if axis not in (*images, *space)) for view in views)
@@ -80,6 +87,18 @@ def _gemm(problem: Product) -> Product:
     out, *ds = (_with_lengths(view, dict(enumerate((*batch, rows, columns)))) for view in (out, *problem.ds))
     x, w = (_with_lengths(view, dict(enumerate((*batch, n, depth)))) for view, n in ((x, rows), (w, columns)))
     return replace(problem, x=x, w=w, out=out, ds=tuple(ds))
+
+
+def _pooling(problem: Pass, images: Lengths) -> Problem:
+    def inner(length: int) -> int:  # an axis that an earlier pass pooled follows the image's size
+        return _aligned_like(length, _middle(length, 2, _LONGEST_EXACT_INNER), VECTOR_BYTES)
+
+    def outputs(length: int) -> int:  # a tile that is cut to a short axis should span most of its range
+        is_short = _LONGEST_EXACT < length <= _LONGEST_SHORT
+        return math.ceil(0.9 * 2 ** (length - 1).bit_length()) if is_short else _middle(length, 2, _LONGEST_EXACT)
+
+    batch = {axis: images.get(axis) or inner(problem.x.shape[axis]) for axis in range(problem.batch_rank)}
+    return _resized(replace(problem, fixed_divisor=1, divisors=(None,) * problem.x.ndim), batch, outputs)
 
 
 def _space(problem: Problem) -> range:

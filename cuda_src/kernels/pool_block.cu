@@ -26,7 +26,7 @@ struct Slot {
 };
 
 struct Arguments {
-  Pooled pooled;
+  Pooled grid;
   Step<Config::lane_moves> lane;
   i64 slots, part_slots;
   i64 x_begin, vector_starts;                      // the bytes at which a vector within x can start
@@ -38,11 +38,11 @@ struct Arguments {
     Site& site = found.site;
 #pragma unroll
     for (int axis = 0; axis < rank - !Config::whole_slots; ++axis)
-      site = pooled.moved(site, origin, axis, distances[axis]);
+      site = grid.moved(site, origin, axis, distances[axis]);
     if constexpr (!Config::whole_slots) {
-      const auto& window = pooled.windows[last];
+      const auto& window = grid.windows[last];
       const Index start = origin[starts + last] - Index(window.left);
-      const Index skew = (u32(reinterpret_cast<u64>(pooled.x + site.offset) / sizeof(In)) + u32(start)) % line_width;
+      const Index skew = (u32(reinterpret_cast<u64>(grid.x + site.offset) / sizeof(In)) + u32(start)) % line_width;
       const Index position = start - skew + distances[last];
       const auto from = [&](Index bound) { return ~0u << min(max(bound - position, Index(0)), Index(line_width)); };
       const u32 within = from(max(start, Index(0))) & ~from(min(start + Index(window.taps), Index(window.length)));
@@ -81,7 +81,7 @@ CK_DEVICE void add_slot(Found& found, const Vector<In, Count>& x, const Slot& sl
 }
 
 CK_DEVICE Ranked scan(const Arguments& arguments, const Origin& origin, int member) {
-  const char* x = arguments.pooled.x;
+  const char* x = arguments.grid.x;
   const Index first = origin[own];
   Index top = first + min(Index(arguments.part_slots), Index(arguments.slots) - first) - 1 - member;
   Slot slots[in_flight];
@@ -124,11 +124,10 @@ CK_DEVICE Pool<width> placed(const Arguments& arguments, const Found& found, con
         const Site site = arguments.slot(origin, found.places[i] / line_width, true).site;
         const Index element = found.places[i] % line_width;
         const Index along =
-            element * Index(arguments.pooled.windows[last].ravel_step) + i * Index(arguments.lane.by[in_ravel]);
+            element * Index(arguments.grid.windows[last].ravel_step) + i * Index(arguments.lane.by[in_ravel]);
         if constexpr (Config::takes_cells)
           pool.places[i] =
-              load<Choose<Found::placed, In, Found>>(arguments.pooled.x + site.offset + (element + i) * sizeof(In))
-                  .note;
+              load<Choose<Found::placed, In, Found>>(arguments.grid.x + site.offset + (element + i) * sizeof(In)).note;
         else
           pool.places[i] = site.tap.place + along;
       }
@@ -138,7 +137,7 @@ CK_DEVICE Pool<width> placed(const Arguments& arguments, const Found& found, con
 
 CK_KERNEL(threads, 2) pool_block(CK_ARGUMENTS Arguments arguments) {
   __shared__ Ranked pools[threads];
-  const Pooled& pooled = arguments.pooled;
+  const Pooled& pooled = arguments.grid;
   const int thread = threadIdx.x, member = thread / spacing % group;
   const auto meet = [] {
     if constexpr (group * spacing <= least_warp)

@@ -7,15 +7,15 @@
 constexpr int threads = 256, run = Config::run;
 
 struct Arguments {
-  Pooled pooled;
+  Pooled grid;
   Step<Config::lane_moves> lane;
-  Step<Config::window_moves> next;
+  Step<Config::window_moves> window;
   const char* middle;
   i64 middle_end;  // the tap after its last; its first is `run`
 };
 
 CK_KERNEL(threads, 1) pool_long(CK_ARGUMENTS Arguments arguments) {
-  const Pooled& pooled = arguments.pooled;
+  const Pooled& pooled = arguments.grid;
   const Index taps = pooled.windows[0].taps;
   for (i64 at = i64(blockIdx.x) * threads + threadIdx.x; at < pooled.items; at += i64(gridDim.x) * threads) {
     const Origin origin = pooled.origins.offsets(Index(at));
@@ -34,6 +34,6 @@ CK_KERNEL(threads, 1) pool_long(CK_ARGUMENTS Arguments arguments) {
 #pragma unroll
     for (int i = 0; i < run; ++i)
       if (origin[starts] + i < Index(pooled.windows[0].outputs))
-        pooled.write(found[i], [&](int l) { return arguments.lane(arguments.next(origin, i), l); });
+        pooled.write(found[i], [&](int l) { return arguments.lane(arguments.window(origin, i), l); });
   }
 }

@@ -13,13 +13,13 @@ CK_DEVICE constexpr int source(int output, int tap) {
 }
 
 struct Arguments {
-  Pooled pooled;
+  Pooled grid;
   Step<Config::pixel_moves> pixel;
   Step<Config::channel_moves> channel;
 };
 
 CK_KERNEL(threads, 2) pool_run(CK_ARGUMENTS Arguments arguments) {
-  const Pooled& pooled = arguments.pooled;
+  const Pooled& pooled = arguments.grid;
   const auto& window = pooled.windows[last];
   constexpr int vectors = source(pools * width - 1, taps - 1) / load_width + 1;
   for (i64 at = i64(blockIdx.x) * threads + threadIdx.x; at < pooled.items; at += i64(gridDim.x) * threads) {

@@ -11,7 +11,7 @@
 #include "operand/pooled.cuh"
 #include "tile/pool_slide.cuh"
 
-constexpr int threads = Config::threads, rows = Config::rows, columns = Config::columns, slab = Config::slab;
+constexpr int threads = Config::threads, rows = Config::rows, columns = Config::columns, slab = Config::channels;
 constexpr int run = Config::run, stack = Config::stack;
 constexpr int plane_taps = Config::Taps::at(0), row_taps = Config::Taps::at(1), column_taps = Config::Taps::at(2);
 constexpr bool staged = slab == 1, marches_down = Config::marches_down;
@@ -22,7 +22,7 @@ static_assert(rows % stack == 0 && columns % run == 0 && rows / stack * abreast 
 using Staging = Halo<HaloShape, Index>;
 
 struct Arguments {
-  Pooled pooled;
+  Pooled grid;
   Step<Config::plane_moves> plane;
   Step<Config::row_moves> row;
   Step<Config::column_moves> column;
@@ -61,7 +61,7 @@ CK_DEVICE void keep(char* row, u32 first, u32 distance, const Pool<Width> (&pool
 
 CK_DEVICE void across(const Arguments& arguments, const Origin& origin, Band band, const char* tile, char* ring) {
   constexpr int lanes = staged ? 1 : width, vectors = slab / lanes, runs = columns / run;
-  const Pooled& pooled = arguments.pooled;
+  const Pooled& pooled = arguments.grid;
   const Site plane = pooled.moved(Site::of(origin), origin, 0, band.plane);
   const Index columns_left = Index(pooled.windows[2].outputs) - origin[starts + 2];
 #pragma unroll 1
@@ -95,8 +95,8 @@ CK_DEVICE void across(const Arguments& arguments, const Origin& origin, Band ban
   }
 }
 
-CK_KERNEL(threads, Config::resident) pool_sliding(CK_ARGUMENTS Arguments arguments) {
-  const Pooled& pooled = arguments.pooled;
+CK_KERNEL(threads, Config::blocks_per_sm) pool_sliding(CK_ARGUMENTS Arguments arguments) {
+  const Pooled& pooled = arguments.grid;
   const Origin origin = pooled.origins.offsets(Index(blockIdx.x));
   const auto left = [&](int axis) { return Index(pooled.windows[axis].outputs) - origin[starts + axis]; };
   const int first_step = marches_down ? -((row_taps + rows - 2) / rows) : 1 - plane_taps;

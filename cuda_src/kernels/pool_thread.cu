@@ -8,7 +8,7 @@ using Taps = Config::Taps;  // 0 for an axis that is not compiled in
 using Sums = Chain<Pool<width>, Config::levels>;
 
 struct Arguments {
-  Pooled pooled;
+  Pooled grid;
   Step<Config::lane_moves> lane;
 };
 
@@ -33,7 +33,7 @@ CK_DEVICE Pool<width> scan(const Pooled& pooled, const Origin& origin) {
 }
 
 CK_KERNEL(threads, 2) pool_thread(CK_ARGUMENTS Arguments arguments) {
-  const Pooled& pooled = arguments.pooled;
+  const Pooled& pooled = arguments.grid;
   for (i64 at = i64(blockIdx.x) * threads + threadIdx.x; at < pooled.items; at += i64(gridDim.x) * threads) {
     const Origin origin = pooled.origins.offsets(Index(at));
     Pool<width> pool = scan(pooled, origin);

@@ -1,4 +1,4 @@
-// The geometry that pooling and its gradient share. ckarray/_plan/pooling/stage.py fills the words.
+// The geometry that pooling and its gradient share. ckarray/_plan/pooling/grid.py fills the words.
 #pragma once
 #include "generated/config.cuh"
 #include "operand/window.cuh"

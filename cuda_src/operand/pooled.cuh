@@ -1,4 +1,4 @@
-// A pooling's arrays and windows, as its kernels address them. ckarray/_plan/pooling/stage.py fills the words.
+// A pooling's arrays and windows, as its kernels address them. ckarray/_plan/pooling/grid.py fills the words.
 #pragma once
 #include "operand/pool_grid.cuh"
 

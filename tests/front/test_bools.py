@@ -11,9 +11,10 @@ from ckarray._plan.general import General
 from ckarray._plan.hopper import Hopper
 from ckarray._plan.narrow import Narrow
 from ckarray._plan.planner import InPasses
-from ckarray._plan.pooling import ByAxes, LongWindow
-from ckarray._plan.pooling.direct import GroupPerWindow, ThreadPerRun, ThreadPerWindow
-from ckarray._plan.pooling.gradient import AsPooling, Gather
+from ckarray._plan.pooling.compound import AsPooling, ByAxes, LongWindow
+from ckarray._plan.pooling.direct import ThreadPerRun, ThreadPerWindow
+from ckarray._plan.pooling.gradient import Gather
+from ckarray._plan.pooling.group import GroupPerWindow
 from ckarray._plan.pooling.sliding import Sliding
 from ckarray._plan.stencil import Stencil
 from ckarray._plan.target import H100, Target
@@ -69,7 +70,7 @@ CALLS = {
     "group's indices": (ck.pool, GroupPerWindow, (bools(3, 500), 500), {"axes": 1, "return_indices": True}),
     "sliding sum": (ck.pool, Sliding, (bools(30, 70), 5), {"op": "sum", **SLIDING}),
     "sliding indices": (ck.pool, Sliding, (bools(30, 70), 3), {"return_indices": True, **SLIDING}),
-    "by axes": (ck.pool, ByAxes, (bools(30, 70), 5), {"op": "min", "return_indices": True, **SLIDING}),
+    "by axes": (ck.pool, ByAxes, (bools(30, 70), (5, 33)), {"op": "min", "return_indices": True, **SLIDING}),
     "long": (ck.pool, LongWindow, (bools(900), 70), {"op": "mean", "stride": 1}),
     "gather": (ck.pool_bwd, Gather, (bools(9, 8), 3), {"op": "sum", "stride": 2, "input_shape": (19, 17)}),
     "sliding gradient": (ck.pool_bwd, AsPooling, (bools(9, 20), 5), {"op": "mean", "input_shape": (9, 20), **SLIDING}),

@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 import ckarray as ck
 from ckarray import reference
 from ckarray._cpu import blocks
-from ckarray._plan.pooling.gradient import AsPooling, Gather
+from ckarray._plan.pooling.compound import AsPooling
+from ckarray._plan.pooling.gradient import Gather
 from tests.support import BOUNDARIES, assert_equal, check, laid_out, random, strategies
 from tests.support.families import forced, schedule
 
@@ -87,15 +88,15 @@ def test_where_a_maximum_sends_its_gradient(executor, dy, indices, expected):
     ("shape", "dtype", "op", "options", "fields"),
     [
         ((2, 9, 12, 8), "f2", "max", STEM, {"width": 4}),
-        ((2, 3, 9, 12), "f4", "mean", STEM | {"layout": "channels_first"}, {"patch": (2, 4)}),
+        ((2, 3, 9, 12), "f4", "mean", STEM | {"layout": "channels_first"}, {"tile": (2, 4)}),
     ],
     ids=["channels last", "channels first"],
 )
-def test_patches(device, shape, dtype, op, options, fields, compiled):
+def test_thread_tiles(device, shape, dtype, op, options, fields, compiled):
     (dy, window), options = gradient_of(random(shape, dtype), 3, op, **options)
     dy.flat[::37] = np.nan
-    if not compiled and "patch" in fields:
-        fields = {"patch": (1, 4)}
+    if not compiled and "tile" in fields:
+        fields = {"tile": (1, 4)}
     check(device, forced(ck.pool_bwd, Gather, compiled=compiled, **fields), dy, window, **options)
 
 

@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 import ckarray as ck
-from ckarray._plan.pooling import ByAxes, LongWindow
-from ckarray._plan.pooling.direct import GroupPerWindow, ThreadPerRun, ThreadPerWindow
+from ckarray._plan.pooling.compound import ByAxes, LongWindow
+from ckarray._plan.pooling.direct import ThreadPerRun, ThreadPerWindow
+from ckarray._plan.pooling.group import GroupPerWindow
 from ckarray._plan.pooling.sliding import Sliding
 from ckarray._plan.target import Target
 from ckarray._problem import dtypes
@@ -22,9 +23,9 @@ SLIDING = {"stride": 1, "padding": "same"}
 KERNELS = {
     "thread": (ThreadPerWindow, (24, 9, 8), 3, {"axes": 1, "stride": 2, "padding": 1}),
     "run": (ThreadPerRun, (24, 48), 3, {"axes": 1, "stride": 2, "padding": 1}),
-    "parts": (GroupPerWindow, (24, 601), 600, {"axes": 1}),
+    "splits": (GroupPerWindow, (24, 601), 600, {"axes": 1}),
     "sliding": (Sliding, (24, 9, 20), 5, {"axes": (1, 2), **SLIDING}),
-    "by axes": (ByAxes, (24, 9, 20), 5, {"axes": (1, 2), **SLIDING}),
+    "by axes": (ByAxes, (24, 9, 20), 5, {"axes": (1, 2), "dilation": (1, 2), **SLIDING}),
     "long": (LongWindow, (24, 200), 70, {"axes": 1, "stride": 1}),
 }
 
@@ -43,10 +44,10 @@ def check_kernel(executor, name, dtype):
     family, shape, window, options = KERNELS[name]
     x, pool, fields = of_every_size(shape, dtype), ck.pool, {}
     if executor.name != "numpy":
-        if name == "parts":
-            configs = schedule(ck.pool, x, window, op="l2", target=executor.target, **options).candidates
-            fields = {"parts": max(config.parts for config in configs if isinstance(config, family))}
-            assert fields["parts"] > 1
+        if name == "splits":
+            fits = schedule(ck.pool, x, window, op="l2", target=executor.target, **options).fits
+            fields = {"splits": max(fit.splits for fit in fits if isinstance(fit.config, family))}
+            assert fields["splits"] > 1
         pool = forced(ck.pool, family, **fields)
     check(executor, pool, x, window, op="l2", **options)
 

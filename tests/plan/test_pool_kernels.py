@@ -4,18 +4,19 @@ import numpy as np
 import pytest
 
 import ckarray as ck
-from ckarray._plan import arguments
-from ckarray._plan.pooling import ByAxes, LongWindow, stage
-from ckarray._plan.pooling.direct import GroupPerWindow, ThreadPerRun, ThreadPerWindow
+from ckarray._plan import arguments, reduction
+from ckarray._plan.pooling.compound import ByAxes, LongWindow
+from ckarray._plan.pooling.direct import ThreadPerRun, ThreadPerWindow
+from ckarray._plan.pooling.group import GroupPerWindow
 from ckarray._plan.pooling.sliding import Sliding
 from tests.support import BOUNDARIES, assert_equal, check, for_executor, laid_out, random
 from tests.support.families import forced, schedule, taking
 
 SAME = {"stride": 1, "padding": "same"}
-POOLS = [(ThreadPerWindow, {}), (GroupPerWindow, {"parts": 1, "group": 16}), (GroupPerWindow, {"parts": 4})]
+POOLS = [(ThreadPerWindow, {}), (GroupPerWindow, {"splits": 1, "group": 16}), (GroupPerWindow, {"splits": 4})]
 
 
-@pytest.fixture(params=POOLS, ids=["thread", "group", "parts"])
+@pytest.fixture(params=POOLS, ids=["thread", "group", "splits"])
 def pool(request):
     family, fields = request.param
     return forced(ck.pool, family, **fields)
@@ -61,7 +62,7 @@ def test_one_large_window_fills_the_card(device):
 
 def test_64_bit_indices(device, monkeypatch):
     monkeypatch.setattr(arguments, "INDEX_LIMIT", 0)
-    monkeypatch.setattr(stage, "INDEX_LIMIT", 0)
+    monkeypatch.setattr(reduction, "INDEX_LIMIT", 0)
     x = laid_out(random((2, 9, 8, 6), "float32"), "reversed")
     for family in (ThreadPerWindow, GroupPerWindow, Sliding):
         check(device, forced(ck.pool, family), x, 6, axes=(1, 2), stride=1, padding=2, return_indices=True)
@@ -77,7 +78,7 @@ def test_windows_that_start_and_end_within_vectors(device, return_indices):
         "ceil_mode": True,
         "return_indices": return_indices,
     }
-    check(device, forced(ck.pool, GroupPerWindow, line_width=8, group=4), x, (2, 21), **options)
+    check(device, forced(ck.pool, GroupPerWindow, tap_width=8, group=4), x, (2, 21), **options)
 
 
 @pytest.mark.parametrize(
@@ -105,7 +106,7 @@ def test_runs_along_a_contiguous_axis(device, x, run, options):
             "f4",
             (5, 4),
             {"layout": "channels_last", "op": "absmax", "return_indices": True},
-            {"slab": 3},
+            {"channels": 3},
         ),
         ((3, 700), "f8", 40, {"axes": 1, "op": "sumsq", "skip_nan": True, "boundary": "reflect"}, {}),
     ],
@@ -158,7 +159,7 @@ def test_a_long_window_keeps_the_first_of_equals(device):
 def test_an_axis_at_a_time(device, options):
     x = tied((20, 24), "float32")
     x[np.isinf(x)], x[3:12, 2:14] = -3, np.nan
-    check(device, forced(ck.pool, ByAxes), x, (6, 7), stride=1, padding=[(7, 2), (3, 3)], **options)
+    check(device, forced(ck.pool, ByAxes), x, (6, 7), stride=1, dilation=(1, 2), padding=[(7, 2), (3, 3)], **options)
 
 
 @pytest.mark.parametrize(

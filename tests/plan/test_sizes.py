@@ -31,10 +31,10 @@ from ckarray._plan.narrow import Narrow
 from ckarray._plan.narrow_gradient import NarrowGradient
 from ckarray._plan.planner import InPasses
 from ckarray._plan.pointwise import AsGemm
-from ckarray._plan.pooling import ByAxes, LongWindow
-from ckarray._plan.pooling.config import StageConfig
-from ckarray._plan.pooling.direct import GroupPerWindow, ThreadPerRun, ThreadPerWindow
-from ckarray._plan.pooling.gradient import AsPooling, Gather
+from ckarray._plan.pooling.compound import AsPooling, ByAxes, LongWindow
+from ckarray._plan.pooling.direct import ThreadPerRun, ThreadPerWindow
+from ckarray._plan.pooling.gradient import Gather
+from ckarray._plan.pooling.group import GroupPerWindow
 from ckarray._plan.pooling.sliding import Sliding
 from ckarray._plan.split import EmptySum
 from ckarray._plan.stencil import Stencil
@@ -145,7 +145,7 @@ CASES = {
     "pool by runs": pooling(ThreadPerRun, lambda n: (2 * n, 4096), 2),
     "pool by groups": pooling(GroupPerWindow, lambda n: (n, 4096), 4096, axes=1, op="sum"),
     "pool sliding": pooling(Sliding, lambda n: (n, 4096), 5, stride=1),
-    "pool by axes": pooling(ByAxes, lambda n: (n, 64, 64), 15, axes=(1, 2), stride=1, padding=7, op="sum"),
+    "pool by axes": pooling(ByAxes, lambda n: (n, 64, 64), 33, axes=(1, 2), stride=1, padding=16, op="sum"),
     "pool long": pooling(LongWindow, lambda n: (200 * n,), 1001, stride=1, op="sum"),
     "pool gather": Case(
         Gather, ck.pool_bwd, "f2", lambda n: ((n, 1024), {"window": 2, "op": "mean", "input_shape": (2 * n, 2048)})
@@ -271,7 +271,7 @@ def families(base=Config):
 
 def test_the_cases_reach_every_family_and_kernel_with_more_than_65535_slices():
     kernels = {"copy_view"}  # has a test of its own, below
-    long = {StageConfig, Varied, FoldPadding}  # two base classes, and a pass of "fold images"
+    long = {Varied, FoldPadding}  # two base classes, and a pass of "fold images"
     for case in CASES.values():
         operands, options = unbacked(np, case, repeats_needed(case))
         config = matching(schedule(case.function, *operands, **options).candidates, case.family, {})[0]

@@ -12,9 +12,10 @@ from ckarray._plan.hopper import Hopper
 from ckarray._plan.narrow import Narrow
 from ckarray._plan.narrow_gradient import NarrowGradient
 from ckarray._plan.planner import InPasses
-from ckarray._plan.pooling import LongWindow
-from ckarray._plan.pooling.direct import GroupPerWindow, ThreadPerRun, ThreadPerWindow
+from ckarray._plan.pooling.compound import LongWindow
+from ckarray._plan.pooling.direct import ThreadPerRun, ThreadPerWindow
 from ckarray._plan.pooling.gradient import Gather
+from ckarray._plan.pooling.group import GroupPerWindow
 from ckarray._plan.pooling.sliding import Sliding
 from ckarray._plan.stencil import Stencil
 from ckarray._plan.steps import Launch

@@ -1,52 +1,102 @@
 """Sliding windows on a tile (cuda_src/kernels/pool_sliding.cu)."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import lru_cache
 
 import numpy as np
 
 from ..._problem import dtypes
-from ..._problem.pooling import Pooling
 from ..._problem.views import VECTOR_BYTES
-from ..family import LAUNCH_CYCLES, MAX_BLOCKS, Config, Varied, ceil_div, overlapped, round_up
+from ..arguments import launch
+from ..family import MAX_BLOCKS, Config, Fit, ceil_div, estimate_registers, overlapped, round_up
 from ..halo import Halo
-from ..steps import Launch, Step
-from ..target import Target
+from ..pool_pass import Pass, identity
+from ..steps import Step
+from ..target import BANK_BYTES, LINE_BYTES, SECTOR_BYTES, Target
 from ..workspace import Workspace
-from .config import TRIP_CYCLES, StageConfig, stage_of, write_cost
-from .stage import Move, Program, Stage, identity
+from .family import PassFamily
+from .grid import Grid, Stride, tiles
 
 _MOST_TAPS = 200  # along an axis; all are unrolled
 _MOST_PENDING_WORDS = 72  # registers for the planes that a window has yet to leave
 _MOST_THREADS = 512
+_LONG_AXIS_TILES = 4  # an axis of more is not worth a kernel that cuts it evenly
 _CARRIERS = {dtype.itemsize: dtype for dtype in (*(np.dtype(f"u{size}") for size in (1, 2, 4, 8)), dtypes.COMPLEX128)}
 
 
-def _has_channels(stage: Stage) -> bool:
-    """Whether an axis that is not pooled lies within the last pooled one."""
-    inner, x = stage.batch_rank - 1, stage.x
-    return inner >= 0 and x.shape[inner] > 1 and abs(x.strides[inner]) < abs(x.strides[-1])
+@dataclass(frozen=True)
+class Sliding(Config):
+    route = "pooling, sliding windows on a tile"
+
+    channels: int  # of a tile; with 1, x goes through a halo tile
+    rows: int
+    columns: int
+    run: int
+    stack: int
+    width: int
+    marches_down: bool  # or else through the planes
+
+    @property
+    def row_threads(self) -> int:
+        return self.columns * self.channels // self.width
+
+    @property
+    def threads(self) -> int:
+        return round_up(self.rows // self.stack * self.row_threads, 32)
 
 
-@lru_cache(maxsize=16)
-def _boxed(stage: Stage, channels: int | None) -> Stage:
-    """The stage with planes, rows and columns as its last axes, and any channels before them.
+class _Volume:
+    """The pass with planes, rows and columns as its last axes, and before them the channels, or an axis of length 1.
 
     Axes that are not pooled make up the three, with windows of one tap.
     """
-    first, x = stage.batch_rank, stage.x
-    batch = [axis for axis in range(first) if axis != channels]
-    axes: list[int | None] = [*range(first, x.ndim)]
-    if channels is None and _has_channels(stage):
-        axes.append(batch.pop())
-    while len(axes) < 3:
-        axes.insert(0, batch.pop() if batch else None)
-    windows = [
-        identity(1) if a is None else identity(x.shape[a]) if a < first else stage.windows[a - first] for a in axes
-    ]
-    return stage.arranged([*batch, channels, *axes], windows)
+
+    def __init__(self, problem: Pass, inner: int | None, as_channels: bool) -> None:
+        first, x = problem.batch_rank, problem.x
+        batch = [axis for axis in range(first) if axis != inner]
+        axes: list[int | None] = [*range(first, x.ndim), *[inner] * (inner is not None and not as_channels)]
+        while len(axes) < 3:
+            axes.insert(0, batch.pop() if batch else None)
+        windows = [
+            identity(1) if a is None else identity(x.shape[a]) if a < first else problem.windows[a - first]
+            for a in axes
+        ]
+        self.problem = problem.arranged([*batch, inner if as_channels else None, *axes], windows)
+        x, (planes, rows, columns) = self.problem.x, windows
+        size = max(problem.reduction.partial_bytes, x.dtype.itemsize)
+        self.channels = min(x.shape[-4], LINE_BYTES // size)  # of a tile
+        widths = (n for n in (16, 8, 4, 2) if n * size <= VECTOR_BYTES and (not as_channels or x.holds_vectors(-4, n)))
+        self.widest = next(widths, 1)
+        self.may_march_down = planes.taps == 1 and (rows.taps > 1 or planes.outputs == 1)
+        self.halo_x = replace(x, dtype=_CARRIERS[x.dtype.itemsize])
+        self.halo_windows = planes, replace(rows, taps=1, outputs=rows.outputs + rows.taps - 1), columns
+
+    def thread_tiles(self) -> list[tuple[int, int, int]]:
+        """The run, stack and width that are worth a try."""
+        (planes, rows, columns), size = self.problem.windows, self.problem.reduction.partial_bytes
+        if self.channels == 1:
+            run = min(16 if columns.taps < 40 else 32, 128 // size) if columns.taps > 3 else max(8, self.widest)
+            # A tall stack shares more of a long window; a wide one moves more in an access.
+            stacks = (16, 8) if rows.taps > 12 else (8, 4) if rows.taps > 6 else (4, 2)
+            found = [(run, stack, min(max(64 // (stack * size), 1), self.widest)) for stack in stacks]
+        else:
+            found = [(run, stack, self.widest) for run, stack in ((8, 8), (4, 4), (4, 2))]
+        tallest = 1 << (rows.outputs.bit_length() - 1)
+        found = [(run, min(stack, tallest), width) for run, stack, width in found]
+        return [t for t in found if (planes.taps - 1) * t[1] * ceil_div(t[2] * size, 4) <= _MOST_PENDING_WORDS]
+
+    def tile(self, run: int, stack: int, width: int, columns: int, threads: int) -> Sliding:
+        """Of at most so many columns and threads, and less where that cuts a small image evenly."""
+        outputs = [window.outputs for window in self.problem.windows]
+        columns = _even(outputs[2], columns, max(run, width // self.channels))
+        rows = _even(outputs[1], max(threads * width // (columns * self.channels), 1) * stack, stack)
+        return Sliding(self.channels, rows, columns, run, stack, width, self.may_march_down and rows < outputs[1])
+
+
+def _even(outputs: int, length: int, multiple: int) -> int:
+    cuts = ceil_div(outputs, length)
+    return round_up(length if cuts > _LONG_AXIS_TILES else ceil_div(outputs, cuts), multiple)
 
 
 def _joins(taps: int, count: int) -> float:
@@ -55,211 +105,184 @@ def _joins(taps: int, count: int) -> float:
     return count / block * (taps + 2 * block - 4 + (block == 1))
 
 
-@dataclass(frozen=True)
-class Sliding(StageConfig, Varied):
-    route = "pooling, sliding windows on a tile"
+class SlidingFamily(PassFamily[Sliding]):
+    has_many_kernels = True
 
-    channels: int | None  # the axis of which a tile has a slab; without one, x goes through a halo tile
-    slab: int
-    rows: int
-    columns: int
-    run: int
-    stack: int
-    width: int
-    marches_down: bool  # or else through the planes
+    def __init__(self, problem: Pass, target: Target) -> None:
+        super().__init__(problem, target)
+        x, inner = problem.x, problem.batch_rank - 1
+        # An axis that lies within the last pooled one is a tile's channels, or else its columns.
+        if inner >= 0 and x.shape[inner] > 1 and abs(x.strides[inner]) < abs(x.strides[-1]):
+            volumes = [
+                _Volume(problem, inner, each) for each in ((True, False) if len(problem.windows) < 3 else (True,))
+            ]
+        else:
+            volumes = [_Volume(problem, None, False)]
+        self.volumes = {volume.channels: volume for volume in volumes}
 
     @staticmethod
-    def every(problem: Pooling, target: Target) -> Iterator[Varied]:
-        return candidates(stage_of(problem, target), target)
+    def takes(problem: Pass) -> bool:
+        windows = problem.windows
+        slides = all(w.stride == w.dilation == 1 and w.taps <= _MOST_TAPS for w in windows)
+        is_worthwhile = problem.taps >= 4 and problem.x.size > 0 and any(w.outputs > 1 for w in windows)
+        return slides and is_worthwhile and problem.reduction.partial_bytes <= VECTOR_BYTES
 
-    def refitted(self, problem: Pooling, target: Target) -> Iterator[Config]:
-        stage = stage_of(problem, target)
-        for channels in _channel_choices(stage):
-            if (channels is None) == (self.channels is None):
-                box, config = _boxed(stage, channels), replace(self, channels=channels)
-                fits = channels is None or (self.slab, self.width) == _slab(box)
-                if fits and self.marches_down <= _may_march_down(box) and _tile(config, stage, target).march:
-                    yield config
+    def configs(self) -> Iterator[Sliding]:
+        found = (
+            volume.tile(run, stack, width, row_threads * width // volume.channels, threads)
+            for volume in self.volumes.values()
+            for run, stack, width in volume.thread_tiles()
+            for threads in (128, 256, _MOST_THREADS)
+            for row_threads in (32, 64, 128, 256, 512)
+            if row_threads * width >= volume.channels
+            and (row_threads < 512 or volume.problem.windows[1].outputs <= 7 * stack)
+        )
+        return iter(dict.fromkeys(found))
 
-    def stage_cycles(self, stage: Stage, target: Target) -> float:
-        return _tile(self, stage, target).cycles
+    def every_fit(self) -> Iterator[Fit]:
+        return (fit for config in self.configs() for fit in self._fitted(config))
 
-    def stage_steps(self, stage: Stage, target: Target, workspace: Workspace) -> list[Step]:
-        return [_tile(self, stage, target).launch()]
+    def fits(self, config: Sliding) -> Iterator[Fit]:
+        """The kernel itself, and on a small image also its like that cuts the image evenly."""
+        if not (volume := self.volumes.get(config.channels)):
+            return
+        outputs = volume.problem.windows[2].outputs
+        cuts = max(round(outputs / config.columns), 1)
+        columns = config.columns if cuts > _LONG_AXIS_TILES else ceil_div(outputs, cuts)
+        even = volume.tile(config.run, config.stack, config.width, columns, 1 << (config.threads - 1).bit_length())
+        for each in dict.fromkeys((config, even)):
+            yield from self._fitted(each)
+
+    def _fitted(self, config: Sliding) -> Iterator[Fit]:
+        volume = self.volumes[config.channels]
+        is_legal = config.width <= volume.widest and config.marches_down <= volume.may_march_down
+        if is_legal and config.threads <= _MOST_THREADS:
+            tile = _Tile(config, self, volume)
+            yield from (SlidingFit(config, tile, march) for march in tile.marches)
 
 
 class _Tile:
-    """A config's sizes on a stage, with the length of a block's march that fills the card best."""
+    """A kernel's sizes on a volume, and the lengths of a block's march that fill the card."""
 
-    def __init__(self, config: Sliding, box: Stage, target: Target) -> None:
-        self.config, self.box, self.staged = config, box, config.channels is None
-        planes, rows, columns = box.windows
-        self.threads = round_up(config.rows // config.stack * config.columns * config.slab // config.width, 32)
+    def __init__(self, config: Sliding, family: SlidingFamily, volume: _Volume) -> None:
+        self.config, self.family, self.problem, self.staged = config, family, volume.problem, config.channels == 1
+        problem, target, threads = volume.problem, family.target, config.threads
+        (planes, rows, columns), size = problem.windows, problem.reduction.partial_bytes
         self.lanes = 1 if self.staged else config.width  # of the first phase
         self.band_rows = config.rows + (rows.taps - 1) * (not config.marches_down)
         self.ring_rows = round_up(config.rows + rows.taps - 1, config.stack if config.marches_down else 1)
-        self.ring_pitch = round_up(config.columns * config.slab * box.rule.cell.itemsize, 128)
-        carrier, bands = _CARRIERS[box.x.dtype.itemsize], replace(rows, taps=1, outputs=rows.outputs + rows.taps - 1)
-        x, outputs = replace(box.x, dtype=carrier), (self.band_rows, config.columns)
-        self.halo = Halo(x, (planes, bands, columns), carrier, outputs, config.run, self.threads)
-        self.shared_bytes = self.ring_rows * self.ring_pitch + self.staged * self.halo.nbytes
-        by_registers = 65536 // (round_up(self.threads, 128) * self._registers())
-        by_memory = target.blocks_holding(self.shared_bytes)
-        self.resident = min(by_registers, by_memory, target.threads // self.threads, 16) * (
-            self.threads <= _MOST_THREADS
-        )
+        self.ring_pitch = round_up(config.columns * config.channels * size, BANK_BYTES)
+        x, outputs = volume.halo_x, (self.band_rows, config.columns)
+        self.halo = Halo(x, volume.halo_windows, x.dtype, outputs, config.run, threads)
+        self.shared_bytes = self.ring_rows * self.ring_pitch + (self.halo.nbytes if self.staged else 0)
+        self.blocks_per_sm = target.blocks_per_sm(threads, self._registers(), self.shared_bytes)
 
-        steps = ceil_div(rows.outputs, config.rows) if config.marches_down else planes.outputs
-        abreast = math.prod(map(box.count, self._walk(1))) // steps
-        marches = {ceil_div(steps, max(waves * self.resident * target.sms // abreast, 1)) for waves in (1, 3)}
-        most = MAX_BLOCKS // ceil_div(self.threads, 256)
-        sizes = [(march, blocks) for march in marches if (blocks := abreast * ceil_div(steps, march)) <= most]
-        timed = ((self._cycles(*size, target), size[0]) for size in sizes if self.resident)
-        self.cycles, self.march = min(timed, default=(math.inf, 0))
+        down = ceil_div(rows.outputs, config.rows)
+        steps, beside = (down, planes.outputs) if config.marches_down else (planes.outputs, down)
+        beside *= (
+            math.prod(x.shape[:-4]) * ceil_div(x.shape[-4], config.channels) * ceil_div(columns.outputs, config.columns)
+        )
+        slots, most = self.blocks_per_sm * target.sms, MAX_BLOCKS // ceil_div(threads, 256)
+        lengths = (ceil_div(steps, max(waves * slots // beside, 1)) for waves in (1, 3) if slots)
+        # By the steps of a block's march, the blocks.
+        self.marches = {march: blocks for march in lengths if (blocks := beside * ceil_div(steps, march)) <= most}
 
     def _registers(self) -> int:
-        config, cell = self.config, self.box.rule.cell.itemsize
-        across, down = (ceil_div(lanes * (cell if cell > 1 else 4), 4) for lanes in (self.lanes, config.width))
+        config, size = self.config, self.problem.reduction.partial_bytes
+        across, down = (round_up(lanes * (size if size > 1 else 4), 4) for lanes in (self.lanes, config.width))
         working = max(config.run * across * (1.5 if self.staged else 3), config.stack * down * 1.5)
-        return round_up(40 + int(working) + (self.box.windows[0].taps - 1) * config.stack * down, 8)
+        return estimate_registers(working + (self.problem.windows[0].taps - 1) * config.stack * down, 40)
 
-    def _walk(self, march: int) -> list[Move]:
-        config, channels = self.config, self.box.batch_rank - 1
-        lengths = (1, config.rows * march) if config.marches_down else (march, config.rows)
-        tile: dict[int | None, int] = dict(enumerate((config.slab, *lengths, config.columns), channels))
-        return [Move(m.axis, m.outputs, config.slab * (m.axis == channels)) for m in self.box.items(tile)]
-
-    def _slots(self) -> tuple[float, float]:
-        """What a thread issues for a run, and for a stack."""
-        config, (planes, rows, columns), rule = self.config, self.box.windows, self.box.rule
-        reads, size = config.run + columns.taps - 1, self.box.x.dtype.itemsize
-        across = self.lanes * (
-            _joins(columns.taps, config.run) * rule.join_slots(self.lanes) + 6 * rule.noted * config.run
+    def _instructions(self, runs: float, stacks: float, steps: float) -> float:
+        """For so many runs, stacks and steps of single threads."""
+        config, rates, reduction = self.config, self.family.rates, self.problem.reduction
+        (planes, rows, columns), size = self.problem.windows, self.problem.x.dtype.itemsize
+        reads = config.run + columns.taps - 1
+        run = _joins(columns.taps, config.run) * reduction.join_instructions(self.lanes)
+        run = rates.run_instructions + self.lanes * (
+            run + rates.run_index_instructions * reduction.has_integer * config.run
         )
         if self.staged:
-            across += (reads * size + config.run * rule.cell.itemsize) / 8 + reads * (size < 4)
+            run += (reads * size + config.run * reduction.partial_bytes) * rates.byte_instructions + reads * (size < 4)
         else:
-            across += 10 * reads + 3 * config.run
+            run += rates.read_instructions * reads + rates.run_store_instructions * config.run
         joins = _joins(rows.taps, config.stack) + (planes.taps - 1) * config.stack
-        down = joins * config.width * rule.join_slots(config.width) + 1.5 * (config.stack + rows.taps - 1)
-        return 40 + across, 30 + down + config.stack * write_cost(self.box, config.width)
+        stack = rates.stack_instructions + joins * config.width * reduction.join_instructions(config.width)
+        stack += rates.ring_instructions * (config.stack + rows.taps - 1)
+        stack += config.stack * self.family.write_instructions(config.width)
+        step = rates.step_instructions + (self.halo.instructions if self.staged else 0)
+        return runs * run + stacks * stack + steps * step
 
-    def _cycles(self, march: int, blocks: int, target: Target) -> float:
-        config, box, (planes, rows, columns) = self.config, self.box, self.box.windows
-        size, cell = box.x.dtype.itemsize, box.rule.cell.itemsize
+    def cycles(self, march: int, blocks: int) -> float:
+        config, target, rates, x = self.config, self.family.target, self.family.rates, self.problem.x
+        (planes, rows, columns), threads = self.problem.windows, config.threads
+        size, partial = x.dtype.itemsize, self.problem.reduction.partial_bytes
         if config.marches_down:
             steps = march + ceil_div(rows.taps - 1, config.rows)
-            bands, stacks = (min(march * config.rows, rows.outputs) + rows.taps - 1) / config.rows, march * self.threads
+            bands, stacks = (min(march * config.rows, rows.outputs) + rows.taps - 1) / config.rows, march * threads
         else:
             steps = march + planes.taps - 1
-            bands, stacks = steps, steps * self.threads
-        runs = bands * round_up(self.band_rows * config.columns // config.run * config.slab // self.lanes, 32)
-        across, down = self._slots()
-        slots = runs * across + stacks * down + steps * self.threads * (20 + self.staged * self.halo.instructions)
+            bands, stacks = steps, steps * threads
+        runs = bands * round_up(self.band_rows * config.columns // config.run * config.channels // self.lanes, 32)
+        issued = self._instructions(runs, stacks, steps * threads)
         fetched = (steps if self.staged else bands) * self.band_rows * (config.columns + columns.taps - 1)
-        fetched *= max(config.slab * size, min(abs(box.x.strides[-1]), 32))
-        shared = fetched + runs * self.lanes * ((config.run + columns.taps - 1) * size + config.run * cell)
-        shared += stacks * (2 * config.stack + rows.taps - 1) * max(config.width * cell, 4)
+        fetched *= max(config.channels * size, min(abs(x.strides[-1]), SECTOR_BYTES))
+        shared = fetched + runs * self.lanes * ((config.run + columns.taps - 1) * size + config.run * partial)
+        shared += stacks * (2 * config.stack + rows.taps - 1) * max(config.width * partial, 4)
 
         each = ceil_div(blocks, target.sms)
-        together = min(self.resident, each)
-        warps = together * self.threads / 32
+        together = min(self.blocks_per_sm, each)
+        warps = together * threads / 32
         if together == 1 and not self.staged:  # nothing fills its waits for x
             warps /= 2
-        # Part of each halo misses L2, and short rows of a tile use less of each page of memory.
-        halo = max(blocks * fetched / (box.x.size * size) - 1, 0) * (0.45 if self.staged else 0.1)
-        penalty = 1.05 + halo + 16 / (config.columns * config.slab * size) * (config.columns < columns.outputs)
-        memory = target.memory_cycles(*box.views) * penalty * min(each * target.sms / blocks, 1.5)
-        waiting = ceil_div(each, self.resident) * steps * 2 * TRIP_CYCLES
-        busy = each * slots / (128 * warps / (warps + 5)), each * shared / 128
-        return LAUNCH_CYCLES + TRIP_CYCLES + overlapped(memory, waiting, blocks * fetched / 2800, *busy)
-
-    def launch(self) -> Launch:
-        config, box, channels = self.config, self.box, self.box.batch_rank - 1
-        moves = {name: Move(axis) for axis, name in enumerate(("plane", "row", "column"), box.batch_rank)}
-        lanes = box.x.ndim - 1 if self.staged else channels
-        program = Program(box, self._walk(self.march), config.width, lanes, 3, **moves, channel=Move(channels, own=1))
-        if not self.staged:
-            program.guard(2)
-        kernel = program.kernel(
-            "pool_sliding",
-            self.halo.declaration(),
-            Taps=tuple(window.taps for window in box.windows),
-            **{name: getattr(config, name) for name in ("slab", "rows", "columns", "run", "stack", "marches_down")},
-            **{name: getattr(self, name) for name in ("threads", "ring_rows", "ring_pitch", "resident")},
-            store_width=math.gcd(config.run, VECTOR_BYTES // box.rule.cell.itemsize),
+        halo = max(blocks * fetched / (x.size * size) - 1, 0) * (
+            rates.halo_share if self.staged else rates.border_share
         )
-        words = (*program.words, box.x.shape[channels], self.march, *self.halo.arguments(0))
-        summary = f"tile {config.rows} x {config.columns} x {config.slab}, {self.march} steps"
-        return Launch(kernel, program.items, self.threads, words, self.shared_bytes, summary)
+        paging = rates.tile_row_bytes / (config.columns * config.channels * size) * (config.columns < columns.outputs)
+        memory = target.memory_cycles(*self.problem.views)
+        memory *= (rates.sliding_slowness + halo + paging) * min(each * target.sms / blocks, rates.tail_slowness)
+        waiting = ceil_div(each, self.blocks_per_sm) * steps * 2 * rates.trip_cycles
+        busy = each * issued / 128 * (1 + rates.lone_warp_share / warps), each * shared / BANK_BYTES
+        l2 = blocks * fetched / (rates.sliding_l2_bytes * target.sms)
+        return target.launch_cycles + rates.trip_cycles + overlapped(memory, waiting, l2, *busy)
+
+    def launch(self, march: int) -> Step:
+        config, problem = self.config, self.problem
+        channels = problem.batch_rank - 1
+        lengths = (1, config.rows * march) if config.marches_down else (march, config.rows)
+        walk = tiles(problem, dict(enumerate((config.channels, *lengths, config.columns), channels)))
+        walk = [stride._replace(extra=config.channels * (stride.axis == channels)) for stride in walk]
+        strides = {name: Stride(axis) for axis, name in enumerate(("plane", "row", "column"), problem.batch_rank)}
+        lanes = problem.x.ndim - 1 if self.staged else channels
+        grid = Grid(problem, walk, config.width, lanes, 3, **strides, channel=Stride(channels, extra=1))
+        if not self.staged:
+            grid.guard(2)
+        source = grid.source(
+            Taps=tuple(window.taps for window in problem.windows),
+            **vars(config),
+            threads=config.threads,
+            **{name: getattr(self, name) for name in ("ring_rows", "ring_pitch", "blocks_per_sm")},
+            store_width=math.gcd(config.run, VECTOR_BYTES // problem.reduction.partial_bytes),
+        )
+        return launch(
+            "pool_sliding",
+            source + self.halo.declaration().removeprefix("#pragma once\n"),
+            grid.arguments | {"channels": problem.x.shape[channels], "steps": march, "halo": self.halo.record(0)},
+            blocks=grid.items,
+            threads=config.threads,
+            shared_bytes=self.shared_bytes,
+            summary=f"tile {config.rows} x {config.columns} x {config.channels}, {march} steps",
+        )
 
 
-@lru_cache(maxsize=256)
-def _tile(config: Sliding, stage: Stage, target: Target) -> _Tile:
-    return _Tile(config, _boxed(stage, config.channels), target)
+@dataclass
+class SlidingFit(Fit):
+    config: Sliding
+    tile: _Tile
+    march: int  # the steps of a block
 
+    def cycles(self) -> float:
+        return self.tile.cycles(self.march, self.tile.marches[self.march])
 
-def _fitted(outputs: int, lengths: Iterable[int], multiple: int) -> list[int]:
-    """Each length, shortened to cut a short axis evenly. A long axis then needs no kernel of its own."""
-    even = (length if outputs > 4 * length else ceil_div(outputs, ceil_div(outputs, length)) for length in lengths)
-    return sorted({round_up(length, multiple) for length in even})
-
-
-def _slab(box: Stage) -> tuple[int, int]:
-    """The channels of a tile, and of a thread."""
-    size = max(box.rule.cell.itemsize, box.x.dtype.itemsize)
-    width = next(n for n in (16, 8, 4, 2, 1) if n == 1 or (n * size <= VECTOR_BYTES and box.x.holds_vectors(-4, n)))
-    return min(box.x.shape[-4], 128 // size), width
-
-
-def _may_march_down(box: Stage) -> bool:
-    planes, rows, _ = box.windows
-    return planes.taps == 1 and (rows.taps > 1 or planes.outputs == 1)
-
-
-def _channel_choices(stage: Stage) -> list[int | None]:
-    return [stage.batch_rank - 1, None][: 1 + (len(stage.windows) < 3)] if _has_channels(stage) else [None]
-
-
-def _shares(box: Stage, staged: bool) -> list[tuple[int, int, int, int]]:
-    """The slab, run, stack and width that are worth a try."""
-    (planes, rows, columns), cell, size = box.windows, box.rule.cell.itemsize, box.x.dtype.itemsize
-    widest = VECTOR_BYTES // max(cell, size)
-    if staged:
-        run = min(16 if columns.taps < 40 else 32, 128 // cell) if columns.taps > 3 else max(8, widest)
-        # A tall stack shares more of a long window; a wide one moves more in an access.
-        stacks = (16, 8) if rows.taps > 12 else (8, 4) if rows.taps > 6 else (4, 2)
-        shares = [(1, run, stack, min(max(64 // (stack * cell), 1), widest)) for stack in stacks]
-    else:
-        slab, width = _slab(box)
-        shares = [(slab, run, stack, width) for run, stack in ((8, 8), (4, 4), (4, 2))]
-    tallest = 1 << (rows.outputs.bit_length() - 1)
-    shares = [(slab, run, min(stack, tallest), width) for slab, run, stack, width in shares]
-    return [s for s in shares if (planes.taps - 1) * s[2] * ceil_div(s[3] * cell, 4) <= _MOST_PENDING_WORDS]
-
-
-def _configs(box: Stage, channels: int | None) -> Iterator[Sliding]:
-    _, rows, columns = box.windows
-    for slab, run, stack, width in _shares(box, channels is None):
-        stacks = ceil_div(rows.outputs, stack)
-        lengths = (threads * width // slab for threads in (32, 64, 128, 256, 512) if stacks < 8 or threads < 512)
-        for across in _fitted(columns.outputs, filter(None, lengths), max(run, width // slab)):
-            abreast = across * slab // width
-            heights = (threads // abreast * stack for threads in (128, 256, _MOST_THREADS) if threads >= abreast)
-            for down in _fitted(rows.outputs, heights, stack):
-                marches_down = _may_march_down(box) and down < rows.outputs
-                yield Sliding(channels, slab, down, across, run, stack, width, marches_down)
-
-
-def candidates(stage: Stage, target: Target) -> Iterator[Sliding]:
-    windows, x = stage.windows, stage.x
-    if any(w.stride > 1 or w.dilation > 1 or w.taps > _MOST_TAPS for w in windows) or all(
-        w.outputs == 1 for w in windows
-    ):
-        return
-    if not x.size or stage.taps < 4 or stage.rule.cell.itemsize > VECTOR_BYTES:
-        return
-    for channels in _channel_choices(stage):
-        for config in dict.fromkeys(_configs(_boxed(stage, channels), channels)):
-            if _tile(config, stage, target).march:
-                yield config
+    def steps(self, workspace: Workspace) -> list[Step]:
+        return [self.tile.launch(self.march)]
