@@ -18,6 +18,7 @@ _IN_FLIGHT = 8  # splits that a thread loads at once
 _BUSY_THREADS = 1 << 16  # enough to hide the loads' latency without sharing any further
 _MOST_UNSPLIT_TAPS = 1 << 14  # up to here a filter of one channel takes no memory but its result
 _FEW_OUTPUTS = 1024
+_FEW_K_TILES = 16  # of a block: with fewer, less work for the reducer may be worth idle SMs
 _MOST_PARTIAL_BYTES = 32 << 20  # more would no longer stay in L2 until the reducer reads it
 
 
@@ -53,6 +54,13 @@ def split_counts(problem: Product, k_tiles: int, tiles: int, slots: int) -> list
     if problem.k_batch or _is_short_filter(problem):
         wanted = [problem.k_batch or 1]
     return sorted({ceil_div(k_tiles, ceil_div(k_tiles, min(max(count, 1), most))) for count in wanted})
+
+
+def filling_split_counts(problem: Product, k_tiles: int, tiles: int, slots: int) -> list[int]:
+    """Fewer of those, for a small result: the ones that fill the card, up to the first that fills its last wave."""
+    counts = split_counts(problem, k_tiles, tiles, slots)
+    last = next((count for count in counts if -count * tiles % slots <= slots // 8), counts[-1])
+    return [n for n in counts if n < last and (3 * n * tiles > 2 * slots or k_tiles < _FEW_K_TILES * n)] + [last]
 
 
 def reducer_cycles(problem: Product, splits: int, target: Target) -> float:

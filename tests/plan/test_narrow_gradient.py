@@ -35,12 +35,12 @@ def test_group_widths(device, dtype, groups, channels, filters):
     check(device, gradient(), x, dy, **options)
 
 
-@pytest.mark.parametrize(("stages", "dtype"), [(1, "bfloat16"), (2, "float32")])
-def test_a_block_takes_many_k_tiles_and_a_cut_of_the_layer(device, monkeypatch, stages, dtype):
+@pytest.mark.parametrize(("stages", "pixels", "dtype"), [(1, 598, "bfloat16"), (2, 58, "float32")])
+def test_a_block_takes_many_k_tiles_and_a_cut_of_the_layer(device, monkeypatch, stages, pixels, dtype):
     config = NarrowGradient(merged=1, channels=8, filters=16, bundles=1, row_warps=2, column_warps=2)
     monkeypatch.setattr(NarrowGradientFamily, "configs", lambda family: [config])
-    monkeypatch.setattr(narrow_gradient, "output_tile", lambda *_: (1, 58))
-    x, dy, options = operands(1, 20, 27, (403,), (4,), dtype, padding="causal")
+    monkeypatch.setattr(narrow_gradient, "output_tile", lambda *_: (1, pixels))
+    x, dy, options = operands(1, 20, 27, (7 * pixels - 3,), (4,), dtype, padding="causal")
     check(device, gradient(stages=stages), x, dy, k_batch=2, **options)
 
 

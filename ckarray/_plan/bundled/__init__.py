@@ -63,7 +63,7 @@ class BundledFamily(Family[Bundled]):
         for merged in {1, min((count for count in (1, 2, 4, 8) if count < 2 * layer.groups), key=work)}:
             tiles = ceil_div(merged * layer.filters, 8)
             for column_tiles in {ceil_div(tiles, ceil_div(tiles, most)) for most in (8, 4, 2)}:
-                for bundles in (1, 2, 4, 8):
+                for bundles in (1, 2, 4):
                     if bundles * column_tiles <= 8 and bundles < 2 * ceil_div(layer.groups, merged):
                         yield merged, bundles, column_tiles
 

@@ -20,7 +20,6 @@ from .tile import Engine, Gradient, Tile
 
 _MOST_CHANNELS = 8  # of x, in a group
 _MOST_PAIRS = 256  # of a group's channels, in and out
-_FEW_TILES = 16
 _MOST_STEP = 1 << 16  # of a stride or a dilation, which are compiled in
 
 
@@ -62,14 +61,9 @@ class DepthwiseGradientFamily(Family[DepthwiseGradient]):
         if not (is_useful and engine.is_legal() and engine.blocks <= MAX_BLOCKS // 2):
             return
         if blocks_per_sm := engine.blocks_per_sm(config.stages, self.target):
-            for splits in self._split_counts(engine, blocks_per_sm * self.target.sms):
+            slots = blocks_per_sm * self.target.sms
+            for splits in split.filling_split_counts(self.gradient.problem, engine.k_tiles, engine.blocks, slots):
                 yield DepthwiseGradientFit(config, engine, self.target, blocks_per_sm, splits)
-
-    def _split_counts(self, engine: Engine, slots: int) -> list[int]:
-        """Those that fill the card, and 1, which spares a small job the reducer."""
-        counts = split.split_counts(self.gradient.problem, engine.k_tiles, engine.blocks, slots)
-        is_small = engine.k_tiles < _FEW_TILES
-        return [n for n in counts if 3 * n * engine.blocks > slots or n == counts[-1] or (n == 1 and is_small)]
 
 
 @dataclass

@@ -25,7 +25,6 @@ _LEAST_DEPTH = 64  # from here on three TF32 products are about as accurate as a
 _MOST_WIDTH = 96  # of the channels or the filters, whichever are fewer; a wider layer is a GEMM's work
 _MOST_MERGED = 24  # channels or filters, whichever are fewer: past that, merging fills no vector that was idle
 _MOST_REGISTERS = 216  # by the estimate; the compiler spills before it reaches 255
-_MOST_BLOCKS_PER_SM = 4
 _CHANNEL_TILES = (4, 8, 16, 32, 48, 64, 96, 128)
 _K_TILE_PIXELS = (64, 128, 256, 512, 1024, 2048)
 _FITTED_CONFIGS = 8  # the best by a rough estimate
@@ -58,7 +57,7 @@ class NarrowGradientFamily(Family[NarrowGradient]):
         merging = [(count, *whole) for count in (2, 4, 8) if count < 2 * groups and count * min(whole) <= _MOST_MERGED]
         for merged, channels, filters in [(1, *cut) for cut in self._cuts] + merging:
             available = ceil_div(groups, merged) if (channels, filters) == whole else 1
-            for bundles, rows, columns in itertools.product((1, 2, 4, 8), repeat=3):
+            for bundles, rows, columns in itertools.product((1, 2, 4, 8), (1, 2, 4, 8), (1, 2, 4)):
                 if (
                     bundles * rows * columns <= WARPS
                     and bundles < 2 * available
@@ -67,27 +66,19 @@ class NarrowGradientFamily(Family[NarrowGradient]):
                     yield NarrowGradient(merged, channels, filters, bundles, rows, columns)
 
     def fits(self, config: NarrowGradient) -> Iterator[Fit]:
-        layer, target, cut = self.layer, self.target, (config.channels, config.filters)
+        problem, layer, target, cut = self.problem, self.layer, self.target, (config.channels, config.filters)
         if cut != (layer.channels, layer.filters) and (config.merged * config.bundles > 1 or cut not in self._cuts):
             return
         if (accumulators := Accumulators(config, layer)).registers() > _MOST_REGISTERS:
             return
         for pixels in self._k_tiles:
             stage = Stage(accumulators, pixels)
-            for stages in (1, 2):
-                shared_bytes = max(stages * stage.nbytes, accumulators.nbytes) + VECTOR_BYTES  # a vector of zeros
-                if per_sm := _blocks_per_sm(accumulators, stage, shared_bytes, target):
-                    for splits in self._split_counts(stage.k_tiles, accumulators.blocks, per_sm):
-                        yield NarrowGradientFit(
-                            config, self.problem, target, accumulators, stage, stages, shared_bytes, per_sm, splits
-                        )
-
-    def _split_counts(self, k_tiles: int, blocks: int, blocks_per_sm: int) -> list[int]:
-        """Those that give each SM one block, and that fill it; or several waves, where one would be uneven."""
-        most, sms = min(self.problem.k_batch or k_tiles, k_tiles), self.target.sms
-        on_each = 1, blocks_per_sm, *[3 * blocks_per_sm] * (2 * blocks > sms)
-        wanted = (min(max(count * sms // blocks, 1), most) for count in on_each)
-        return sorted({ceil_div(k_tiles, ceil_div(k_tiles, count)) for count in wanted})
+            single, double = (stage.blocks_per_sm(stage.shared_bytes(stages), target) for stages in (1, 2))
+            if not single:
+                return
+            stages = 2 if double == single else 1  # another block hides more than a second stage does
+            for splits in split.filling_split_counts(problem, stage.k_tiles, accumulators.blocks, single * target.sms):
+                yield NarrowGradientFit(config, problem, target, stage, stages, single, splits)
 
 
 @dataclass
@@ -95,19 +86,17 @@ class NarrowGradientFit(Fit):
     config: NarrowGradient
     problem: Product
     target: Target
-    accumulators: Accumulators
     stage: Stage
     stages: int
-    shared_bytes: int
     blocks_per_sm: int
     splits: int
 
     def cycles(self) -> float:
-        kernel = cost.cycles(self.accumulators, self.stage, self.stages, self.blocks_per_sm, self.splits, self.target)
+        kernel = cost.cycles(self.stage, self.stages, self.blocks_per_sm, self.splits, self.target)
         return kernel + split.reducer_cycles(self.problem, self.splits, self.target)
 
     def steps(self, workspace: Workspace) -> list[Step]:
-        config, problem, accumulators, stage = self.config, self.problem, self.accumulators, self.stage
+        config, problem, accumulators, stage = self.config, self.problem, self.stage.accumulators, self.stage
         output, reduction = split.split_output(problem, self.splits, workspace)
         counts = problem.depth, stage.k_tiles + self.stages * self.splits
         index = index_type((problem.x, problem.w, *output.arrays), (*problem.windows, *stage.x.windows), *counts)
@@ -124,7 +113,7 @@ class NarrowGradientFit(Fit):
             row_warps=config.row_warps,
             column_warps=config.column_warps,
             slices=accumulators.slices,
-            blocks_per_sm=_blocks_per_sm(accumulators, stage, 0, self.target),  # shared bytes vary within a kernel
+            blocks_per_sm=stage.blocks_per_sm(0, self.target),  # shared bytes vary within a kernel
             **ranks,
         )
         product = launch(
@@ -133,13 +122,13 @@ class NarrowGradientFit(Fit):
             self._arguments(operands, output),
             blocks=self.splits * accumulators.blocks,
             threads=THREADS,
-            shared_bytes=self.shared_bytes,
+            shared_bytes=stage.shared_bytes(self.stages),
             summary=f"K tile {'x'.join(map(str, stage.x.outputs))}, {self.stages} stages, split {self.splits}",
         )
         return [product, *reduction]
 
     def _arguments(self, operands: Record, output: Output) -> Record:
-        config, problem, layer, stage = self.config, self.problem, self.accumulators.layer, self.stage
+        config, problem, layer, stage = self.config, self.problem, self.stage.accumulators.layer, self.stage
         firsts = 1, config.bundles * config.merged, config.channels, config.filters
         block_steps = [only(axis, step, 4) for axis, step in enumerate(firsts)]
         repair: Record = {"rows": problem.rows, "columns": problem.columns, "operands": operands}
@@ -155,12 +144,12 @@ class NarrowGradientFit(Fit):
             "dy_start": stage.x.nbytes,
             "table_start": stage.table_start,
             "stage_bytes": stage.nbytes,
-            "block_axes": Axes((self.splits, *self.accumulators.block_grid), block_steps, merge=False),
+            "block_axes": Axes((self.splits, *stage.accumulators.block_grid), block_steps, merge=False),
             "tile_axes": stage.x.grid_axes(),
             "filter_taps": extents_record(tuple(window.taps for window in layer.windows)),
             "strides": [window.stride for window in layer.windows],
             "dilations": [window.dilation for window in layer.windows],
-            "repair": repair if self.accumulators.is_tf32 else 0,
+            "repair": repair if stage.accumulators.is_tf32 else 0,
             "result": output.record(),
         }
 
@@ -186,7 +175,3 @@ def _channel_tiles(count: int, least: int, groups: int) -> Shape:
     cuts = {round_up(ceil_div(count, ceil_div(count, most)), least) for most in _CHANNEL_TILES if least <= most < count}
     whole = {count} if count <= _CHANNEL_TILES[-1] else set()
     return tuple(whole | {cut for cut in cuts if groups == 1 or count % cut == 0})
-
-
-def _blocks_per_sm(accumulators: Accumulators, stage: Stage, shared_bytes: int, target: Target) -> int:
-    return min(target.blocks_per_sm(THREADS, accumulators.registers(stage.gathers), shared_bytes), _MOST_BLOCKS_PER_SM)

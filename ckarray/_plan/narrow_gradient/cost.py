@@ -38,9 +38,9 @@ def _fetched_bytes(tile: VectorTile, run_bytes: float) -> float:
     return tile.pixels * channels * (min(pixel_step, run_bytes) + run_bytes / tile.extents[-1])
 
 
-def _k_tile_cycles(accumulators: Accumulators, stage: Stage, target: Target) -> tuple[float, float]:
+def _k_tile_cycles(stage: Stage, target: Target) -> tuple[float, float]:
     """For which a K tile keeps an SM busy, and the times that its block waits for a gather."""
-    rates = target.rates["narrow_gradient"]
+    rates, accumulators = target.rates["narrow_gradient"], stage.accumulators
     steps = ceil_div(stage.dy.pixels, accumulators.step_pixels * accumulators.slices)
     tensor, shared, issue = (steps * each for each in _step_cycles(accumulators, target))
     fetched = waits = 0.0
@@ -57,11 +57,10 @@ def _k_tile_cycles(accumulators: Accumulators, stage: Stage, target: Target) -> 
     return overlapped(*units, sharpness=1.43), waits  # they overlap poorly
 
 
-def cycles(
-    accumulators: Accumulators, stage: Stage, stages: int, blocks_per_sm: int, splits: int, target: Target
-) -> float:
+def cycles(stage: Stage, stages: int, blocks_per_sm: int, splits: int, target: Target) -> float:
     """Without the reducer."""
-    rates, (busy, waits) = target.rates["narrow_gradient"], _k_tile_cycles(accumulators, stage, target)
+    rates, accumulators = target.rates["narrow_gradient"], stage.accumulators
+    busy, waits = _k_tile_cycles(stage, target)
     blocks, k_tiles = ceil_div(splits * accumulators.blocks, target.sms), ceil_div(stage.k_tiles, splits)
     alone = busy + rates.barrier_cycles + rates.latency_cycles * (waits + (stages == 1))
     working = k_tiles * overlapped(blocks * busy, ceil_div(blocks, blocks_per_sm) * alone)

@@ -7,10 +7,12 @@ from ..._problem import dtypes
 from ..._problem.views import VECTOR_BYTES, Shape
 from ..family import Config, ceil_div, estimate_registers, round_up
 from ..grouped import GroupedLayer, pointwise
+from ..target import Target
 from ..vector_tile import VectorTile
 
 WARPS = 8
 THREADS = 32 * WARPS
+_MOST_BLOCKS_PER_SM = 4
 _OVERRUN_BYTES = 256  # that idle columns may read past dy's tile
 
 
@@ -58,12 +60,19 @@ class Stage:
     """One K tile in shared memory: x's halo tile, dy's tile, and for each pixel a word that says where its x lies."""
 
     def __init__(self, accumulators: Accumulators, pixels: Shape) -> None:
-        config, layer = accumulators.config, accumulators.layer
+        self.accumulators, config, layer = accumulators, accumulators.config, accumulators.layer
         self.x = VectorTile(layer.x, layer.windows, pixels, config.bundles, config.merged * config.channels, THREADS)
         windows = [pointwise(length) for length in layer.y.shape[:-1]]
         self.dy = VectorTile(layer.y, windows, pixels, config.bundles, config.merged * config.filters, THREADS)
         self.k_tiles = math.prod(self.x.grid)
-        self.gathers = not (self.x.copy_width and self.dy.copy_width)
         padded = round_up(self.dy.pixels, accumulators.step_pixels)
         self.table_start = self.x.nbytes + padded * self.dy.pitch
         self.nbytes = self.table_start + max(4 * padded, _OVERRUN_BYTES)
+
+    def shared_bytes(self, stages: int) -> int:
+        """The stages, or the accumulators in their place, and then a vector of zeros."""
+        return max(stages * self.nbytes, self.accumulators.nbytes) + VECTOR_BYTES
+
+    def blocks_per_sm(self, shared_bytes: int, target: Target) -> int:
+        registers = self.accumulators.registers(gathers=not (self.x.copy_width and self.dy.copy_width))
+        return min(target.blocks_per_sm(THREADS, registers, shared_bytes), _MOST_BLOCKS_PER_SM)
