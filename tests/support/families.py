@@ -36,7 +36,7 @@ def forced(function, family, **fields):
         if not found and matching_fits(problem, Target.of(H100.arch, target.sms), family, fields):
             pytest.skip(f"{target.arch} lacks the instructions or the room for {family.__name__} with {fields}")
         assert found, f"no {family.__name__} with {fields} among {planner.candidates(problem, target)}"
-        with mock.patch.object(planner, "_forced", return_value=found[0]):
+        with mock.patch.object(planner, "fits", return_value=found[:1]):
             plan = ck.plan(function, *operands, config=found[0].fit.config, **options)
             assert str(plan).startswith(family.route)
             if function in (ck.pool, ck.pool_bwd):
