@@ -16,10 +16,12 @@ COMPILER := $(or $(GPU),$(if $(filter Linux,$(shell uname -s)),compile))
 # Stamps, named after their extras so that a change of GPU installs again.
 USER_INSTALL := .venv/installed+$(GPU)
 DEV_INSTALL := .venv/installed+dev$(addprefix +,$(COMPILER))
+# Each worker has a core, so BLAS threads would only fight over them. One that runs out of tests takes another's.
+PARALLEL_PYTEST := OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n auto --dist worksteal
 LOWEST := .venv/lowest
 comma := ,
 
-.PHONY: demo install lint docs dist test test-lowest sanitize bench compare baseline tune
+.PHONY: demo install lint docs dist quick test test-lowest sanitize bench compare baseline tune
 
 demo: $(USER_INSTALL)
 	$(BIN)/ckarray
@@ -41,16 +43,19 @@ docs: install
 dist: install
 	$(BIN)/python -m build --no-isolation
 
-# Each worker has a core, so BLAS threads would only fight over them.
+# For use between edits: every layer, and one call of each kernel.
+quick: install
+	$(PARALLEL_PYTEST) -m quick
+
 test: lint docs
-	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n auto
+	$(PARALLEL_PYTEST)
 
 # A sample on the lowest versions that pyproject.toml allows: the CPU path, and each kernel built by the oldest NVRTC.
-# The slow property tests are left out.
-test-lowest: LOWEST_TESTS = lists gemm conv signal pool epilogue errors descriptors foreign public_api dask
 test-lowest: PYTEST = OPENBLAS_NUM_THREADS=1 $(LOWEST)/bin/pytest --quiet -p no:cacheprovider
 test-lowest: $(LOWEST)/installed
-	$(PYTEST) $(LOWEST_TESTS:%=tests/*/test_%.py) -k "not (emulator or gpu or test_any_ or block_edges)"
+	$(PYTEST) -m "not slow" -k "not (emulator or gpu)" tests/problem tests/epilogue/test_epilogue.py tests/dask/test_dask.py \
+		$(patsubst %,tests/front/test_%.py,lists gemm conv signal pool errors) \
+		tests/runtime/test_foreign.py tests/project/test_public_api.py
 	$(PYTEST) "tests/runtime/test_compile.py::test_every_kernel_builds[sm_90a]" tests/runtime/test_tensor_maps.py
 
 # Needs a GPU and the CUDA toolkit. API errors are off because cuda-bindings probes for functions that the driver may lack.

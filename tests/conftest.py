@@ -19,6 +19,8 @@ from tests.support.executors import EmulatorExecutor, Executor, GpuExecutor, Num
 settings.register_profile("ckarray", derandomize=True, deadline=None, database=None)
 settings.load_profile("ckarray")
 
+COSTLY_FOLDERS = ("plan", "runtime", "project")  # most of their tests compile kernels or start processes
+
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addoption("--emulate", default=H100.arch, metavar="ARCH", help="the emulated card, such as sm_80 or gfx942")
@@ -31,6 +33,16 @@ def pytest_configure(config: pytest.Config) -> None:
     config.add_cleanup(folder.cleanup)
     os.environ["CKARRAY_CACHE_DIR"] = folder.name
     os.environ["CUDA_CACHE_DISABLE"] = "1"  # from its own cache, NVRTC gives no count of spills
+
+
+@pytest.hookimpl(tryfirst=True)  # before -m selects
+def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
+    """Adds to `make quick` the tests that need no device, unless they are marked slow or are in a costly folder."""
+    for item in items:
+        given = item.callspec.params if hasattr(item, "callspec") else {}
+        needs_device = "device" in given or "cp" in given or given.get("executor", "numpy") != "numpy"
+        if not (needs_device or item.get_closest_marker("slow") or item.path.parent.name in COSTLY_FOLDERS):
+            item.add_marker("quick")
 
 
 @pytest.fixture(autouse=True)

@@ -45,6 +45,7 @@ block_sizes = st.sampled_from([128, 512, 4096])
 
 @settings(max_examples=60)
 @given(block_sizes, st.tuples(*[st.integers(1, 19)] * 3), st.sampled_from(["float32", "complex128", "int8", "int64"]))
+@pytest.mark.slow
 def test_gemm_block_edges(block_bytes, sizes, dtype):
     m, n, k = sizes
     a, b, d = random((2, 1, m, k), dtype), random((3, n, k), dtype).mT, random((m, 1), dtype)
@@ -58,6 +59,7 @@ def test_gemm_block_edges(block_bytes, sizes, dtype):
     st.sampled_from([(1, 1, 1), (3, 1, 1), (2, 3, 1), (2, 2, 3), (1, 3, 17)]),
     st.sampled_from(["float32", "int16"]),
 )
+@pytest.mark.slow
 def test_conv_block_edges(block_bytes, geometry, counts, dtype):
     (lengths, taps, options), (groups, k, c) = geometry, counts
     x, w = random((2, *lengths, groups * c), dtype), random((groups * k, *taps, c), dtype)
@@ -75,6 +77,7 @@ def test_conv_block_edges(block_bytes, geometry, counts, dtype):
         dict.fromkeys(["ceil_mode", "count_include_pad", "skip_nan", "return_indices"], st.booleans())
     ),
 )
+@pytest.mark.slow
 def test_pool_block_edges(block_bytes, geometry, op, values, flags):
     lengths, taps, options = geometry
     x = np.random.default_rng(0).choice(values, (2, *lengths, 3))  # few values, so that most windows have ties

@@ -54,6 +54,7 @@ def explore(executor, name, examples):
 
 
 @pytest.mark.parametrize("name", CALLS)
+@pytest.mark.slow
 def test_any_call_on_any_chunks(executor, name):
     explore(executor, name, {"numpy": 120, "emulator": 2, "gpu": 3}[executor.name])
 

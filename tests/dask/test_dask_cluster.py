@@ -12,7 +12,7 @@ import ckarray.epilogue as ep
 from tests.support import assert_equal, random
 from tests.support.chunked import check_lazy, random_chunks
 
-pytestmark = pytest.mark.parametrize("executor", ["numpy", "gpu"], indirect=True)
+pytestmark = [pytest.mark.slow, pytest.mark.parametrize("executor", ["numpy", "gpu"], indirect=True)]
 
 
 @pytest.fixture(scope="module")

@@ -47,11 +47,13 @@ def calls(draw, rank):
 
 
 @pytest.mark.parametrize("rank", [1, 2, 3])
+@pytest.mark.slow
 def test_any_call(executor, rank):
     strategies.explore(executor, bwd_data, calls(rank), many=120, few=3)
 
 
 @pytest.mark.parametrize("rank", [1, 2, 3])
+@pytest.mark.slow
 def test_any_call_in_small_blocks_and_shared_passes(monkeypatch, rank):
     monkeypatch.setattr(adjoint, "_MOST_PASSES", 0)
 
@@ -67,6 +69,7 @@ def test_any_call_in_small_blocks_and_shared_passes(monkeypatch, rank):
 
 
 @pytest.mark.parametrize("rank", [1, 2, 3])
+@pytest.mark.slow
 def test_it_is_the_adjoint(executor, rank):
     """Small whole numbers make both inner products exact."""
 

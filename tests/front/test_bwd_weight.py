@@ -33,11 +33,13 @@ def calls(draw, rank):
 
 
 @pytest.mark.parametrize("rank", [1, 2, 3])
+@pytest.mark.slow
 def test_any_call(executor, rank):
     strategies.explore(executor, bwd_weight, calls(rank), many=200, few=3)
 
 
 @pytest.mark.parametrize("rank", [1, 2, 3])
+@pytest.mark.slow
 def test_it_is_the_adjoint(executor, rank):
     """Small whole numbers make both inner products exact."""
 
@@ -57,6 +59,7 @@ def test_it_is_the_adjoint(executor, rank):
 
 
 @pytest.mark.parametrize("boundary", BOUNDARIES)
+@pytest.mark.slow
 def test_every_small_line(boundary):
     """One channel has routes of its own on the CPU."""
     for length, taps, stride, gap, left, right in itertools.product(
@@ -144,6 +147,7 @@ def test_tma_walks_no_further_than_the_filter(hopper_card, left, right):
     ],
     ids=["stem", "3x3", "1x1", "depthwise", "3-D"],
 )
+@pytest.mark.slow
 def test_large_layers_plan_quickly_and_split_their_sums(param, layout, dtype):
     x, dy = np.empty(param.input_shape(layout), dtype), np.empty(param.output_shape(layout), dtype)
     with cProfile.Profile() as profile:

@@ -16,6 +16,8 @@ from ckarray.reference._check import compare, expect
 from tests.support import Fenced, blank, check, random
 from tests.support.families import forced
 
+pytestmark = pytest.mark.slow
+
 FOLDER = Path(os.environ.get("CKARRAY_TEST_CASES") or Path(__file__).parents[3] / "shared" / "cases")
 MOST_WORK = {"numpy": 1e8, "emulator": 2e7, "gpu": math.inf}  # multiply-adds
 CHECKED_WORK = 5e8  # past this, the reference sees a sample

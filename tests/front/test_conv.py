@@ -38,6 +38,7 @@ def bias_relu(acc, bias):
 
 
 @ranks
+@pytest.mark.slow
 def test_any_call(executor, rank):
     strategies.explore(executor, ck.grouped_conv, strategies.convolutions(rank), many=150, few=6)
 

@@ -21,6 +21,7 @@ def bias_relu(acc, bias):
     return ep.relu(acc + bias)
 
 
+@pytest.mark.slow
 def test_any_call(executor):
     strategies.explore(executor, ck.gemm, strategies.gemms())
 

@@ -53,6 +53,7 @@ def assert_adjoint(executor, x_shape, w_shape, options, dtypes=("c16", "c16"), t
     assert abs(np.vdot(y.astype(complex), forward) - np.vdot(backward, x.astype(complex))) <= tolerance
 
 
+@pytest.mark.slow
 def test_any_operator_has_its_exact_adjoint(executor):
     @settings(max_examples=300 if executor.name == "numpy" else 3)
     @given(operators(), several(st.sampled_from(["f8", "c16"]), 2))

@@ -23,6 +23,7 @@ def pooled(executor, x, window, op="max", **options):
 
 
 @pytest.mark.parametrize("rank", [1, 2, 3])
+@pytest.mark.slow
 def test_any_call(executor, rank):
     strategies.explore(executor, ck.pool, strategies.poolings(rank), many=200, few=6)
 

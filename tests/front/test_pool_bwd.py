@@ -40,12 +40,14 @@ def gradients(draw):
     return (draw(strategies.arrays(dy.shape, x.dtype.name)), window), options | later
 
 
+@pytest.mark.slow
 def test_any_call(executor):
     strategies.explore(executor, ck.pool_bwd, gradients(), many=60, few=2)
 
 
 @pytest.mark.parametrize("op", ["max", "mean"])
 @pytest.mark.parametrize("boundary", BOUNDARIES)
+@pytest.mark.slow
 def test_block_edges_on_the_cpu(monkeypatch, boundary, op):
     monkeypatch.setattr(blocks, "BLOCK_BYTES", 2048)
     options = {"stride": (2, 1), "dilation": (1, 2), "padding": [(9, 2), (3, 30)], "ceil_mode": True, "axes": (1, 2)}

@@ -32,12 +32,14 @@ def ones(*shape, dtype="float32"):
 
 @both
 @pytest.mark.parametrize("rank", [1, 2, 3])
+@pytest.mark.slow
 def test_any_call(executor, function, rank):
     strategies.explore(executor, function, filterings(rank, separable=False), many=100, few=3)
 
 
 @both
 @pytest.mark.parametrize("rank", [1, 2, 3])
+@pytest.mark.slow
 def test_any_separable_call(executor, function, rank):
     strategies.explore(executor, SEPARABLE[function], filterings(rank, separable=True), many=60, few=2)
 
@@ -254,6 +256,7 @@ def test_more_samples_than_a_grid_has_rows(executor):
     st.integers(1, 3).flatmap(lambda rank: filterings(rank, separable=False)),
     st.booleans(),
 )
+@pytest.mark.slow
 def test_block_edges_on_the_cpu(block_bytes, call, with_nan):
     (x, w, mode), options = call
     if with_nan and x.size and x.dtype.kind in "fc":

@@ -6,6 +6,8 @@ from ckarray._plan.target import H100
 from ckarray._runtime.sources import SOURCE_DIR
 from tests.support.samples import SAMPLES, check_sample, launches_for
 
+pytestmark = pytest.mark.quick
+
 
 def test_the_samples_reach_every_kernel():
     reached = {launch.kernel.name for launch in launches_for(H100)}

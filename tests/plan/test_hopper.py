@@ -115,10 +115,14 @@ def test_what_tma_cannot_read_is_packed(hopper_card, form):
 def test_a_long_epilogue_is_called_not_inlined(hopper_card):
     def epilogue(acc):
         for _ in range(12):
-            acc = ep.tanh(acc) + 0.25
+            acc = acc + ep.tanh(acc) / 8  # a bare tanh would lead every sum to one fixed point
         return acc
 
-    check(hopper_card, GEMM, *operands(136, 72, 64), epilogue=epilogue)
+    a, b = operands(136, 72, 64)
+    for function, is_called in ((ep.tanh, False), (epilogue, True)):
+        (launch,) = schedule(ck.gemm, a, b, epilogue=function, k_batch=1).steps
+        assert ("CK_OUTLINED" in launch.kernel.config) == is_called
+    check(hopper_card, GEMM, a, b, epilogue=epilogue)
 
 
 def test_non_finite_values_stay_in_their_row_and_column(hopper_card):

@@ -4,6 +4,8 @@ import pytest
 
 from ckarray._plan.target import H100, Target
 
+pytestmark = pytest.mark.quick
+
 
 @pytest.mark.parametrize(("arch", "kibibytes"), [("sm_75", 64), ("sm_80", 163), ("sm_86", 99), ("sm_90", 227)])
 def test_planning_as_an_older_card_takes_its_limits_and_keeps_the_processors(arch, kibibytes):

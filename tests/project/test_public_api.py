@@ -11,6 +11,8 @@ import pytest
 import ckarray as ck
 import ckarray.epilogue as ep
 
+pytestmark = pytest.mark.quick
+
 FUSED = "ds=(), epilogue=None, out=None, out_dtype=None, store='set', k_batch=None, precision='auto'"
 LAYER = "stride=1, padding=0, dilation=1, groups=1, layout='channels_last'"
 FILTER = "mode='full', *, axes=None, boundary='constant', cval=0, stride=1, dilation=1"

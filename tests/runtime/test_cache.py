@@ -13,6 +13,8 @@ import pytest
 from ckarray._plan.steps import Kernel
 from ckarray._runtime import cache, compiler, sources
 
+pytestmark = pytest.mark.quick
+
 KERNEL = Kernel("pool_thread", '#include "tile/complex.cuh"\n')
 CODE_BYTES = 10_000
 

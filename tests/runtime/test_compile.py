@@ -45,6 +45,7 @@ def test_no_large_hopper_tile_spills(dtype, config):
 
 
 @pytest.mark.parametrize("rank", [1, 2, 3])
+@pytest.mark.quick
 def test_no_im2col_rank_spills(rank):
     x, w = like((8, *[32] * rank, 64), "bfloat16"), like((256, *[3] * rank, 64), "bfloat16")
     (kernel,) = kernels(ck.grouped_conv, x, w, padding=1, k_batch=1)

@@ -18,6 +18,8 @@ from ckarray._runtime import schedules
 from ckarray._runtime.schedules import planned, recalled
 from tests.support.families import problem_of
 
+pytestmark = pytest.mark.quick
+
 # Prints whether the planner was loaded, and then the schedule.
 SCRIPT = """
 import sys, numpy as np, ckarray as ck
