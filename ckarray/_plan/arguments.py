@@ -1,7 +1,7 @@
 """What kernels are told: compile-time constants as a config struct, and the rest as a record of named arguments."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 
@@ -19,11 +19,13 @@ def element_name(dtype: np.dtype) -> str:
 
 
 def _literal(value: Any) -> str:
+    if isinstance(value, int):
+        return str(value).lower()
     if isinstance(value, np.dtype):
         return element_name(value)
     if isinstance(value, tuple):
         return f"Sequence<{', '.join(map(_literal, value))}>"
-    return str(value).lower() if isinstance(value, bool) else str(value)
+    return str(value)
 
 
 def config_struct(includes: Sequence[str], struct: str = "Config", /, **fields: Any) -> str:
@@ -110,22 +112,31 @@ class _Layout:
 
     def _add(self, path: str, field: Field) -> None:
         if isinstance(field, dict):
-            tensor_maps = self._tensor_maps
+            tensor_maps, prefix = self._tensor_maps, path and path + "."
             for name, value in field.items():
-                self.offsets.append((f"{path}.{name}" if path else name, 8 * self.words))
-                self._add(self.offsets[-1][0], value)
+                self.offsets.append((prefix + name, 8 * self.words))
+                if type(value) is int:  # most are, and a new size pays for each call
+                    self.arguments.append(value)
+                    self.words += 1
+                else:
+                    self._add(prefix + name, value)
             if self._tensor_maps > tensor_maps:  # their alignment pads the struct
-                self._add(path, [0] * (-self.words % MAP_ALIGNMENT_WORDS))
+                self._add_words([0] * (-self.words % MAP_ALIGNMENT_WORDS))
         elif isinstance(field, Axes):
-            self.arguments += field.words
-            self.words += len(field.words)
+            self._add_words(field.words)
         elif isinstance(field, Argument):
             self.arguments.append(field)
             self.words += word_count(field)
             self._tensor_maps += isinstance(field, TensorMap)
+        elif {*map(type, field)} == {int}:
+            self._add_words(cast(Sequence[int], field))
         else:
             for place, item in enumerate(field):
                 self._add(f"{path}[{place}]", item)
+
+    def _add_words(self, words: Sequence[int]) -> None:
+        self.arguments += words
+        self.words += len(words)
 
 
 def record_bytes(record: Record) -> int:

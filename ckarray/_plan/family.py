@@ -55,6 +55,10 @@ class Family(ABC, Generic[C]):
     def fits(self, config: C) -> Iterator[Fit]:
         """The legal ones, if any. `config` may come from the same layer at any other size, stride or alignment."""
 
+    def tiles(self, config: C) -> int:
+        """How many the result has, in a microsecond or two, if their waves decide the kernel's time. Otherwise 0."""
+        return 0
+
     def every_fit(self) -> Iterator[Fit]:
         return (fit for config in self.configs() for fit in self.fits(config))
 

@@ -58,6 +58,9 @@ class PointwiseFamily(Family[AsGemm]):
         for family in filter(None, map(self._family, _GEMM_FAMILIES)):
             yield from (AsGemm(config, type(family)) for config in family.configs())
 
+    def tiles(self, config: AsGemm) -> int:
+        return family.tiles(config.config) if (family := self._family(config.family)) else 0
+
     def fits(self, config: AsGemm) -> Iterator[Fit]:
         family = self._family(config.family)
         for index, fit in enumerate(family.fits(config.config) if family else ()):

@@ -70,6 +70,10 @@ SCHEMES = (
 )
 
 
+def reals_in(dtype: np.dtype) -> int:
+    return 2 if dtype.kind == "c" else 1
+
+
 def scheme_of(problem: Product | Adjoint, depth: float, is_stepwise: bool = False) -> Scheme | None:
     """`depth` is the mean length of a sum. complex64 goes as float32, with twice the terms."""
     x, w, accumulator = problem.x.dtype, problem.w.dtype, problem.accumulator

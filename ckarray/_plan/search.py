@@ -9,13 +9,15 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from .._problem.problems import Problem
-from .family import Config, Family, Fit
+from .family import Config, Family, Fit, ceil_div
 from .stand_ins import at_standard_sizes, stand_in
 from .target import Target
 
 Families = tuple[type[Family], ...]
 
 _FITS_PER_SIZE = 16  # after so many, no further kernel of the shortlist is tried
+_KERNELS_BY_WAVES = 5  # that are tried, where waves of tiles foretell their order
+_CONTENTION = 0.4  # what a full wave takes beyond a wave of one tile
 _SHORTLIST_SLOWNESS = 2  # against the best, on the stand-in
 # How far behind the best a kernel that other sizes use too may be, before a size compiles one of its own.
 _SHARED_SLOWNESS, _SHARED_SPARE_CYCLES = 1.2, 4000
@@ -31,6 +33,17 @@ class _Listed(NamedTuple):
     family: type[Family]
     config: Config
     is_shared: bool  # it is the layer's best at a standard size
+    wave_cycles: float = 0  # on the stand-in, if its family counts tiles
+
+
+class _Takers(dict[type[Family], Family | None]):
+    """Each family's view of one problem, made when it is first asked for."""
+
+    def __init__(self, problem: Problem, target: Target) -> None:
+        self.problem, self.target = problem, target
+
+    def __missing__(self, kind: type[Family]) -> Family | None:
+        return self.setdefault(kind, kind.of(self.problem, self.target))
 
 
 def ranked(families: Families, problem: Problem, target: Target) -> list[Scored]:
@@ -43,7 +56,10 @@ def ranked(families: Families, problem: Problem, target: Target) -> list[Scored]
 def best(families: Families, problem: Problem, target: Target) -> Scored | None:
     """`None` if no family takes the problem."""
     shortlist = _shortlist(families, stand_in(problem), target)
-    found = _fitted(shortlist, problem, target, _FITS_PER_SIZE) or ranked(families, problem, target)[:1]
+    takers = _Takers(problem, target)
+    found = _fitted(_by_waves(shortlist, takers), takers)
+    found += _fitted((each for each in shortlist if not each.wave_cycles), takers, _FITS_PER_SIZE)
+    found = found or ranked(families, problem, target)[:1]
     return _preferred(found, shortlist) if found else None
 
 
@@ -54,7 +70,9 @@ def count() -> int:
 
 def refitted(scored: Scored, problem: Problem, target: Target) -> Scored | None:
     """The same kernel on another problem, if it is legal there."""
-    return min(_fitted([_Listed(scored.family, scored.fit.config, False)], problem, target), key=_cycles, default=None)
+    return min(
+        _fitted([_Listed(scored.family, scored.fit.config, False)], _Takers(problem, target)), key=_cycles, default=None
+    )
 
 
 def is_near(shared: Scored, fastest: Scored) -> bool:
@@ -65,16 +83,30 @@ def _cycles(scored: Scored) -> float:
     return scored.cycles
 
 
-def _fitted(listed: Iterable[_Listed], problem: Problem, target: Target, most: int | None = None) -> list[Scored]:
+def _waves(tiles: int, target: Target) -> float:
+    return ceil_div(tiles, target.sms) + _CONTENTION * tiles / target.sms
+
+
+def _by_waves(listed: Sequence[_Listed], takers: _Takers) -> list[_Listed]:
+    """Of the kernels that count their tiles, those that this size's waves favour."""
+    counted = [
+        (each.wave_cycles * _waves(tiles, takers.target), tiles, each)
+        for each in listed
+        if each.wave_cycles and (family := takers[each.family]) and (tiles := family.tiles(each.config))
+    ]
+    counted.sort(key=lambda entry: entry[0])
+    # Few tiles are split along K, and then their waves foretell little.
+    fills_card = counted and 2 * counted[0][1] > takers.target.sms
+    return [each for _, _, each in counted[: _KERNELS_BY_WAVES if fills_card else None]]
+
+
+def _fitted(listed: Iterable[_Listed], takers: _Takers, most: int | None = None) -> list[Scored]:
     found: list[Scored] = []
-    takers: dict[type[Family], Family | None] = {}
-    for kind, config, _ in listed:
+    for each in listed:
         if most is not None and len(found) >= most:
             break
-        if kind not in takers:
-            takers[kind] = kind.of(problem, target)
-        if family := takers[kind]:
-            found += (Scored(fit.cycles(), kind, fit) for fit in family.fits(config))
+        if family := takers[each.family]:
+            found += [Scored(fit.cycles(), each.family, fit) for fit in family.fits(each.config)]
     return found
 
 
@@ -92,17 +124,20 @@ def _shortlist(families: Families, problem: Problem, target: Target, shares: boo
     """The kernels that are worth fitting to sizes near this one, the most promising first."""
     if not (found := ranked(families, problem, target)):
         return ()
-    fastest, shared = found[0], []
+    fastest, shared, takers = found[0], [], _Takers(problem, target)
     if shares and fastest.family.has_many_kernels and problem.windows:
         near = {each.family for each in found if each.cycles <= fastest.cycles + _SHARED_SPARE_CYCLES}
         rivals = tuple(family for family in families if family.has_many_kernels and family in near)
         winners = (_shortlist(rivals, each, target, shares=False)[:1] for each in at_standard_sizes(problem))
-        shared = [*dict.fromkeys(winner._replace(is_shared=True) for first in winners for winner in first)]
+        shared = [*dict.fromkeys(_Listed(winner.family, winner.config, True) for first in winners for winner in first)]
     shared_configs, most_cycles = {each.config for each in shared}, _SHORTLIST_SLOWNESS * fastest.cycles
-    refits = sorted(
-        (each for each in _fitted(shared, problem, target) if each.fit.config in shared_configs), key=_cycles
-    )
+    refits = sorted((each for each in _fitted(shared, takers) if each.fit.config in shared_configs), key=_cycles)
     leaders = sorted({each.family: each for each in reversed(found)}.values(), key=_cycles)
     order = [*refits[:1], *leaders[:2], *refits, *found]
-    kernels = dict.fromkeys((each.family, each.fit.config) for each in order if each.cycles <= most_cycles)
-    return tuple(_Listed(family, config, config in shared_configs) for family, config in kernels)
+    kernels: dict[tuple[type[Family], Config], _Listed] = {}
+    for cycles, kind, fit in order:
+        if cycles <= most_cycles and (kind, fit.config) not in kernels:
+            tiles = family.tiles(fit.config) if (family := takers[kind]) else 0
+            wave_cycles = cycles / _waves(tiles, target) if tiles else 0
+            kernels[kind, fit.config] = _Listed(kind, fit.config, fit.config in shared_configs, wave_cycles)
+    return tuple(kernels.values())

@@ -15,8 +15,8 @@ from tests.support.families import forced, schedule, taking
 from tests.support.hopper import CONV, GEMM, operands
 
 NAMED = {scheme.name: scheme for scheme in SCHEMES}
-TILES = [("float16", *tile) for tile in hopper.tiles(NAMED["float16"])]
-TILES += [("float32", *tile) for tile in hopper.tiles(NAMED["3 x TF32"])]
+TILES = [("float16", *tile) for tile in hopper.tile_shapes(NAMED["float16"])]
+TILES += [("float32", *tile) for tile in hopper.tile_shapes(NAMED["3 x TF32"])]
 
 
 @pytest.mark.parametrize(("dtype", "rows", "columns", "ping_pong"), TILES)

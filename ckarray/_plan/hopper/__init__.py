@@ -10,7 +10,7 @@ from ..._problem.problems import Problem, Product
 from .. import split, tiled
 from ..arguments import INDEX_LIMIT
 from ..family import Family, Fit, ceil_div, round_up
-from ..schemes import Scheme
+from ..schemes import Scheme, reals_in
 from ..steps import Step
 from ..target import Target
 from ..workspace import Workspace
@@ -48,7 +48,7 @@ _GEMM_TILES = ((256, 160, False),)  # its accumulators leave no registers for pr
 _GRADIENT_TILES = ((192, 128, True),)  # three taps of 64 channels
 
 
-def tiles(scheme: Scheme, convolves: bool = False, is_gradient: bool = False) -> list[tuple[int, int, bool]]:
+def tile_shapes(scheme: Scheme, convolves: bool = False, is_gradient: bool = False) -> list[tuple[int, int, bool]]:
     """The rows, columns and ping-pong of those that fit a consumer's registers."""
     found = [(*shape, False) for shape in _SHARED_TILES] + [(*shape, True) for shape in _PING_PONG_TILES]
     found += _NARROW_TILES if convolves else _GEMM_TILES
@@ -104,7 +104,13 @@ class _Form:
 class HopperFamily(Family[Hopper]):
     def __init__(self, problem: Product | Adjoint, target: Target) -> None:
         self.problem, self.target = problem, target
+        self._batches, self._reals = problem.batches, reals_in(problem.accumulator)
         self._forms: dict[tuple[bool, bool], _Form | None] = {}
+        self._sides: dict[bool, tuple[int, int]] = {}  # a GEMM's rows and columns, by `transposed`
+        if isinstance(problem, Product) and not problem.windows:
+            self._sides[False] = problem.rows, problem.columns
+            if _may_transpose(problem):
+                self._sides[True] = problem.columns, problem.rows
 
     @classmethod
     def of(cls, problem: Problem, target: Target) -> Self | None:
@@ -128,7 +134,7 @@ class HopperFamily(Family[Hopper]):
 
     def _configs(self, transposed: bool, is_gradient: bool) -> Iterator[Hopper]:
         if form := self._form(transposed, is_gradient):
-            shapes = tiles(form.operands.scheme, bool(self.problem.windows), is_gradient)
+            shapes = tile_shapes(form.operands.scheme, bool(self.problem.windows), is_gradient)
             choices = itertools.product(form.tile_ks, form.box_channels, form.stage_taps, shapes, (1, 2))
             for tile_k, box_channels, stage_taps, (rows, columns, ping_pong), cluster in choices:
                 yield Hopper(rows, columns, tile_k, ping_pong, cluster, box_channels, stage_taps, transposed)
@@ -143,6 +149,14 @@ class HopperFamily(Family[Hopper]):
                 return
         yield from self._configs(False, False)
         yield from self._configs(True, False)
+
+    def tiles(self, config: Hopper) -> int:
+        """A convolution's depend on its halos too, so only a GEMM's are counted."""
+        rows, columns = self._sides.get(config.transposed, (0, 0))
+        if rows <= (config.cluster - 1) * config.tile_rows:
+            return 0
+        down = ceil_div(rows, config.tile_rows * config.cluster) * config.cluster
+        return self._batches * down * ceil_div(columns * self._reals, config.tile_columns)
 
     def fits(self, config: Hopper) -> Iterator[Fit]:
         form = self._form(config.transposed, config.box_channels > 0)
@@ -186,6 +200,8 @@ def _is_legal(grid: Grid) -> bool:
 
 def _split_counts(grid: Grid) -> list[int]:
     problem, sms, blocks = grid.loads.problem, grid.target.sms, grid.tiles * grid.config.cluster
+    if not problem.k_batch and not problem.windows and blocks > _SPLIT_GAIN * round_up(blocks, sms):
+        return [1]
     counts = split.split_counts(problem, grid.k_tiles, blocks, sms)
     if grid.config.box_channels:  # its sum is long, so it always pays to fill the card
         counts = [splits for splits in counts if 2 * blocks * splits > sms] or counts[-1:]

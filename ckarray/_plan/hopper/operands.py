@@ -10,7 +10,7 @@ from ..._problem.views import View, distinct_bytes
 from ...epilogue._emit import cost
 from .. import packing
 from ..output import Output
-from ..schemes import Scheme, scheme_of
+from ..schemes import Scheme, reals_in, scheme_of
 from ..workspace import SPARE_BYTES, Workspace
 from . import tensor_maps, wgmma
 from .store import Destination
@@ -28,7 +28,7 @@ class Loads:
         self.given, self.problem, self.x, self.w = given, _by_taps(given) if run else given, x, w
         self.taps, self.channels = run or (given.taps, given.channels)
         self.batches, self.rows = given.batches, given.rows
-        self.columns = given.columns * (2 if given.accumulator.kind == "c" else 1)
+        self.columns = given.columns * reals_in(given.accumulator)
         self.destination, self.epilogue_instructions = Destination(Output.of(self.problem)), cost(given.epilogue)
         # Whether the batches lie side by side within each row of x or of the result.
         self.interleaved = (
@@ -78,7 +78,7 @@ class Operands:
 class _Packer:
     def __init__(self, problem: Product | Adjoint, scheme: Scheme, workspace: Workspace) -> None:
         self.problem, self.scheme, self.workspace = problem, scheme, workspace
-        self.reals = 2 if problem.accumulator.kind == "c" else 1  # in an element
+        self.reals = reals_in(problem.accumulator)
         self.itemsize = problem.x.dtype.itemsize // self.reals
         self.copies: list[packing.Copy] = []
         self.copied_bytes = 0
