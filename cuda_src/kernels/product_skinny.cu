@@ -10,7 +10,7 @@
 // barrier between. A last one frees the slots.
 #include "generated/config.cuh"
 #include "operand/thread_tile.cuh"
-#include "tile/stack_store.cuh"
+#include "tile/tile_store.cuh"
 
 using Index = Config::Index;
 using Accumulator = Epilogue::Accumulator;
@@ -25,7 +25,7 @@ constexpr int tile_rows = row_lanes * thread_rows, tile_k = k_lanes * thread_k;
 constexpr int block_totals = teams * tile_rows * columns, last_lanes = k_lanes > 32 ? 16 : k_lanes;
 constexpr int banks = 32;  // of shared memory, over which the totals are padded
 
-using Store = StackStore<Result, Index, threads, teams, tile_rows, columns, Config::out_rows_adjacent>;
+using Store = TileStore<Result, Index, threads, teams, tile_rows, columns, Config::out_rows_adjacent>;
 
 struct Arguments {
   i64 tiles, depth;
@@ -102,7 +102,7 @@ CK_KERNEL(threads, 1) product_skinny(CK_ARGUMENTS Arguments arguments) {
 #pragma unroll
         for (int j = 0; j < columns; ++j) {
           Accumulator& total =
-              totals[k_lane][team * Store::size + Store::place(dealt<row_lanes, row_width>(row_lane, i), j)];
+              totals[k_lane][team * Store::size + Store::index(dealt<row_lanes, row_width>(row_lane, i), j)];
           if (begun) accumulate(accumulators[i][j], total);
           total = accumulators[i][j];
         }
@@ -120,10 +120,11 @@ CK_KERNEL(threads, 1) product_skinny(CK_ARGUMENTS Arguments arguments) {
       }
       __syncthreads();
     }
-    Store::write(result, tiles, origin, [&](int tile, int within) {
+    Store::write(result, tiles, 0, origin, [&](int tile, int row, int column) {
+      const int at = tile * Store::size + Store::index(row, column);
       Result::Sums total{};
 #pragma unroll
-      for (int other = 0; other < last_lanes; ++other) accumulate(total[0], totals[other][tile * Store::size + within]);
+      for (int other = 0; other < last_lanes; ++other) accumulate(total[0], totals[other][at]);
       return total;
     });
     __syncthreads();

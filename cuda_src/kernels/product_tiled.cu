@@ -21,7 +21,7 @@
 #include "operand/unrolled.cuh"
 #include "tile/order.cuh"
 #include "tile/repair.cuh"
-#include "tile/totals_store.cuh"
+#include "tile/tile_store.cuh"
 
 using Accumulator = Epilogue::Accumulator;
 using XPanel = Engine::XPanel;
@@ -91,6 +91,17 @@ CK_DEVICE void repair(const Engine& engine, const Arguments& arguments, const Wo
     auto& total = *reinterpret_cast<Array<Accumulator, 1>*>(totals + Totals::at(own.down, own.along));
     plain.apply(total, work.batch, [&](int) { return at; }, [&] { return Array<int, 2>{{first, first + depth}}; });
   }
+}
+
+// The total of column c lies at c ^ flip.
+CK_DEVICE Result::Sums read_totals(const char* totals, int row, int column) {
+  constexpr int within = Result::width > 1 ? Engine::flip : 0;
+  const auto lying =
+      load<Vector<Accumulator, Result::width>>(totals + Totals::at(row, column ^ (Engine::flip - within)));
+  Result::Sums found;
+#pragma unroll
+  for (int i = 0; i < Result::width; ++i) found[i] = lying[i ^ within];
+  return found;
 }
 
 CK_KERNEL(threads, Config::blocks_per_sm) product_tiled(CK_ARGUMENTS Arguments arguments) {
@@ -178,9 +189,7 @@ CK_KERNEL(threads, Config::blocks_per_sm) product_tiled(CK_ARGUMENTS Arguments a
   if constexpr (Config::repairs)
     if (probe != 0) repair(engine, arguments, work, depth, totals);
   __syncthreads();
-  using Store = TotalsStore<Result, Accumulator, Totals, Engine::flip, tile_rows, tile_columns, threads>;
-  if constexpr (Config::rows_adjacent)
-    Store::write_down(arguments.result, totals, work.layer, work.row, work.column);
-  else
-    Store::write_across(arguments.result, totals, work.layer, work.row, work.column);
+  TileStore<Result, int, threads, 1, tile_rows, tile_columns, Config::rows_adjacent, true>::write(
+      arguments.result, 1, work.column, [&](int) { return Array<int, 2>{{work.layer, work.row}}; },
+      [&](int, int row, int column) { return read_totals(totals, row, column); });
 }

@@ -7,7 +7,7 @@
 // second barrier all store them, in the result's order. Nothing overlaps within a block: an SM holds many.
 #include "generated/config.cuh"
 #include "operand/thread_tile.cuh"
-#include "tile/stack_store.cuh"
+#include "tile/tile_store.cuh"
 
 using Index = Config::Index;
 using Accumulator = Epilogue::Accumulator;
@@ -17,7 +17,7 @@ constexpr int tile_rows = XLayout::rows, columns = WLayout::rows;
 constexpr int thread_rows = XLayout::thread_rows, thread_columns = WLayout::thread_rows;
 constexpr int step_k = XLayout::k_width > WLayout::k_width ? XLayout::k_width : WLayout::k_width;
 
-using Store = StackStore<Result, Index, threads, count, tile_rows, columns, Config::out_rows_adjacent>;
+using Store = TileStore<Result, Index, threads, count, tile_rows, columns, Config::out_rows_adjacent>;
 
 // An operand's stack. A run goes along its contiguous axis, which is K if `k_major`.
 template <class Layout>
@@ -98,8 +98,8 @@ CK_KERNEL(threads, 1) product_tiny(CK_ARGUMENTS Arguments arguments) {
   char* const x_stack = shared_memory();
   char* const w_stack = x_stack + XLayout::bytes;
   char* const totals = w_stack + WLayout::bytes;
-  const auto total_at = [&](int matrix, int within) {
-    return totals + (matrix * Config::totals_pitch + within) * sizeof(Accumulator);
+  const auto total_at = [&](int matrix, int row, int column) {
+    return totals + (matrix * Config::totals_pitch + Store::index(row, column)) * sizeof(Accumulator);
   };
   const Result& result = arguments.result;
 
@@ -135,13 +135,15 @@ CK_KERNEL(threads, 1) product_tiny(CK_ARGUMENTS Arguments arguments) {
 #pragma unroll
           for (int k = 0; k < width; ++k) piece[k] = accumulators[i][j + k];
           const int row = XStack::row_of(down, i), column = WStack::row_of(across, j);
-          if (XStack::has(row) && WStack::has(column)) store(total_at(matrix, Store::place(row, column)), piece);
+          if (XStack::has(row) && WStack::has(column)) store(total_at(matrix, row, column), piece);
         }
     }
     __syncthreads();
 
     Store::write(
-        result, matrices, [&](int matrix) { return Array<Index, 2>{first_batch + matrix, first_row}; },
-        [&](int matrix, int within) { return load<Vector<Accumulator, Result::width>>(total_at(matrix, within)); });
+        result, matrices, 0, [&](int matrix) { return Array<Index, 2>{first_batch + matrix, first_row}; },
+        [&](int matrix, int row, int column) {
+          return load<Vector<Accumulator, Result::width>>(total_at(matrix, row, column));
+        });
   }
 }
