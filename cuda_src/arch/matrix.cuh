@@ -49,6 +49,18 @@ struct Layout {
   static constexpr int run = Values::Lowest::along == 1 ? Values::Lowest::count : 1;  // of neighbours in a lane
 };
 
+// All but `multiply` of an instruction whose two factors have one type and one layout, and are read by plain loads.
+template <class Factor, class Sum, class FactorLayout, class SumLayout>
+struct Symmetric {
+  using X = Factor;
+  using W = Factor;
+  using Accumulator = Sum;
+  using A = FactorLayout;
+  using B = FactorLayout;
+  using D = SumLayout;
+  static constexpr bool loads_matrices = false;
+};
+
 // A lane's values. Those narrower than a word share one, the first in its low bits.
 template <class T, class Layout>
 using Registers = Choose<(sizeof(T) < 4), u32[(Layout::values * sizeof(T) + 3) / 4], T[Layout::values]>;

@@ -52,15 +52,7 @@ struct MmaTf32 : Mma16x8<float, float, float, 4> {
   static CK_DEVICE void multiply(float (&d)[4], const float (&a)[8], const float (&b)[4]) {
     const Fragment<float, 4> x[2] = {split<4>(a), split<4>(a + 4)};
     const Fragment<float, 2> w[2] = {split<2>(b), split<2>(b + 2)};
-    if constexpr (Products == 3) {
-      multiply_add(d, x, w);
-    } else {
-      float partial[4] = {};
-#pragma unroll
-      for (int i = 0; i < 2; ++i) mma_tf32(partial, x[i].high, w[i].high);
-#pragma unroll
-      for (int i = 0; i < 4; ++i) d[i] += partial[i];
-    }
+    multiply_add<2, Products>(d, x, w);
   }
 
  private:
@@ -82,14 +74,7 @@ struct MmaDouble : Mma16x8<double, double, double, K / 4> {
   }
 };
 
-struct MmaDouble8x8 {
-  using X = double;
-  using W = double;
-  using Accumulator = double;
-  using A = Layout<Digits<Along<4>, Down<8>>, Digits<Along<1>>>;
-  using B = A;
-  using D = Layout<Digits<Along<4, 2>, Down<8>>, Digits<Along<2>>>;
-  static constexpr bool loads_matrices = false;
-
+struct MmaDouble8x8 : Symmetric<double, double, Layout<Digits<Along<4>, Down<8>>, Digits<Along<1>>>,
+                                Layout<Digits<Along<4, 2>, Down<8>>, Digits<Along<2>>>> {
   static CK_DEVICE void multiply(double (&d)[2], const double (&a)[1], const double (&b)[1]) { mma_8x8(d, a[0], b[0]); }
 };

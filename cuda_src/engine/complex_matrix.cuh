@@ -35,22 +35,13 @@ struct InFourProducts : Real {
 
 // One of NVIDIA's 16 × 8 instructions, with 8 rows' real sums above their imaginary ones, over half its K: it takes
 // (re, im) of x times re of w, and (-im, re) times im. That needs half the registers of four products as long.
-template <class Real, bool ConjugateW>
-struct InOneProduct {
-  using T = typename Real::Accumulator;
-  using X = Complex<T>;
-  using W = X;
-  using Accumulator = X;
-  static constexpr int quads = Real::B::values / 2;
-  using A = Layout<typename Real::A::Lanes, Digits<Along<quads, 4>>>;
-  using B = A;
-  using D = Layout<typename Real::D::Lanes, Digits<Along<2>>>;
-  static constexpr bool loads_matrices = false;
-
-  static CK_DEVICE void multiply(Accumulator (&d)[2], const X (&a)[quads], const W (&b)[quads]) {
-    T x[4 * quads], w[2 * quads], sums[4] = {d[0].re, d[1].re, d[0].im, d[1].im};
+template <class Real, bool ConjugateW, class T = typename Real::Accumulator, int Quads = Real::B::values / 2>
+struct InOneProduct : Symmetric<Complex<T>, Complex<T>, Layout<typename Real::A::Lanes, Digits<Along<Quads, 4>>>,
+                                Layout<typename Real::D::Lanes, Digits<Along<2>>>> {
+  static CK_DEVICE void multiply(Complex<T> (&d)[2], const Complex<T> (&a)[Quads], const Complex<T> (&b)[Quads]) {
+    T x[4 * Quads], w[2 * Quads], sums[4] = {d[0].re, d[1].re, d[0].im, d[1].im};
 #pragma unroll
-    for (int i = 0; i < quads; ++i) {
+    for (int i = 0; i < Quads; ++i) {
       x[4 * i] = a[i].re, x[4 * i + 2] = negated_if(!ConjugateW, a[i].im);
       x[4 * i + 1] = a[i].im, x[4 * i + 3] = negated_if(ConjugateW, a[i].re);
       w[2 * i] = b[i].re, w[2 * i + 1] = b[i].im;

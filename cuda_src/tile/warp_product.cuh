@@ -31,13 +31,13 @@ CK_DEVICE Fragment<Element, Count> fragment_of(const u32 (&words)[Count]) {
   return found;
 }
 
-// The three products of a few steps start from zero, the small ones first, and the ordinary cores accumulate them.
-template <int Steps>
+// The TF32 products of a few steps start from zero, the small ones first, and the ordinary cores accumulate them.
+template <int Steps, int Products = 3>
 CK_DEVICE void multiply_add(float (&accumulators)[4], const Fragment<float, 4> (&a)[Steps],
                             const Fragment<float, 2> (&b)[Steps]) {
   float partial[4] = {};
 #pragma unroll
-  for (int step = 0; step < Steps; ++step) {
+  for (int step = 0; step < (Products == 3 ? Steps : 0); ++step) {
     mma_tf32(partial, a[step].low, b[step].high);
     mma_tf32(partial, a[step].high, b[step].low);
   }
