@@ -45,20 +45,12 @@ static_assert(stages >= 2 && Engine::steps % 2 == 0, "stages and fragments both 
 static_assert(ring_bytes + table_bytes <= Config::shared_bytes && totals_at + Totals::bytes <= Config::shared_bytes);
 
 struct Arguments {
-  TileOrder<tile_rows, tile_columns, 1> order;
-  Divisor interleaved;  // the batches, or 1
+  TileOrder<tile_rows, tile_columns, 1, Config::interleaved> order;
   i64 depth, block_k_tiles;
   XLoader x;
   WLoader w;
   Result result;
 };
-
-// Batches that interleave in memory take turns, so that each cache line comes from memory once.
-CK_DEVICE int tile_of(int block, const Divisor& batches, const Divisor& layer_tiles) {
-  const int order = batches.quotient(block), batch = block - order * int(batches.value);
-  const int split = layer_tiles.quotient(order);
-  return order + (split * (int(batches.value) - 1) + batch) * int(layer_tiles.value);
-}
 
 // The operands as a Repair reads them, with the rows and K in the loaders' order.
 struct Loaded {
@@ -107,7 +99,7 @@ CK_DEVICE Result::Sums read_totals(const char* totals, int row, int column) {
 CK_KERNEL(threads, Config::blocks_per_sm) product_tiled(CK_ARGUMENTS Arguments arguments) {
   char* const ring = shared_memory();
   char* const totals = ring + totals_at;
-  const Work work = arguments.order.work(tile_of(blockIdx.x, arguments.interleaved, arguments.order.layer_tiles), 0);
+  const Work work = arguments.order.work(blockIdx.x, 0);
   const int first_k = work.first_round * tile_k;
   const int depth = min(work.rounds * tile_k, int(arguments.depth) - first_k);
   auto x = arguments.x.start(work.batch, work.row, first_k, depth, ring + ring_bytes);

@@ -9,7 +9,7 @@ from ..._problem.problems import Product
 from ..._problem.views import VECTOR_BYTES, View
 from ...epilogue._emit import cost
 from .. import split
-from ..arguments import config_struct, divisor, index_type, launch, tile_order
+from ..arguments import config_struct, index_type, launch, tile_order
 from ..family import Config, Fit, ceil_div, estimate_registers, overlapped
 from ..steps import Step
 from ..target import SECTOR_BYTES, Target
@@ -140,6 +140,7 @@ class TiledFit(Fit):
             # The last piece of a K tile's copies needs a further iteration to land.
             spreads=engine.spreads and stages > 2 and not (x.held or w.held),
             repairs=engine.repairs,
+            interleaved=matrices.interleaved,
             blocked=self.is_blocked,
             rows_adjacent=self.rows_adjacent,
             shared_bytes=self.shared_bytes,
@@ -151,7 +152,6 @@ class TiledFit(Fit):
             source + output.declaration(index_type(output.arrays), self._store_width(output.out)),
             {
                 "order": tile_order(*self.grid, _BAND_ROWS // tile.rows, matrices.batches, self.splits, k_tiles),
-                "interleaved": divisor(matrices.batches if matrices.interleaved else 1),
                 "depth": matrices.depth,
                 # Blocks of about the square root of the sum's length make the two levels' errors equal.
                 "block_k_tiles": max(engine.longest_chain, math.isqrt(matrices.depth // self.splits)) // self.tile_k,
