@@ -41,7 +41,7 @@ def operands(m, n, k, layout="NN", dtype="float32", batch=()):
         ((701, 1, 24), "NN", "bfloat16", {"width": 8, "k_lanes": 4}),
         ((1, 300, 333), "NN", "float32", {"width": 4, "row_lanes": 32}),
         ((301, 3, 333), "TN", "float64", {"width": 1, "thread_rows": 4}),
-        ((1, 1, 40003), "NN", "int8", {"width": 16, "k_lanes": 512}),
+        ((1, 1, 40003), "NN", "int8", {"width": 16, "k_lanes": 128}),
         ((70, 8, 600), "NN", "float32", {"width": 4, "packs_w": False}),
         ((70, 5, 600), "NN", "float16", {"width": 8, "packs_w": True}),
         ((7, 70, 300), "NT", "complex128", {"k_lanes": 8}),

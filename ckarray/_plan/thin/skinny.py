@@ -18,9 +18,10 @@ from ..workspace import Workspace
 from . import Thin, power_of_two, rows_adjacent
 
 _MOST_COLUMNS = 8  # with more, the products take longer than the loads
-_THREADS = 128  # of a block, unless one team has more: small blocks end together, large ones need fewer splits
+_THREADS = 128  # of a block, and the most of a team, which shares a tile
 _TOTALS_BYTES = 32 << 10  # of shared memory for a block; more would take L1 from w
 _MOST_ACCUMULATORS = 32  # of a thread; more would leave too few threads to keep memory busy
+_W_BYTES = 256  # the most of w that a thread holds
 _SPLIT_K = 128  # a split is a multiple of this, so that it starts on a cache line
 
 
@@ -30,8 +31,7 @@ class Skinny(Config):
 
     route = "skinny product"
 
-    team: int  # the threads that share a tile
-    lanes: int  # those of them along x's contiguous axis
+    lanes: int  # of a team, along x's contiguous axis
     row_loads: int  # of a thread, for each element of K
     packs_w: bool = False  # so that it can be loaded in vectors along K, as x is
 
@@ -52,10 +52,9 @@ class SkinnyFamily(Thin, Family[Skinny]):
         return cls(problem, target) if min(problem.rows, problem.columns) <= _MOST_COLUMNS else None
 
     def configs(self) -> Iterator[Skinny]:
-        teams = (_THREADS, 8), (_THREADS, 32), (_THREADS, _THREADS), (4 * _THREADS, 4 * _THREADS)
         distinct = {}
-        for team, row_loads, packs_w in itertools.product(teams, (1, 4, 8), (False, True)):
-            if fit := self._unsplit(Skinny(*team, row_loads, packs_w)):
+        for lanes, row_loads, packs_w in itertools.product((8, 32, _THREADS), (1, 4, 8), (False, True)):
+            if fit := self._unsplit(Skinny(lanes, row_loads, packs_w)):
                 distinct.setdefault((fit.row_lanes, fit.k_lanes, fit.thread_rows, fit.thread_k, packs_w), fit.config)
         return iter(distinct.values())
 
@@ -70,9 +69,11 @@ class SkinnyFamily(Thin, Family[Skinny]):
             yield replace(fit, splits=splits)
 
     def _unsplit(self, config: Skinny) -> "SkinnyFit | None":
-        problem, team, k_width = self.problem, config.team, self.k_width
-        most_rows = min(_MOST_ACCUMULATORS, _TOTALS_BYTES // team // problem.accumulator.itemsize) // problem.columns
-        if not most_rows or (config.packs_w and (k_width == 1 or self.w_holds_vectors)):
+        problem, k_width = self.problem, self.k_width
+        most_rows = (
+            min(_MOST_ACCUMULATORS, _TOTALS_BYTES // _THREADS // problem.accumulator.itemsize) // problem.columns
+        )
+        if config.packs_w and (k_width == 1 or self.w_holds_vectors):
             return None
         row_width = 1 if self.k_major else vector_width(problem.x, -2, most_rows)
         down, along = problem.rows // row_width, ceil_div(problem.depth, k_width)  # in loads
@@ -80,14 +81,14 @@ class SkinnyFamily(Thin, Family[Skinny]):
         # More loads in flight keep memory busier, and take more registers.
         in_flight = 8 if row_width * k_width * problem.x.dtype.itemsize >= 8 else 16
         w_bytes = problem.columns * max(k_width * problem.w.dtype.itemsize, 4)
-        k_loads = max(1, min(in_flight // row_loads, 256 * _THREADS // max(team // 2, _THREADS) // w_bytes))
+        k_loads = max(1, min(in_flight // row_loads, _W_BYTES // w_bytes))
         most_row_lanes = power_of_two(ceil_div(down, row_loads))
         if self.k_major:
             k_lanes = min(config.lanes, power_of_two(along))
-            row_lanes = min(team // k_lanes, most_row_lanes)
+            row_lanes = min(_THREADS // k_lanes, most_row_lanes)
         else:
-            row_lanes = min(config.lanes, _THREADS, most_row_lanes)
-            k_lanes = min(team // row_lanes, power_of_two(ceil_div(along, k_loads)))
+            row_lanes = min(config.lanes, most_row_lanes)
+            k_lanes = min(_THREADS // row_lanes, power_of_two(ceil_div(along, k_loads)))
         thread_k = min(k_loads, ceil_div(along, k_lanes)) * k_width
         return SkinnyFit(config, self, self.target, row_lanes, k_lanes, row_loads * row_width, thread_k, row_width)
 
@@ -107,8 +108,7 @@ class SkinnyFit(Fit):
     def __post_init__(self) -> None:
         problem, k_width = self.family.problem, self.family.k_width
         self.width = self.row_width * k_width  # of a load from x
-        self.threads = max(_THREADS, self.row_lanes * self.k_lanes)
-        self.teams = self.threads // (self.row_lanes * self.k_lanes)
+        self.teams = _THREADS // (self.row_lanes * self.k_lanes)
         self.row_tiles = ceil_div(problem.rows, self.row_lanes * self.thread_rows)
         self.tiles = self.splits * problem.batches * self.row_tiles
         self.blocks = ceil_div(self.tiles, self.teams)
@@ -118,7 +118,7 @@ class SkinnyFit(Fit):
         for view, rows in (problem.x, self.thread_rows), (problem.w, problem.columns):
             live_bytes += rows * self.thread_k * max(view.dtype.itemsize, 4 // k_width)
         registers = estimate_registers(live_bytes, 32 + 2 * self.thread_rows)
-        self.blocks_per_sm = max(1, self.target.blocks_per_sm(self.threads, registers, self.threads * totals))
+        self.blocks_per_sm = max(1, self.target.blocks_per_sm(_THREADS, registers, _THREADS * totals))
 
     def _l1_cycles(self) -> float:
         """For a warp's K tile: one for each cache line of each load, and for x one more to fill it."""
@@ -150,7 +150,7 @@ class SkinnyFit(Fit):
         total = rates.total_instructions + family.store_instructions(target, 1) / self.k_lanes
         instructions = rates.tile_instructions + self.thread_rows * problem.columns * total
         instructions += k_tiles * (rates.loop_instructions + self.thread_k * each_k)
-        busy = self.threads * max(instructions / thin.issued_instructions, k_tiles * self._l1_cycles() / 32)
+        busy = _THREADS * max(instructions / thin.issued_instructions, k_tiles * self._l1_cycles() / 32)
         waves = ceil_div(self.blocks, target.sms * self.blocks_per_sm)
         waiting = (k_tiles + rates.ending_share) * thin.latency_cycles
         # Memory idles under the last blocks, and while a block with few neighbours adds up and stores.
@@ -176,7 +176,7 @@ class SkinnyFit(Fit):
             Index=index,
             X=x.dtype,
             W=w.dtype,
-            threads=self.threads,
+            threads=_THREADS,
             row_lanes=self.row_lanes,
             k_lanes=self.k_lanes,
             thread_rows=self.thread_rows,
@@ -208,8 +208,8 @@ class SkinnyFit(Fit):
                 "tile_axes": tile_axes,
                 "result": output.record(),
             },
-            blocks=min(self.blocks, MAX_BLOCKS * _THREADS // self.threads),
-            threads=self.threads,
+            blocks=min(self.blocks, MAX_BLOCKS),
+            threads=_THREADS,
             summary=f"tile {tile}, {self.teams} to a block, split {self.splits}",
         )
         return [*packing, product, *reduction]
