@@ -210,6 +210,11 @@ def test_auto_takes_it_for_long_filters_and_floating_results(x, w, options, expe
     assert (schedule(ck.convolve, x, w, method="auto", **options).route == "FFT") == expected
 
 
+def test_auto_takes_it_where_it_wins_only_at_the_top_of_a_range_of_sizes():
+    planned = schedule(ck.convolve, like((49, 62, 207), "complex64"), like((8, 5, 13), "complex64"), method="auto")
+    assert planned.route == "FFT"
+
+
 def test_a_long_job_with_no_method_warns_at_the_callers_line(executor):
     x, w = (executor.put(like(length)) for length in (1 << 22, 20001))
     with pytest.warns(UserWarning, match='method="auto"') as caught:

@@ -9,10 +9,10 @@ import pytest
 import ckarray as ck
 import ckarray.epilogue as ep
 from ckarray._plan.target import ARCHITECTURES, Target
-from ckarray._plan.tiled import Tiled
+from ckarray._plan.tiled import Tiled, TiledFamily
 from tests.support import assert_equal, check, for_executor, laid_out, random
 from tests.support.builds import assert_builds_cleanly
-from tests.support.families import forced, schedule
+from tests.support.families import forced, problem_of, schedule
 from tests.support.tiled import A100, FIRST, LAST, LAYOUTS, MI300, arrays, check_matrix, on_matrix_units, operands
 
 FLOATS = ["float16", "bfloat16", "float32", "complex64", "float64", "complex128"]
@@ -165,6 +165,18 @@ def test_a_long_tf32_sum_is_taken_in_blocks(card):
     assert (
         abs(totals[0] / a[0].sum(dtype="float64") - 1).max() < 2e-5
     )  # one chain of a million terms is off by far more
+
+
+def test_a_tile_does_not_fit_operands_that_its_loaders_cannot_copy():
+    aligned, odd, shallow = (
+        TiledFamily.of(problem_of(ck.gemm, *operands(128, 128, depth, dtype)), A100)
+        for depth, dtype in ((64, "float16"), (65, "float16"), (48, "float32"))
+    )
+    assert not any(fit for config in aligned.configs() for fit in odd.fits(config))
+    assert not any(fit for config in odd.configs() if config.packs for fit in aligned.fits(config))
+    tf32 = on_matrix_units(A100, ck.gemm, *operands(128, 128, 64, "float32"))
+    assert tf32
+    assert not any(fit for config in tf32 for fit in shallow.fits(config))
 
 
 def test_which_sums_may_take_tf32():
