@@ -15,11 +15,11 @@ def matching(candidates, family, fields):
     return [config for config in candidates if isinstance(config, family) and vars(config).items() >= fields.items()]
 
 
-def matching_fits(problem, target, family, fields):
+def matching_fits(problem, target, family, fields, fits=planner.fits):
     """The best first. A field is the config's, or else the fit's own."""
     return [
         each
-        for each in planner.fits(problem, target)
+        for each in fits(problem, target)
         if isinstance(config := each.fit.config, family)
         and all(getattr(config if hasattr(config, name) else each.fit, name) == value for name, value in fields.items())
     ]
@@ -36,7 +36,8 @@ def forced(function, family, **fields):
         if not found and matching_fits(problem, Target.of(H100.arch, target.sms), family, fields):
             pytest.skip(f"{target.arch} lacks the instructions or the room for {family.__name__} with {fields}")
         assert found, f"no {family.__name__} with {fields} among {planner.candidates(problem, target)}"
-        with mock.patch.object(planner, "fits", return_value=found[:1]):
+        # A fit belongs to one problem, and the plan's differs from this one where out overlaps an input.
+        with mock.patch.object(planner, "fits", functools.partial(matching_fits, family=family, fields=fields)):
             plan = ck.plan(function, *operands, config=found[0].fit.config, **options)
             assert str(plan).startswith(family.route)
             if function in (ck.pool, ck.pool_bwd):
