@@ -52,7 +52,7 @@ class SkinnyFamily(Thin, Family[Skinny]):
         return cls(problem, target) if min(problem.rows, problem.columns) <= _MOST_COLUMNS else None
 
     def configs(self) -> Iterator[Skinny]:
-        distinct = {}
+        distinct: dict[tuple[int, ...], Skinny] = {}
         for lanes, row_loads, packs_w in itertools.product((8, 32, _THREADS), (1, 4, 8), (False, True)):
             if fit := self._unsplit(Skinny(lanes, row_loads, packs_w)):
                 distinct.setdefault((fit.row_lanes, fit.k_lanes, fit.thread_rows, fit.thread_k, packs_w), fit.config)

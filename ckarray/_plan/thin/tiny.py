@@ -77,7 +77,7 @@ class TinyFamily(Thin, Family[Tiny]):
         return cls(problem, target) if min(problem.rows, problem.columns) <= _MOST_SIDE else None
 
     def configs(self) -> Iterator[Tiny]:
-        distinct = {}
+        distinct: dict[tuple[int, ...], Tiny] = {}
         for stack_bytes, thread_tile in itertools.product(_STACK_BYTES, _THREAD_TILES):
             fit = TinyFit(Tiny(stack_bytes, *thread_tile), self)
             distinct.setdefault((fit.count, fit.x.rows, fit.x.thread_rows, fit.w.thread_rows), fit.config)
@@ -90,6 +90,8 @@ class TinyFamily(Thin, Family[Tiny]):
 
 class TinyFit(Fit):
     """A block takes `count` whole matrices, or some rows of one. A new number of matrices changes neither."""
+
+    config: Tiny
 
     def __init__(self, config: Tiny, family: TinyFamily) -> None:
         self.config, self.family, self.target, problem = config, family, family.target, family.problem

@@ -1,7 +1,7 @@
 """How the tiled kernel copies an operand to shared memory (cuda_src/operand/strided.cuh and unrolled.cuh)."""
 
 from ..._problem.views import VECTOR_BYTES, View
-from ..arguments import Axes, Record, boundary_names, config_struct
+from ..arguments import Axes, Field, Record, boundary_names, config_struct
 from ..family import ceil_div, overlapped
 from ..steps import Address
 from ..target import Target
@@ -117,7 +117,8 @@ class Loader:
         return {"axes": [{"length": w.length, "left": w.left, "step": step // self.itemsize} for w, step in padded]}
 
     def _zero_edges(self) -> Record:
-        guards, unit, axes = 0, 1, []
+        guards, unit = 0, 1
+        axes: list[Field] = [] if self.operand.padded else [[0] * 6]  # C++ has no empty arrays
         for axis in self.operand.padded:
             window, (left, right) = axis.window, axis.pads
             fields: Record = {"left": left, "right": right, "last_inside": window.length + window.left - window.span}
@@ -128,4 +129,4 @@ class Loader:
                     guards |= unit << pad.bit_length()
                     unit <<= pad.bit_length() + 1
             axes.append(fields)
-        return {"guards": guards, "axes": axes or [0] * 6}
+        return {"guards": guards, "axes": axes}
