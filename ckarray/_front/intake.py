@@ -1,9 +1,9 @@
 """Brings whatever users pass as arrays to arrays on one device."""
 
-import collections
 import ctypes
 import itertools
 import sys
+from array import ArrayType
 from collections.abc import Container, Sequence
 from typing import Any, NamedTuple
 
@@ -18,7 +18,8 @@ _DLPACK_FLAGS_OFFSET, _DLPACK_READ_ONLY = 24, 1  # in a DLManagedTensorVersioned
 # Neither NumPy nor CuPy takes all of these from PyTorch, so they come as integers.
 _TENSOR_CARRIERS = {"bfloat16": "int16", "float8_e4m3fn": "uint8", "float8_e5m2": "uint8"}
 _NUMBERS = (int, float, complex, np.generic)
-_LISTS = (list, tuple, range, collections.deque, collections.UserList)
+_LISTS = (list, tuple, range)
+_FLAT_SEQUENCES = (str, bytes, bytearray, memoryview, ArrayType)
 _MAX_NESTING = 64  # NumPy's limit, which ends the search of a list that holds itself
 
 _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
@@ -82,7 +83,7 @@ def _from_tensor(tensor: Any) -> Any:
 
 def _refuse_masked_or_lazy(name: str, value: Any, verb: str = "is") -> None:
     """NumPy would take either without a word: it drops a mask, and computes a dask array whole."""
-    if hasattr(type(value), "filled"):
+    if hasattr(type(value), "filled") and hasattr(type(value), "mask"):
         remedy = f"{name}.filled(value)" if verb == "is" else "its filled(value)"
         raise TypeError(f"{name} {verb} a masked array, whose mask would be ignored; pass {remedy}")
     if hasattr(type(value), "__dask_graph__") and value.__dask_graph__() is not None:
@@ -92,10 +93,13 @@ def _refuse_masked_or_lazy(name: str, value: Any, verb: str = "is") -> None:
         )
 
 
-def _check_items(name: str, values: Any) -> None:
-    items = [values]
+def check_contents(name: str, value: Any) -> None:
+    """Refuses a masked or a dask array, and sequences that hold one."""
+    _refuse_masked_or_lazy(name, value)
+    items = [value]
     for _ in range(_MAX_NESTING):
-        items = [*itertools.chain.from_iterable(item for item in items if isinstance(item, _LISTS))]
+        nested = (item for item in items if isinstance(item, Sequence) and not isinstance(item, _FLAT_SEQUENCES))
+        items = [*itertools.chain.from_iterable(nested)]
         if all(issubclass(kind, _NUMBERS) for kind in set(map(type, items))):
             return
         items = [*{id(item): item for item in items}.values()]
@@ -111,7 +115,7 @@ def as_array(name: str, value: Any) -> Any:
         return value
     if isinstance(value, _LISTS + _NUMBERS):
         return None
-    _refuse_masked_or_lazy(name, value)
+    check_contents(name, value)
     try:
         array = _from_tensor(value) if _is_instance(value, "torch", "Tensor") else _shared(value, name == "out")
     except (BufferError, RuntimeError, TypeError, ValueError) as error:
@@ -123,7 +127,7 @@ def as_array(name: str, value: Any) -> Any:
 
 
 def from_list(name: str, value: Any) -> np.ndarray:
-    _check_items(name, value)
+    check_contents(name, value)
     try:
         array = np.array(value)
     except ValueError:

@@ -83,7 +83,7 @@ def convolution_operator(
         from scipy.sparse.linalg import LinearOperator
     else:
         from cupyx.scipy.sparse.linalg import LinearOperator
-    return LinearOperator(
+    operator = LinearOperator(
         (math.prod(filtering.shape), math.prod(shape)),
         matvec=matrix.apply,
         matmat=matrix.apply,
@@ -91,6 +91,11 @@ def convolution_operator(
         rmatmat=matrix.apply_adjoint,
         dtype=dtype,
     )
+    if not isinstance(w, np.ndarray):
+        return operator
+    from .host_operator import CheckedOperator
+
+    return CheckedOperator(operator)
 
 
 def _operator_dtype(own: np.dtype, asked: Any) -> np.dtype:

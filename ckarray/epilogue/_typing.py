@@ -13,6 +13,7 @@ from ._vocabulary import OPERATIONS, OnComplex, Rule
 
 # These stay within their operands' range, so on 32-bit integers they need no more bits.
 _CANNOT_OVERFLOW = ("maximum", "minimum", "relu", "where", "positive", "real", "imag", "conj", "sign", "remainder")
+_DIVISIONS = ("floor_divide", "remainder")
 _PRODUCTS = ("multiply", "square", "power")
 
 
@@ -66,6 +67,8 @@ class _Builder:
             )
         if operation.rule is Rule.FLOATING:
             kind = max(kind, REAL)
+        elif name in _DIVISIONS:  # a float would lose the last digits, which are all that a remainder has
+            kind = max(kind, INTEGER)
         elif operation.rule is Rule.ARITHMETIC or (operation.rule is Rule.SELECTION and kind != LOGICAL):
             kind = max(kind, self.least_kind)
         may_overflow = operation.rule is Rule.ARITHMETIC and name not in _CANNOT_OVERFLOW

@@ -70,6 +70,14 @@ def _hypot(x: Any, y: Any) -> Any:
     return np.where(np.minimum(*sides) < longer * 2.0**-27, longer, found)
 
 
+def _sign(x: Any) -> Any:
+    """NumPy's divides by a complex value's magnitude, which may overflow."""
+    if not np.iscomplexobj(x):
+        return np.sign(x)
+    with np.errstate(over="ignore", invalid="ignore"):
+        return np.sign(np.where(np.isfinite(x) & np.isinf(np.abs(x)), 0.5 * x, x))
+
+
 def _angle(x: Any) -> Any:
     return np.arctan2(np.imag(x), np.real(x))  # CuPy's own angle differs from NumPy's at -0.0 and NaN
 
@@ -122,7 +130,7 @@ OPERATIONS = {
     "maximum": Operation(2, _ARITHMETIC, _REFUSED, np.maximum, "maximum({0}, {1})"),
     "minimum": Operation(2, _ARITHMETIC, _REFUSED, np.minimum, "minimum({0}, {1})"),
     "abs": Operation(1, _ARITHMETIC, _GIVES_REAL, np.absolute, "absolute({0})"),
-    "sign": Operation(1, _ARITHMETIC, _ALLOWED, np.sign, "sign({0})"),
+    "sign": Operation(1, _ARITHMETIC, _ALLOWED, _sign, "sign({0})"),
     "hypot": Operation(2, _FLOATING, _REFUSED, _hypot, "hypotenuse({0}, {1})"),
     "real": Operation(1, _ARITHMETIC, _GIVES_REAL, np.real, "real_part({0})"),
     "imag": Operation(1, _ARITHMETIC, _GIVES_REAL, np.imag, "imaginary_part({0})"),
@@ -169,7 +177,7 @@ OPERATIONS = {
     "rint": Operation(1, _FLOATING, _ALLOWED, np.rint, "rint({0})"),
     "relu": Operation(1, _ARITHMETIC, _REFUSED, lambda x: np.maximum(x, 0), "relu({0})"),
     "leaky_relu": Operation(
-        2, _FLOATING, _REFUSED, lambda x, slope: np.where(x < 0, x * slope, x), "{0} < 0 ? {0} * {1} : {0}"
+        2, _FLOATING, _REFUSED, lambda x, slope: np.where(x < 0, x * (1.0 * slope), x), "{0} < 0 ? {0} * {1} : {0}"
     ),
     "elu": Operation(
         2,

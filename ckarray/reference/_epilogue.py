@@ -30,7 +30,9 @@ class Epilogue:
         floating = dtypes.kind(accumulator) >= dtypes.REAL
         self.least = dtypes.FLOAT64 if floating else dtypes.INT64
         self.integer_ufuncs: set[np.ufunc] = set()  # those that have given an integer
-        self.ds = [self._lifted(d) if isinstance(d, np.ndarray) else d for d in given]
+        self.ds = [
+            _widened(np.asarray(float(d) if type(d) is int and not -(1 << 63) <= d < 1 << 63 else d)) for d in given
+        ]
 
     def result_dtype(self, value: np.ndarray, natural: np.dtype) -> np.dtype:
         """For a `value` that this epilogue gave, where the sum alone would be stored as `natural`."""
@@ -40,18 +42,15 @@ class Epilogue:
         return natural if kind == dtypes.kind(natural) else dtypes.arithmetic(kind, self.wide)
 
     def _lifted(self, array: np.ndarray) -> np.ndarray:
-        if array.dtype == dtypes.BOOL:
-            return array.copy()
-        if array.dtype == dtypes.UINT64:  # as in NumPy, no integer holds both it and int64
-            return array.astype(dtypes.FLOAT64)
-        return array.astype(self.least) if dtypes.kind(array.dtype) == dtypes.INTEGER else widened(array)
+        array = _widened(array)
+        return array.astype(self.least) if array.dtype == dtypes.INT64 else array
 
     def __call__(self, acc: np.ndarray, perturb: Perturb | None = None) -> np.ndarray:
         """The value at `acc`. `perturb` gets each operand of each floating operation, numbered, and may change it."""
         if self.function is None:
             return acc
         watched = _watched_type(self.least, perturb, self.integer_ufuncs)
-        arguments = [self._lifted(v).view(watched) if isinstance(v, np.ndarray) else v for v in (acc, *self.ds)]
+        arguments = [_widened(value).view(watched) for value in (acc, *self.ds)]
         return np.broadcast_to(self._lifted(np.asarray(self.function(*arguments))), acc.shape)
 
     def balls(self, acc: Ball) -> list[Ball]:
@@ -90,6 +89,17 @@ class Epilogue:
         return np.where(np.isinf(narrow), narrow, np.where(np.abs(operand) < tiny(self.real), 0, operand))
 
 
+def _widened(array: np.ndarray) -> np.ndarray:
+    if array.dtype == dtypes.UINT64:  # as in NumPy, no integer holds both it and int64
+        return array.astype(dtypes.FLOAT64)
+    return array.copy() if array.dtype == dtypes.BOOL else widened(array)
+
+
+def _truncated_power(base: np.ndarray, exponent: np.ndarray) -> np.ndarray:
+    """Of integers. NumPy refuses a negative exponent, under which only 1 and -1 do not give 0."""
+    return np.where((exponent < 0) & (np.abs(base) != 1), 0, np.power(base, np.abs(exponent)))
+
+
 def _distance(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     alike = (a == b) | (np.isnan(a) & np.isnan(b))
     gap = np.abs(a - b).astype(float)
@@ -120,7 +130,12 @@ def _watched_type(least: np.dtype, perturb: Perturb | None, integer_ufuncs: set[
             call = getattr(ufunc, method)
             operands = [plain(value) for value in inputs]
             if method == "__call__" and ufunc not in _ON_BOOLS:
-                operands = [np.asarray(v, least) if np.result_type(v) == dtypes.BOOL else v for v in operands]
+                whole = dtypes.INT64 if ufunc in (np.floor_divide, np.remainder) else least
+                operands = [np.asarray(v, whole) if np.result_type(v).kind in "bi" else v for v in operands]
+                if ufunc is np.fabs:
+                    call = np.absolute
+                if ufunc is np.power and np.result_type(*operands) == dtypes.INT64:
+                    call = _truncated_power
                 if ufunc in (np.floor, np.ceil):  # float functions here, though NumPy leaves an integer alone
                     operands = [1.0 * operands[0]]
                 kinds = {np.result_type(value).kind for value in operands}

@@ -324,3 +324,34 @@ def test_an_epilogue_cannot_close_over_a_cupy_array(cp):
     for epilogue in (lambda acc: bias + acc, lambda acc: acc + bias, lambda acc: cp.maximum(bias, acc)):
         with pytest.raises(TypeError, match="in ds"):
             ck.gemm(cp.eye(2), cp.eye(2), epilogue=epilogue)
+
+
+@pytest.mark.parametrize(
+    ("ds", "epilogue", "expected"),
+    [
+        ([3, 2], lambda acc, d, e: acc - d * e, np.int64(-3)),
+        ([1, 0], lambda acc, d, e: acc + d // e, np.int32(3)),
+        ([2**40], lambda acc, d: acc + d * d, np.int64(3)),
+        ([True], lambda acc, d: ep.where(~d, acc, 0), np.int32(0)),
+        ([-3], lambda acc, d: acc**d + 10 * (2 - acc) ** d, np.int64(-10)),
+        ([], lambda acc: np.fabs(-acc), np.int32(3)),
+        ([], lambda acc: ep.leaky_relu(-acc, 2), np.float32(-6)),
+    ],
+)
+def test_the_reference_takes_scalars_and_integers_as_the_kernels_do(ds, epilogue, expected):
+    ones = np.ones(3, "uint8")
+    got = reference.check(ck.gemm, ones, ones, ds=ds, epilogue=epilogue)
+    assert (got, got.dtype) == (expected, expected.dtype)
+
+
+def test_a_remainder_of_integers_is_exact_after_a_floating_sum(executor):
+    x, index = np.ones(2, "float32"), np.int32([2**24 + 1, 2**24 + 2])
+    got = reference.check(
+        ck.convolve, executor.put(x), [1], ds=[executor.put(index)], epilogue=lambda acc, i: acc * (i % 2) + i // 0
+    )
+    assert executor.get(got).tolist() == [1, 0]
+
+
+def test_the_sign_of_a_huge_complex_value(executor):
+    got = executor.get(ck.convolve(executor.put(np.complex64([3e38 + 3e38j])), [1], epilogue=np.sign))
+    np.testing.assert_allclose(got, (1 + 1j) / np.sqrt(2), rtol=1e-6)

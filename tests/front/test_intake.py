@@ -58,6 +58,7 @@ NESTINGS = {
     "list": lambda row: [PLAIN[0], row],
     "tuple": lambda row: ([1, 2, 3], row),
     "deque": lambda row: collections.deque([row, row]),
+    "sequence": lambda row: collections.UserList([row, row]),
 }
 
 
@@ -129,3 +130,22 @@ def test_an_option_that_cannot_be_pickled_works_or_gets_its_own_error():
     assert [ck.pool(np.ones(6), Local(n)).size for n in (2, 3)] == [3, 2]
     with pytest.raises(TypeError, match="window"):
         ck.pool(np.ones(6), (n for n in [2]))
+
+
+@pytest.mark.parametrize(("vector", "message"), [(MASKED, "filled"), (LAZY, r"ckarray\.dask")], ids=["masked", "lazy"])
+def test_an_operator_refuses_them_too(vector, message):
+    blur = ck.convolution_operator([1.0, 1.0], 3, "same")
+    for operator in blur, blur.H, blur.T, blur.T.H:
+        for apply in operator.__matmul__, operator.__rmatmul__, operator, operator.matvec, operator.rmatvec:
+            with pytest.raises(TypeError, match=message):
+                apply(vector)
+        with pytest.raises(TypeError, match=message):
+            operator.matmat(vector[:, None])
+
+
+def test_only_a_mask_makes_an_array_masked():
+    class Image(np.ndarray):
+        def filled(self):
+            return self
+
+    assert ck.pool(np.arange(4).view(Image), 2).tolist() == [1, 3]
