@@ -10,7 +10,6 @@ from .steps import Step
 from .target import SECTOR_BYTES, Target
 from .workspace import Workspace
 
-LAUNCH_CYCLES = 4000  # what one more launch adds to a call, on the card
 MAX_BLOCKS = (1 << 24) - 1  # of 256 threads, which HIP counts in 32 bits; a kernel loops over what is left
 
 
@@ -71,10 +70,6 @@ class OneWay(Family[Config], Fit):
 
     def fits(self, config: Config) -> Iterator[Fit]:
         yield self
-
-
-class Varied(Config):
-    is_gradient: ClassVar[bool] = False
 
 
 def estimate_registers(live_bytes: float, addressing: int) -> int:

@@ -3,16 +3,11 @@
 from collections.abc import Sequence
 
 from .._problem.problems import Product
-from .arguments import Axes, Record, flat, only
-from .steps import Address, Argument
+from .arguments import Axes, Record, only
+from .steps import Address
 
 
-def gather(problem: Product, exchanged: bool = False, merge: bool = True) -> tuple[dict[str, int], list[Argument]]:
-    ranks, record = gather_record(problem, exchanged, merge)
-    return ranks, flat(record)
-
-
-def gather_record(problem: Product, exchanged: bool = False, merge: bool = True) -> tuple[dict[str, int], Record]:
+def gather(problem: Product, exchanged: bool = False, merge: bool = True) -> tuple[dict[str, int], Record]:
     """The ranks and the arguments of a `Gather`. `exchanged` counts the rows by (o, r) and the terms by (c, t)."""
 
     def turned(lengths: Sequence[int], steps: Sequence[Sequence[int]], by: int) -> Axes:

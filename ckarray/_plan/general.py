@@ -11,7 +11,7 @@ from .._problem.views import View
 from . import split
 from .arguments import Axes, Record, boundary_names, config_struct, constant, index_type, launch, only
 from .family import MAX_BLOCKS, Config, Family, Fit, ceil_div, overlapped
-from .gather import gather_record
+from .gather import gather
 from .output import Output
 from .steps import Step
 from .target import Target
@@ -84,7 +84,7 @@ class GeneralFit(Fit):
         output, reduction = split.split_output(problem, self.splits, workspace)
         thread_rows, thread_columns = _TILES[config.tile_rows, config.tile_columns]
         index = index_type((problem.x, problem.w, *output.arrays), problem.windows, self.tiles, problem.depth)
-        tile_axes, (ranks, operands) = self._tile_axes(), gather_record(problem)
+        tile_axes, (ranks, operands) = self._tile_axes(), gather(problem)
         source = config_struct(
             ["tile/numbers.cuh", "operand/window.cuh"],
             Index=index,

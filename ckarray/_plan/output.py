@@ -11,8 +11,8 @@ from .._problem.problems import Fused, Product
 from .._problem.program import Program
 from .._problem.views import View
 from ..epilogue._emit import emit
-from .arguments import Axes, Record, element_name, flat
-from .steps import Address, Argument, Number
+from .arguments import Axes, Record, element_name
+from .steps import Address, Number
 
 
 @dataclass(frozen=True)
@@ -68,9 +68,6 @@ class Output:
             "row_axes": rows,
             "numbers": [Number(node.inputs[0], node.dtype) for node in self.program.numbers] or [0],
         }
-
-    def arguments(self) -> list[Argument]:
-        return flat(self.record())
 
 
 def row_rank(problem: Fused) -> int:

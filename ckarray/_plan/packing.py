@@ -13,7 +13,7 @@ from .._problem.program import Program
 from .._problem.views import VECTOR_BYTES, Shape, View, merge_axes
 from .arguments import Axes, Record, boundary_names, config_struct, index_type, launch
 from .family import MAX_BLOCKS, ceil_div, round_up
-from .gather import gather_record
+from .gather import gather
 from .schemes import Scheme
 from .steps import Address, Launch
 from .target import LINE_BYTES
@@ -61,7 +61,7 @@ class Copy(NamedTuple):
         lengths, *steps = zip(*axes, strict=True)
         tile_axes, tiles = Axes(lengths, steps), math.prod(lengths)
         reach = source.span[1] - source.span[0] + tile_rows * max(map(abs, row_steps)) + tile_k * abs(k_step)
-        windows, (ranks, padded) = (reads.windows, gather_record(reads)) if reads else ((), ({"row_rank": 1}, 0))
+        windows, (ranks, padded) = (reads.windows, gather(reads)) if reads else ((), ({"row_rank": 1}, 0))
         config = config_struct(
             ["operand/window.cuh", "tile/numbers.cuh", "tile/slicing.cuh"],
             Index=index_type((source, target, *([reads.x] if reads else ())), windows, reach),

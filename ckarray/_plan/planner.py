@@ -24,7 +24,6 @@ from . import (
 )
 from .copy_view import copy
 from .family import Config, OneWay, spread
-from .legacy import legacy
 from .pool_pass import Pass
 from .pooling.compound import POOLING, UNPOOLING
 from .search import Families, Scored
@@ -87,29 +86,19 @@ class Passes(OneWay):
 FAMILIES: Families = (
     hopper.HopperFamily,
     pointwise.PointwiseFamily,
-    #
     bundled.BundledFamily,
-    #
     stencil.StencilFamily,
-    #
     narrow.NarrowFamily,
-    #
     narrow_gradient.NarrowGradientFamily,
-    #
     depthwise_gradient.DepthwiseGradientFamily,
-    #
     skinny.SkinnyFamily,
     tiny.TinyFamily,
     tiled.TiledFamily,
-    #
     general.GeneralFamily,
     split.EmptySumFamily,
-    #
     fold.FoldFamily,
-    #
     *POOLING,
     *UNPOOLING,
-    #
     fft.FftFamily,
     Passes,
 )

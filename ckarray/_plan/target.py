@@ -162,12 +162,9 @@ class Target:
         # Each of four schedulers gives its own registers to whole warps, eight for each lane at a time.
         warps = 4 * (REGISTERS // 4 // (32 * (registers + -registers % 8)))
         by_registers = warps // -(-threads // 32)
-        return min(by_registers, self.blocks_holding(shared_bytes), self.threads // threads, _MOST_BLOCKS)
-
-    def blocks_holding(self, shared_bytes: int) -> int:
-        """How many blocks with so much shared memory fit on a processor."""
         reserved = 0 if self.is_amd else _RESERVED_BYTES
-        return (self.shared_bytes + reserved) // max(shared_bytes + reserved, 1)
+        by_shared_memory = (self.shared_bytes + reserved) // max(shared_bytes + reserved, 1)
+        return min(by_registers, by_shared_memory, self.threads // threads, _MOST_BLOCKS)
 
 
 H100 = Target.of("sm_90a", sms=132)

@@ -22,7 +22,7 @@ from ckarray import reference
 from ckarray._front import intake
 from ckarray._plan.bundled import Bundled
 from ckarray._plan.depthwise_gradient import DepthwiseGradient
-from ckarray._plan.family import Config, Varied
+from ckarray._plan.family import Config
 from ckarray._plan.fft import Fft
 from ckarray._plan.fold import FoldPadding
 from ckarray._plan.general import General
@@ -271,7 +271,7 @@ def families(base=Config):
 
 def test_the_cases_reach_every_family_and_kernel_with_more_than_65535_slices():
     kernels = {"copy_view"}  # has a test of its own, below
-    long = {Varied, FoldPadding}  # two base classes, and a pass of "fold images"
+    long = {FoldPadding}  # a pass of "fold images"
     for case in CASES.values():
         operands, options = unbacked(np, case, repeats_needed(case))
         config = matching(schedule(case.function, *operands, **options).candidates, case.family, {})[0]

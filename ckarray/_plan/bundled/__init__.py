@@ -11,7 +11,7 @@ from ..._problem.problems import Problem, Product
 from ..._problem.views import Shape
 from ..arguments import INDEX_LIMIT, Record, boundary_names, config_struct, divisor, index_type, launch
 from ..family import MAX_BLOCKS, Family, Fit, ceil_div
-from ..gather import gather_record
+from ..gather import gather
 from ..grouped import GroupedLayer
 from ..output import Output, row_rank
 from ..steps import Address, Step
@@ -106,7 +106,7 @@ class BundledFit(Fit):
         )
         overhang = 2 * tile.count * math.prod(tile.x.outputs)
         index = index_type((problem.x, problem.w, *output.arrays), (*problem.windows, *layer.windows), overhang)
-        ranks, operands = gather_record(problem, merge=False)
+        ranks, operands = gather(problem, merge=False)
         source = tile.x.declaration("XShape") + config_struct(
             [],
             Index=index,

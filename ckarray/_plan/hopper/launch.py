@@ -17,7 +17,7 @@ from ..arguments import (
     record_bytes,
     tile_order,
 )
-from ..gather import gather_record
+from ..gather import gather
 from ..steps import MAP_WORDS, Launch, TensorMap
 from .grid import Grid
 from .store import Destination, Store, StoreBy
@@ -38,7 +38,7 @@ def _repair(grid: Grid, merge: bool) -> tuple[dict[str, Any], Field]:
     if not grid.operands.scheme.repairs:
         return {"Index": INT32, "Boundaries": (), "batch_rank": 1, "row_rank": 1, "term_rank": 1}, 0
     problem = grid.loads.given
-    ranks, operands = gather_record(problem, bool(grid.config.box_channels), merge)
+    ranks, operands = gather(problem, bool(grid.config.box_channels), merge)
     config = {
         "Index": index_type((problem.x, problem.w), problem.windows),
         "Boundaries": boundary_names(problem.windows) if merge else ("Boundary::constant",) * len(problem.windows),

@@ -11,7 +11,7 @@ from ..._problem.views import VECTOR_BYTES, Shape
 from .. import split
 from ..arguments import Axes, Record, boundary_names, config_struct, index_type, launch, only
 from ..family import MAX_BLOCKS, Family, Fit, ceil_div, round_up
-from ..gather import gather_record
+from ..gather import gather
 from ..grouped import GroupedLayer
 from ..output import Output
 from ..steps import Step
@@ -100,7 +100,7 @@ class NarrowGradientFit(Fit):
         output, reduction = split.split_output(problem, self.splits, workspace)
         counts = problem.depth, stage.k_tiles + self.stages * self.splits
         index = index_type((problem.x, problem.w, *output.arrays), (*problem.windows, *stage.x.windows), *counts)
-        ranks, operands = gather_record(problem, merge=False)
+        ranks, operands = gather(problem, merge=False)
         source = stage.x.declaration("XShape") + stage.dy.declaration("DyShape")
         source += config_struct(
             [],
