@@ -16,8 +16,7 @@ from .target import Target
 Families = tuple[type[Family], ...]
 
 _FITS_PER_SIZE = 16  # after so many, no further kernel of the shortlist is tried
-_KERNELS_BY_WAVES = 5  # that are tried, where waves of tiles foretell their order
-_CONTENTION = 0.4  # what a full wave takes beyond a wave of one tile
+_KERNELS_BY_WAVES = 8  # that are tried, where waves of tiles foretell their order
 _SHORTLIST_SLOWNESS = 2  # against the best, on the stand-in
 # How far behind the best a kernel that other sizes use too may be, before a size compiles one of its own.
 _SHARED_SLOWNESS, _SHARED_SPARE_CYCLES = 1.2, 4000
@@ -83,14 +82,10 @@ def _cycles(scored: Scored) -> float:
     return scored.cycles
 
 
-def _waves(tiles: int, target: Target) -> float:
-    return ceil_div(tiles, target.sms) + _CONTENTION * tiles / target.sms
-
-
 def _by_waves(listed: Sequence[_Listed], takers: _Takers) -> list[_Listed]:
     """Of the kernels that count their tiles, those that this size's waves favour."""
     counted = [
-        (each.wave_cycles * _waves(tiles, takers.target), tiles, each)
+        (each.wave_cycles * ceil_div(tiles, takers.target.sms), tiles, each)
         for each in listed
         if each.wave_cycles and (family := takers[each.family]) and (tiles := family.tiles(each.config))
     ]
@@ -138,6 +133,6 @@ def _shortlist(families: Families, problem: Problem, target: Target, shares: boo
     for cycles, kind, fit in order:
         if cycles <= most_cycles and (kind, fit.config) not in kernels:
             tiles = family.tiles(fit.config) if (family := takers[kind]) else 0
-            wave_cycles = cycles / _waves(tiles, target) if tiles else 0
+            wave_cycles = cycles / ceil_div(tiles, target.sms) if tiles else 0
             kernels[kind, fit.config] = _Listed(kind, fit.config, fit.config in shared_configs, wave_cycles)
     return tuple(kernels.values())

@@ -54,7 +54,7 @@ def test_most_new_sizes_need_no_search(draw):
 def test_the_choice_is_near_that_of_a_full_search(draw):
     rng = random.Random(2)
     ratios = [chosen.cycles / best.cycles for chosen, best, *_ in (planner.fits(draw(rng), H100) for _ in range(12))]
-    assert math.prod(ratios) ** (1 / len(ratios)) < (1.02 if draw is gemm else 1.1)
+    assert math.prod(ratios) ** (1 / len(ratios)) < (1.01 if draw is gemm else 1.1)
 
 
 @each_stream
