@@ -1,14 +1,14 @@
 """What kernels are told: compile-time constants as a config struct, and the rest as a record of named arguments."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any, TypeAlias, cast
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from .._problem.dtypes import BOOL, DEVICE_NAMES, INT32, INT64
 from .._problem.problems import Window
 from .._problem.views import View, merge_axes
-from .steps import MAP_ALIGNMENT_WORDS, Argument, Kernel, Launch, TensorMap, word_count
+from .steps import MAP_ALIGNMENT_WORDS, Kernel, LateArgument, Launch, TensorMap, word_count
 
 INDEX_LIMIT = (1 << 31) - (1 << 20)  # leaves room for a tile that hangs over the end
 
@@ -100,52 +100,46 @@ def only(axis: int, step: int, rank: int) -> list[int]:
 
 # A C++ struct by its fields' names, in their order. A list is an array, or the words of a `Divisor` or a `Number`.
 Record: TypeAlias = "dict[str, Field]"
-Field: TypeAlias = "Argument | Axes | Record | Sequence[Field]"
+Field: TypeAlias = "int | LateArgument | Axes | Record | Sequence[Field]"
 
 
 class _Layout:
     def __init__(self, record: Record) -> None:
-        self.arguments: list[Argument] = []
+        self.words: list[int] = []
+        self.late: list[tuple[int, LateArgument]] = []
         self.offsets: list[tuple[str, int]] = []
-        self.words = self._tensor_maps = 0
+        self._last_tensor_map = -1
         self._add("", record)
 
-    def _add(self, path: str, field: Field) -> None:
-        if isinstance(field, dict):
-            tensor_maps, prefix = self._tensor_maps, path and path + "."
+    def _add(self, path: str, field: Any) -> None:
+        words, start = self.words, len(self.words)
+        if type(field) is dict:
+            prefix = path and path + "."
             for name, value in field.items():
-                self.offsets.append((prefix + name, 8 * self.words))
+                self.offsets.append((prefix + name, 8 * len(words)))
                 if type(value) is int:  # most are, and a new size pays for each call
-                    self.arguments.append(value)
-                    self.words += 1
+                    words.append(value)
                 else:
                     self._add(prefix + name, value)
-            if self._tensor_maps > tensor_maps:  # their alignment pads the struct
-                self._add_words([0] * (-self.words % MAP_ALIGNMENT_WORDS))
-        elif isinstance(field, Axes):
-            self._add_words(field.words)
-        elif isinstance(field, Argument):
-            self.arguments.append(field)
-            self.words += word_count(field)
-            self._tensor_maps += isinstance(field, TensorMap)
+            if self._last_tensor_map >= start:  # its alignment pads the struct
+                words += [0] * (-len(words) % MAP_ALIGNMENT_WORDS)
+        elif type(field) is Axes:
+            words += field.words
+        elif isinstance(field, LateArgument):
+            self.late.append((start, field))
+            words += [0] * word_count(field)
+            self._last_tensor_map = start if isinstance(field, TensorMap) else self._last_tensor_map
+        elif isinstance(field, int):
+            words.append(field)
         elif {*map(type, field)} == {int}:
-            self._add_words(cast(Sequence[int], field))
+            words += field
         else:
             for place, item in enumerate(field):
                 self._add(f"{path}[{place}]", item)
 
-    def _add_words(self, words: Sequence[int]) -> None:
-        self.arguments += words
-        self.words += len(words)
-
 
 def record_bytes(record: Record) -> int:
-    return 8 * _Layout(record).words
-
-
-def flat(record: Record) -> list[Argument]:
-    """For launches that do not name their arguments yet. It goes with the last of them."""
-    return _Layout(record).arguments
+    return 8 * len(_Layout(record).words)
 
 
 def launch(
@@ -153,5 +147,5 @@ def launch(
 ) -> Launch:
     """Of cuda_src/kernels/<name>.cu. The compiler checks each of `arguments` against the kernel's `Arguments`."""
     layout = _Layout(arguments)
-    kernel = Kernel(name, config, (*layout.offsets, ("", 8 * layout.words)))
-    return Launch(kernel, blocks, threads, tuple(layout.arguments), shared_bytes, summary)
+    kernel = Kernel(name, config, (*layout.offsets, ("", 8 * len(layout.words))))
+    return Launch(kernel, blocks, threads, tuple(layout.words), shared_bytes, summary, tuple(layout.late))

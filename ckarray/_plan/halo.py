@@ -9,9 +9,9 @@ import numpy as np
 from .._problem import dtypes
 from .._problem.problems import Window
 from .._problem.views import VECTOR_BYTES, View
-from .arguments import Record, boundary_names, config_struct, constant, flat
+from .arguments import Record, boundary_names, config_struct, constant
 from .family import round_up
-from .steps import Address, Argument
+from .steps import Address
 
 
 @lru_cache(maxsize=16)
@@ -115,6 +115,3 @@ class Halo:
             "axes": [{"length": w.length, "left": w.left, "reach": w.reach, "step": step} for w, step in axes],
             "fill": constant(fill if self.stored.kind == "c" else fill.real, self.stored),
         }
-
-    def arguments(self, fill: complex) -> list[Argument]:
-        return flat(self.record(fill))

@@ -60,11 +60,11 @@ class TensorMap(NamedTuple):
     im2col: Im2col | None = None
 
 
-# A kernel takes one struct of 8-byte words, with its tensor maps first.
-Argument = int | Address | Number | TensorMap
+# A kernel takes one struct of 8-byte words. The planner knows them all but these, which each call fills in.
+LateArgument = Address | Number | TensorMap
 
 
-def word_count(argument: Argument) -> int:
+def word_count(argument: LateArgument) -> int:
     if isinstance(argument, Number):
         return -(-argument.dtype.itemsize // 8)
     return MAP_WORDS if isinstance(argument, TensorMap) else 1
@@ -75,9 +75,10 @@ class Launch:
     kernel: Kernel
     blocks: int
     threads: int
-    arguments: tuple[Argument, ...]
+    words: tuple[int, ...]
     shared_bytes: int = 0
     summary: str = ""
+    late: tuple[tuple[int, LateArgument], ...] = ()  # each with its first word
 
 
 @dataclass(frozen=True)

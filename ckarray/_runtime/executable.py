@@ -11,7 +11,6 @@ from .._plan.steps import (
     WORKSPACE,
     Address,
     Launch,
-    Number,
     Schedule,
     Step,
     TensorMap,
@@ -29,35 +28,29 @@ def _aligned_words(count: int) -> np.ndarray:
 
 class _PreparedLaunch:
     def __init__(self, launch: Launch, device: Device) -> None:
-        count = sum(map(word_count, launch.arguments))
-        if isinstance(launch.arguments[0], TensorMap):  # its alignment pads the struct
-            count += -count % MAP_ALIGNMENT_WORDS
-        words = _aligned_words(count)
+        words = _aligned_words(len(launch.words))
+        words[:] = launch.words
         self._start, self._words = device.launcher(launch, words), words.data
         self._addresses: list[tuple[int, int, int]] = []
         self._numbers: list[tuple[np.ndarray, int]] = []
         self._lock = threading.Lock()  # the record is shared, until the launch has copied it
-        place = 0
-        for argument in launch.arguments:
+        for place, argument in launch.late:
             own = words[place : place + word_count(argument)]
             if isinstance(argument, Address):
                 self._addresses.append((place, *argument))
             elif isinstance(argument, TensorMap):
                 device.tensor_map(argument, own.view(np.uint64))
                 self._addresses.append((place, *argument.address))
-            elif isinstance(argument, Number):
-                self._numbers.append((own.view(argument.dtype), argument.source))
             else:
-                own[0] = argument
-            place += len(own)
+                self._numbers.append((own.view(argument.dtype), argument.source))
 
     def run(self, addresses: Sequence[int], numbers: Sequence[Any]) -> None:
         words = self._words
         with self._lock:
             for place, slot, offset in self._addresses:
                 words[place] = addresses[slot] + offset
-            for cell, source in self._numbers:
-                cell[0] = numbers[source]
+            for field, source in self._numbers:
+                field[0] = numbers[source]
             self._start()
 
 

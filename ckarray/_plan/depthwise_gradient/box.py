@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from ..._problem.views import VECTOR_BYTES, Shape, View
-from ..arguments import Record, config_struct, flat
+from ..arguments import Record, config_struct
 from ..family import ceil_div, round_up
-from ..steps import Address, Argument
+from ..steps import Address
 from ..target import BANK_BYTES
 
 _COLUMNS = 2
@@ -150,9 +150,6 @@ class Box:
         lefts = [side.left + self.shift * (axis == _COLUMNS) for axis, side in enumerate(self.sides)]
         axes = zip(view.shape[1:], lefts, view.strides[1:], strict=True)
         return {"base": Address.of(view), "axes": [{"length": n, "left": left, "step": step} for n, left, step in axes]}
-
-    def arguments(self) -> list[Argument]:
-        return flat(self.record())
 
 
 def _odd_cells(nbytes: int) -> int:
