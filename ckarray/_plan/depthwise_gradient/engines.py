@@ -157,8 +157,9 @@ class ByMma(Engine):
         plane_taps = even_share(along.taps, _MMA_TAPS[0]), even_share(across.taps, _MMA_TAPS[1])
         if plane_taps[0] < along.taps:
             plane_taps = round_up(plane_taps[0], 2), plane_taps[1]  # so that every set starts on a word
-        lengths = {round_up(even_share(along.outputs, most), 4) for most in ((4, 8) if width > 1 else (32, 64))}
-        breadths = {even_share(across.outputs, span + 1 - plane_taps[1]) for span in (24, 40, 64)}
+        # Whole steps suit images of any size, so only a small image gets a worker tile of its own.
+        lengths = {min(round_up(along.outputs, 4), most) for most in ((4, 8) if width > 1 else (16, 32, 64))}
+        breadths = {min(across.outputs, span + 1 - plane_taps[1]) for span in (24, 40, 64)}
         counts = [count for count in channel_tiles(gradient, width) if count % width == 0]
         taps = (1, *plane_taps[::order])
         for filter_taps, channels, warps in itertools.product(block_filters(gradient), counts, _MMA_WARPS):
