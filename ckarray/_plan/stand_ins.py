@@ -37,7 +37,9 @@ def stand_in(problem: Problem) -> Problem:
         images[axis] = _aligned_like(x.shape[axis], _middle(x.shape[axis], 2, 1), vector)
     if isinstance(problem, Pass):
         return _pooling(problem, images)
-    return _resized(problem, images, lambda outputs: _middle(outputs, 2, _LONGEST_EXACT))
+    # A weight gradient's tile spans several small images, and so must fit their size.
+    exact = _LONGEST_EXACT_SIDE if isinstance(problem, Product) and problem.is_weight_gradient else _LONGEST_EXACT
+    return _resized(problem, images, lambda outputs: _middle(outputs, 2, exact))
 
 
 def at_standard_sizes(problem: Problem) -> Iterator[Problem]:
