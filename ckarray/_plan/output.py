@@ -1,4 +1,4 @@
-"""The `Output` that ends every product kernel (cuda_src/tile/output.cuh)."""
+"""The sink in which every product and pooling kernel ends (cuda_src/tile/output.cuh)."""
 
 import math
 from dataclasses import dataclass
@@ -6,22 +6,22 @@ from typing import Self
 
 import numpy as np
 
-from .._problem.dtypes import DEVICE_NAMES
+from .._problem.dtypes import BOOL
 from .._problem.problems import Fused, Product
 from .._problem.program import Program
 from .._problem.views import View
-from ..epilogue._emit import emit
-from .arguments import Axes, Record, element_name
+from ..epilogue._emit import emit, type_name
+from .arguments import Axes, Record
 from .steps import Address, Number
 
 
 @dataclass(frozen=True)
 class Output:
-    """The result and `ds`, whose axes are `layer_rank` of layers, then those of the rows, then the columns."""
+    """The program's results and then its `ds`. Their axes are `layer_rank` of layers, the rows', and the columns."""
 
     arrays: tuple[View, ...]
     layer_rank: int
-    accumulator: np.dtype
+    accumulator: np.dtype | tuple[np.dtype, ...]
     program: Program
     least_layer_rank: int = 1  # as in `Axes`
     least_row_rank: int = 1
@@ -46,16 +46,20 @@ class Output:
     def by_row(self, array: View) -> bool:
         return math.prod(array.without_broadcast().shape[self.layer_rank : -1]) > 1
 
-    def _strided(self, array: View, width: int) -> str:
-        return f"Strided<{element_name(array.dtype)}, Columns::{_columns(array, width)}, {self.by_row(array):d}>"
+    def _strided(self, array: View, width: int, by_row: bool) -> str:
+        element = "Bool" if array.dtype == BOOL else type_name(array.dtype)
+        return f"Strided<{element}, Columns::{_columns(array, width)}, {by_row:d}>"
 
     def declaration(self, index: np.dtype, width: int) -> str:
         """The source of `Epilogue` and `Result`, for a kernel whose threads finish `width` columns at a time."""
-        arrays = ", ".join(self._strided(array, width) for array in self.arrays)
-        layers, rows = self._axes()
-        epilogue = emit(self.program, self.accumulator, [d.dtype for d in self.arrays[1:]], self.out.dtype)
-        sizes = f"{DEVICE_NAMES[index]}, {width}, {layers.rank}, {rows.rank}"
-        return f'#include "tile/output.cuh"\n{epilogue}using Result = Output<Epilogue, {sizes}, {arrays}>;\n'
+        count, (layers, rows) = len(self.program.results), self._axes()
+        results, ds = self.arrays[:count], self.arrays[count:]
+        accumulators = self.accumulator if isinstance(self.accumulator, tuple) else (self.accumulator,)
+        epilogue = emit(self.program, accumulators, [d.dtype for d in ds], [result.dtype for result in results])
+        written = ", ".join(self._strided(result, width, True) for result in results)
+        read = ", ".join(self._strided(d, width, self.by_row(d)) for d in ds)
+        parameters = f"{type_name(index)}, {width}, {layers.rank}, {rows.rank}, Tuple<{written}>, Tuple<{read}>"
+        return f'#include "tile/output.cuh"\n{epilogue}using Result = Output<Epilogue, {parameters}>;\n'
 
     def record(self) -> Record:
         layers, rows = self._axes()

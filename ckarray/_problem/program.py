@@ -10,8 +10,9 @@ import numpy as np
 class Node(NamedTuple):
     """One value. `inputs` counts earlier nodes, except in the leaves.
 
-    The leaves are `"acc"`, `"array"` (`inputs[0]` counts the problem's `ds`) and `"number"` (it counts the call's
-    numbers). Any other `op` is `"cast"` or a name in the vocabulary, whose inputs already have the types it needs.
+    The leaves are `"acc"` (where there are several, `inputs[0]` counts the accumulators), `"array"` (it counts the
+    problem's `ds`) and `"number"` (it counts the call's numbers). Any other `op` is `"cast"` or a name in the
+    vocabulary, whose inputs already have the types it needs.
     """
 
     op: str
@@ -21,7 +22,8 @@ class Node(NamedTuple):
 
 @dataclass(frozen=True)
 class Program:
-    nodes: tuple[Node, ...]  # the last is the value to store
+    nodes: tuple[Node, ...]
+    results: tuple[int, ...] = (-1,)  # the nodes to store, counted from the end
 
     @classmethod
     def identity(cls, accumulator: np.dtype) -> Self:
@@ -36,7 +38,10 @@ class Program:
             leaf = node.op in ("array", "number")
             return node if leaf else node._replace(inputs=tuple(place + len(head) for place in node.inputs))
 
-        return type(self)((*head, *map(moved, self.nodes)))
+        return type(self)((*head, *map(moved, self.nodes)), self.results)
+
+    def also_storing(self, node: Node) -> Self:
+        return type(self)((*self.nodes, node), (*(result - 1 for result in self.results), -1))
 
     @property
     def numbers(self) -> list[Node]:

@@ -31,6 +31,15 @@ def cost(program: Program) -> int:
     return sum(map(_cost, program.nodes))
 
 
+def type_name(dtype: np.dtype) -> str:
+    """Of a value in C++. NumPy's void stands for a partial result of the kernel's reduction."""
+    return "Partial" if dtype.type is np.void else DEVICE_NAMES[dtype]
+
+
+def _source(node: Node) -> int:
+    return node.inputs[0] if node.inputs else 0
+
+
 def _expression(place: int, node: Node) -> str:
     if node.op == "number":
         return f"numbers.n{place}.value()"
@@ -38,11 +47,11 @@ def _expression(place: int, node: Node) -> str:
         wraps = node.op in _MAY_OVERFLOW and dtypes.kind(node.dtype) == dtypes.INTEGER
         operands = (f"u{8 * node.dtype.itemsize}(v{at})" if wraps else f"v{at}" for at in node.inputs)
         return OPERATIONS[node.op].device.format(*operands)
-    source = "acc" if node.op == "acc" else f"{'d' if node.op == 'array' else 'v'}{node.inputs[0]}"
-    return f"convert<{DEVICE_NAMES[node.dtype]}>({source})"
+    source = {"acc": "item<{}>(acc)", "array": "d{}", "cast": "v{}"}[node.op].format(_source(node))
+    return f"convert<{type_name(node.dtype)}>({source})"
 
 
-def _clamped(program: Program, accumulator: np.dtype, ds: Sequence[np.dtype]) -> str:
+def _clamped(program: Program, accumulators: Sequence[np.dtype], ds: Sequence[np.dtype]) -> str:
     """For each int64 value `v`, an `s` that is it clamped to int32, from 32-bit arithmetic where that gives the same.
 
     A store to 32 bits or fewer needs only the last `s`, so the compiler drops the 64-bit work of a bias or a clip.
@@ -52,7 +61,9 @@ def _clamped(program: Program, accumulator: np.dtype, ds: Sequence[np.dtype]) ->
     def is_short(node: Node) -> bool:
         if node.op == "array":
             return not dtypes.is_wide(ds[node.inputs[0]])
-        return accumulator == INT32 if node.op == "acc" else node.op == "cast" and nodes[node.inputs[0]].dtype != INT64
+        if node.op == "acc":
+            return accumulators[_source(node)] == INT32
+        return node.op == "cast" and nodes[node.inputs[0]].dtype != INT64
 
     for place, node in enumerate(nodes):
         if node.dtype != INT64:
@@ -70,27 +81,33 @@ def _clamped(program: Program, accumulator: np.dtype, ds: Sequence[np.dtype]) ->
     return "".join(lines)
 
 
-def emit(program: Program, accumulator: np.dtype, ds: Sequence[np.dtype], result: np.dtype) -> str:
+def emit(
+    program: Program, accumulators: Sequence[np.dtype], ds: Sequence[np.dtype], results: Sequence[np.dtype]
+) -> str:
     """`struct Epilogue`. Its Numbers hold `program.numbers`, each from the start of a word, or one unused word."""
     nodes = list(enumerate(program.nodes))
-    numbers = "".join(f" Number<{DEVICE_NAMES[n.dtype]}> n{at};" for at, n in nodes if n.op == "number")
-    parameters = "".join(f", {DEVICE_NAMES[dtype]} d{place}" for place, dtype in enumerate(ds))
+    numbers = "".join(f" Number<{type_name(n.dtype)}> n{at};" for at, n in nodes if n.op == "number")
+    parameters = "".join(f", {type_name(dtype)} d{place}" for place, dtype in enumerate(ds))
     body = "".join(
-        f"    [[maybe_unused]] const {DEVICE_NAMES[n.dtype]} v{at} = {_expression(at, n)};\n" for at, n in nodes
+        f"    [[maybe_unused]] const {type_name(n.dtype)} v{at} = {_expression(at, n)};\n" for at, n in nodes
     )
-    value, dtype = f"v{len(nodes) - 1}", program.nodes[-1].dtype
-    if dtype == INT64 and dtypes.kind(result) == dtypes.INTEGER and not dtypes.is_wide(result):
-        body += _clamped(program, accumulator, ds)
-        value, dtype = f"s{len(nodes) - 1}", INT32
+    values, types = [], []
+    for (at, node), result in zip((nodes[at] for at in program.results), results, strict=True):
+        is_clamped = node.dtype == INT64 and dtypes.kind(result) == dtypes.INTEGER and not dtypes.is_wide(result)
+        values.append(f"{'s' if is_clamped else 'v'}{at}")
+        types.append(INT32 if is_clamped else node.dtype)
+    if any(value[0] == "s" for value in values):
+        body += _clamped(program, accumulators, ds)
+    returned = values[0] if len(values) == 1 else "{{" + "}, {".join(values) + "}}"
     linkage = "CK_DEVICE" if cost(program) <= _MOST_INLINED else "CK_OUTLINED"
-    coarse = dtypes.kind(result) == dtypes.REAL and result.itemsize <= 2
+    coarse = all(dtypes.kind(result) == dtypes.REAL and result.itemsize <= 2 for result in results)
     return f"""struct Epilogue {{
   static constexpr bool coarse = {coarse:d};
-  using Accumulator = {DEVICE_NAMES[accumulator]};
-  using Value = {DEVICE_NAMES[dtype]};
+  using Accumulator = OneOrTuple<{", ".join(map(type_name, accumulators))}>;
+  using Value = OneOrTuple<{", ".join(map(type_name, types))}>;
   struct alignas(8) Numbers {{{numbers} }};
   static {linkage} Value apply(Accumulator acc, const Numbers& numbers{parameters}) {{
-{body}    return {value};
+{body}    return {returned};
   }}
 }};
 """

@@ -54,6 +54,21 @@ CK_DEVICE const T& field(const Field<Place, T>& of) {
   return of.value;
 }
 
+// For code that takes one value or several. A single one is not wrapped, and is its own item 0.
+template <class First, class... Rest>
+struct Wrapped : Choice<sizeof...(Rest) == 0, First, Tuple<First, Rest...>> {};
+template <class... Ts>
+using OneOrTuple = typename Wrapped<Ts...>::Type;
+
+template <int Place, class T>
+CK_DEVICE T item(const T& only) {
+  return only;
+}
+template <int Place, class Places, class... Ts>
+CK_DEVICE auto item(const Fields<Places, Ts...>& tuple) {
+  return field<Place>(tuple);
+}
+
 template <class T, int Count>
 struct Array {
   T values[Count];

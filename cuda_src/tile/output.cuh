@@ -1,10 +1,11 @@
-// Where a product's sums go: through the epilogue, with its ds, into the result. Every product kernel ends here.
-// An element is named by its layer (the flat batch, below any split of the sum), its flat row and its column.
+// The sink, in which every product and pooling kernel ends. It takes the accumulators of Width neighbouring elements,
+// runs the epilogue on them and on the ds, and stores the results. An element may have several accumulators and several
+// results, which then come as a Tuple. It is named by its layer (the flat batch, below any split), flat row and column.
 #pragma once
 #include "tile/axes.cuh"
 #include "tile/vocabulary.cuh"
 
-// How an array runs along the columns. `vectors` promises whole, aligned vectors of the output's width.
+// How an array runs along the columns. `vectors` promises whole, aligned vectors of the sink's width.
 enum class Columns { broadcast, vectors, strided };
 
 template <class T, Columns How, bool ByRow>
@@ -14,17 +15,23 @@ struct Strided {
   static constexpr bool by_row = ByRow;  // if not, the compiler can see that rows share their reads
 };
 
-template <class Epilogue, class Index, int Width, int LayerRank, int RowRank, class Out, class... Ds>
-struct Output {
-  static constexpr int arrays = 1 + sizeof...(Ds);  // the result first
+// Results and Ds are Tuples of Strided.
+template <class Epilogue, class Index, int Width, int LayerRank, int RowRank, class Results, class Ds>
+struct Output;
+
+template <class Epilogue, class Index, int Width, int LayerRank, int RowRank, int... R, class... Results, int... D,
+          class... Ds>
+struct Output<Epilogue, Index, Width, LayerRank, RowRank, Fields<Sequence<R...>, Results...>,
+              Fields<Sequence<D...>, Ds...>> {
+  static constexpr int results = sizeof...(Results), arrays = results + sizeof...(Ds);  // the results first
   static constexpr int width = Width;
-  using Element = typename Out::Element;
+  using Element = OneOrTuple<typename Results::Element...>;
   using Sums = Array<typename Epilogue::Accumulator, Width>;
-  using Values = Vector<Element, Width>;
+  using Values = OneOrTuple<Vector<typename Results::Element, Width>...>;
   using Row = Array<char*, arrays>;
   // What a d holds under one vector. It stays in whole words, since taking them apart would wait for the load.
-  template <class D>
-  using Input = Words<Vector<typename D::Element, Width>>;
+  template <class Of>
+  using Input = Words<Vector<typename Of::Element, Width>>;
   using Inputs = Tuple<Input<Ds>...>;
 
   i64 rows, columns;
@@ -36,75 +43,78 @@ struct Output {
 
   CK_DEVICE Row row(Index layer, Index row) const {
     const auto of_layer = layer_axes.offsets(layer), of_row = row_axes.offsets(row);
-    using ByRow = Sequence<true, Ds::by_row...>;
+    using ByRow = Sequence<Results::by_row..., Ds::by_row...>;
     Row found;
 #pragma unroll
     for (int i = 0; i < arrays; ++i) found[i] = bases[i] + (of_layer[i] + (ByRow::at(i) ? of_row[i] : 0));
     return found;
   }
 
-  // The ds under Width sums from `column` on. Columns past the last get arbitrary values.
-  CK_DEVICE Inputs read(const Row& row, Index column) const { return read(row, column, CountTo<sizeof...(Ds)>()); }
+  // The ds under Width elements from `column` on. Columns past the last get arbitrary values.
+  CK_DEVICE Inputs read(const Row& row, Index column) const {
+    return {{read_one<Ds>(row[results + D], Index(column_steps[results + D]), column)}...};
+  }
 
   CK_DEVICE Values finish(const Sums& sums, const Inputs& inputs) const {
-    return finish(sums, inputs, CountTo<sizeof...(Ds)>());
+    return apply(sums, bit_cast<Vector<typename Ds::Element, Width>>(field<D>(inputs))...);
   }
 
   CK_DEVICE Values finish(const Sums& sums, const Row& row, Index column) const {
     return finish(sums, read(row, column));
   }
 
+  // Columns past the last are dropped.
   CK_DEVICE void write(const Values& values, const Row& row, Index column) const {
-    if constexpr (Out::columns == Columns::vectors) {
-      if (column < Index(columns)) store(row[0] + i64(column) * sizeof(Element), values);
-    } else {
-#pragma unroll
-      for (int i = 0; i < Width; ++i)
-        if (column + i < Index(columns)) store(row[0] + (column + i) * Index(column_steps[0]), values[i]);
-    }
+    (write_one<Results, R>(item<R>(values), row, column), ...);
+  }
+
+  // All three steps, for a kernel that has no other reads to put between them.
+  CK_DEVICE void put(const Sums& sums, const Row& row, Index column) const {
+    write(finish(sums, row, column), row, column);
   }
 
   // Calls `visit` for every 64 bytes that `count` columns of a row will read of those ds that are whole matrices.
   template <class Visit>
   CK_DEVICE void each_sector_pair(Index layer, Index at_row, Index column, int count, Visit visit) const {
-    if (arrays == 1 || at_row >= Index(rows)) return;
+    if (arrays == results || at_row >= Index(rows)) return;
     const Row starts = row(layer, at_row);
     const Index end = min(column + count, Index(columns));
     constexpr int sizes[] = {
-        0, (Ds::columns == Columns::broadcast || !Ds::by_row ? 0 : int(sizeof(typename Ds::Element)))...};
+        0 * R..., (Ds::columns == Columns::broadcast || !Ds::by_row ? 0 : int(sizeof(typename Ds::Element)))...};
 #pragma unroll
-    for (int i = 1; i < arrays; ++i)
+    for (int i = results; i < arrays; ++i)
       if (sizes[i] && column_steps[i] == sizes[i])
 #pragma unroll 1
         for (Index at = column * sizes[i]; at < end * sizes[i]; at += 64) visit(starts[i] + at);
   }
 
  private:
-  template <class D>
-  CK_DEVICE Input<D> read_one(const char* row, Index step, Index column) const {
-    using T = typename D::Element;
-    if constexpr (D::columns == Columns::vectors) {
-      return load<Input<D>>(row + min(column, Index(columns) - Width) * Index(sizeof(T)));
+  template <class Of>
+  CK_DEVICE Input<Of> read_one(const char* row, Index step, Index column) const {
+    using T = typename Of::Element;
+    if constexpr (Of::columns == Columns::vectors) {
+      return load<Input<Of>>(row + min(column, Index(columns) - Width) * Index(sizeof(T)));
     } else {
       Vector<T, Width> found{};
 #pragma unroll
       for (int i = 0; i < Width; ++i)
-        if constexpr (D::columns == Columns::broadcast)
+        if constexpr (Of::columns == Columns::broadcast)
           found[i] = load<T>(row);
         else if (column + i < Index(columns))
           found[i] = load<T>(row + (column + i) * step);
-      return bit_cast<Input<D>>(found);
+      return bit_cast<Input<Of>>(found);
     }
   }
 
-  template <int... Place>
-  CK_DEVICE Inputs read(const Row& row, Index column, Sequence<Place...>) const {
-    return {{read_one<Ds>(row[1 + Place], Index(column_steps[1 + Place]), column)}...};
-  }
-
-  template <int... Place>
-  CK_DEVICE Values finish(const Sums& sums, const Inputs& inputs, Sequence<Place...>) const {
-    return apply(sums, bit_cast<Vector<typename Ds::Element, Width>>(field<Place>(inputs))...);
+  template <class Of, int At>
+  CK_DEVICE void write_one(const Vector<typename Of::Element, Width>& values, const Row& row, Index column) const {
+    if constexpr (Of::columns == Columns::vectors) {
+      if (column < Index(columns)) store(row[At] + i64(column) * sizeof(typename Of::Element), values);
+    } else {
+#pragma unroll
+      for (int i = 0; i < Width; ++i)
+        if (column + i < Index(columns)) store(row[At] + (column + i) * Index(column_steps[At]), values[i]);
+    }
   }
 
   template <class... Read>
@@ -112,6 +122,17 @@ struct Output {
     Array<typename Epilogue::Value, Width> values;
 #pragma unroll
     for (int i = 0; i < Width; ++i) values[i] = Epilogue::apply(sums[i], numbers, ds[i]...);
-    return convert_each<Element>(values);
+    if constexpr (results == 1)
+      return convert_each<Element>(values);
+    else
+      return {{convert_each<typename Results::Element>(each_field<R>(values))}...};
+  }
+
+  template <int At>
+  static CK_DEVICE auto each_field(const Array<typename Epilogue::Value, Width>& values) {
+    Array<decltype(item<At>(values[0])), Width> found;
+#pragma unroll
+    for (int i = 0; i < Width; ++i) found[i] = item<At>(values[i]);
+    return found;
   }
 };
