@@ -100,3 +100,8 @@ def ceil_div(dividend: int, divisor: int) -> int:
 
 def round_up(value: int, multiple: int) -> int:
     return ceil_div(value, multiple) * multiple
+
+
+def even_share(count: int, most: int) -> int:
+    """The size of the fewest equal shares, of at most `most`, that cover `count`."""
+    return ceil_div(count, ceil_div(count, most))

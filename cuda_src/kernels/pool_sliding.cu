@@ -19,7 +19,7 @@ constexpr int ring_rows = Config::ring_rows, ring_pitch = Config::ring_pitch;
 constexpr int abreast = columns * slab / width;  // threads in a row of the second phase
 static_assert((!marches_down || ring_rows % stack == 0) && ring_rows >= rows + row_taps - 1 && ring_pitch % 128 == 0);
 static_assert(rows % stack == 0 && columns % run == 0 && rows / stack * abreast <= threads);
-using Staging = Halo<HaloShape, Index>;
+using Staging = HaloTile<HaloShape, Index>;
 
 struct Arguments {
   Pooled grid;
@@ -75,7 +75,7 @@ CK_DEVICE void across(const Arguments& arguments, const Origin& origin, Band ban
       for (int i = 0; i < run; ++i) found[i] = Pool<lanes>::empty();
     } else if constexpr (staged) {
       HaloShape::Stored values[run + column_taps - 1];
-      Staging::read<run + column_taps - 1, 0>(tile + row * Staging::pitch + Staging::offset(column), values);
+      Staging::read<run + column_taps - 1>(tile + row * Staging::pitch(1) + Staging::offset(0, 0, column), values);
       slide<column_taps>(found, [&](int i) {
         Array<In, lanes> x{{bit_cast<In>(values[i])}};
         return Pool<lanes>::of(x, pooled.moved(line, origin, 2, column + i));

@@ -18,7 +18,7 @@
 
 using Index = Config::Index;
 using Accumulator = Epilogue::Accumulator;
-using Tile = Halo<HaloShape, Index>;
+using Tile = HaloTile<HaloShape, Index>;
 using Filter = Choose<Config::form == Form::separable, SeparableFilter<Config, Tile, Accumulator>,
                       DenseFilter<Config, Tile, Accumulator>>;
 using Store = ThreadTileStore<Result, Index, Config::thread_rows, Config::thread_columns, Config::threads_across,
@@ -66,7 +66,8 @@ CK_KERNEL(Config::threads, Config::blocks_per_sm) stencil(CK_ARGUMENTS Arguments
 
   const int down = threadIdx.x / Config::threads_across * Config::thread_rows;
   const int across = threadIdx.x % Config::threads_across * Config::thread_columns;
-  const int window = down * Config::Strides::at(1) * Tile::pitch + Tile::offset(across * Config::Strides::at(2));
+  const int window =
+      down * Config::Strides::at(1) * Tile::pitch(1) + Tile::offset(0, 0, across * Config::Strides::at(2));
   Accumulator accumulators[depth][Config::thread_rows][Config::thread_columns] = {};
 #pragma unroll 1
   for (int iteration = 0; iteration < iterations; ++iteration) {

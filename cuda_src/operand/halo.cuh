@@ -1,126 +1,344 @@
-// The halo tile: a patch of one plane of the input with its border, brought to shared memory once with the boundary
-// applied, and then read for every tap. ckarray/_plan/halo.py chooses its Shape and fills its words.
+// The halo tile: a block's part of the input with its border, brought to shared memory once with the boundary applied.
+// Its axes are planes, rows, columns and channels, and it keeps the order that they have in global memory.
+// ckarray/_plan/halo.py chooses its Shape and fills its arguments.
 //
-// A row of the tile is cut into segments, one for each thread across. Where a segment is an even number of 16-byte
-// cells, one spare cell follows it, so that the threads' vector reads fall in different banks.
+// Walk. The block's threads form a grid of copiers over the tile, and step over it together. An axis's extent, pitch,
+// step and count of copiers are each compiled in, or else 0 in the Shape and read from the arguments.
+//
+// Layout. Beside its pitches a tile may have a spare vector after each segment of a row, or a swizzle of each pixel's
+// vectors. Both keep the threads' reads in different banks.
 #pragma once
 #include "operand/window.cuh"
+#include "tile/axes.cuh"
 #include "tile/vocabulary.cuh"
 
-template <class Shape, class Index>
-struct Halo {
-  using In = typename Shape::In;
-  using Stored = typename Shape::Stored;  // In, unless the fill value does not fit it
-  static constexpr int pitch = Shape::pitch, bytes = Shape::rows * pitch;
+// How vectors meet the ends of a row.
+enum class Copying {
+  whole,    // no vector straddles one
+  trimmed,  // the vectors that lie within the data are copied, and the columns outside them one by one
+  // A row takes every aligned vector that it touches, whatever its own alignment, which it keeps in the tile: the
+  // pitches equal the steps modulo 16. That brings its neighbours into its padding, until `restore_padding`.
+  realigned
+};
+
+struct NoPrologue {
+  template <class T>
+  CK_DEVICE T operator()(T element) const {
+    return element;
+  }
+};
+
+// A Prologue is applied to each element on its way in, and never to the fill. It makes the copies pass through
+// registers, as a conversion does.
+template <class Shape, class Index, class Prologue = NoPrologue>
+struct HaloTile {
+  using Element = typename Shape::Element;
+  using Stored = typename Shape::Stored;
+  using Place = Array<int, 4>;     // within the tile
+  using Corner = Array<Index, 4>;  // of the tile, counted from the start of each axis's left padding
+  static constexpr int bytes = Shape::bytes, shift = Shape::shift, read_width = Shape::read_width;
+  static constexpr bool channels_first = Shape::channels_first;
+  static constexpr bool is_verbatim = is_same<Element, Stored> && is_same<Prologue, NoPrologue>;
+  // cp.async moves at least 4 bytes. Narrower copies can wait in registers while the block computes.
+  static constexpr bool holds = is_verbatim && Shape::held_copies > 0;
+
+  // This thread's way over one tile.
+  struct Walk {
+    Corner first;           // the position in x of the tile's first element
+    Place ends;             // of what is needed
+    Place copier, copiers;  // this thread's position in the grid, and the grid
+    bool is_idle;
+  };
+
+  struct Fetch {
+    Walk walk;
+    int lead;  // how far into its memory a realigned tile starts
+    u32 held[holds ? Shape::held_copies : 1];
+  };
 
   const char* x;
+  i64 lowest, vector_starts;  // a vector lies within x if its offset is at most `vector_starts` above `lowest`
   struct {
-    i64 length, left, reach, step;  // nothing from `reach` on is needed
-  } axes[3];                        // planes, rows, columns
-  Number<Stored> fill;
+    i64 length, left, reach, step, extent, pitch;  // nothing from `reach` on is needed
+    Divisor copiers;
+  } axes[4];
+  Number<Stored> fill;  // zero unless Shape::has_fill
 
-  static CK_DEVICE constexpr u32 offset(u32 column) {
-    return column * u32(sizeof(Stored)) + column / Shape::segment * Shape::spare_bytes;
+  static CK_DEVICE constexpr int pitch(int axis) { return Shape::Pitches::at(axis); }
+  static CK_DEVICE constexpr int gap(int axis) { return Shape::Gaps::at(axis); }
+
+  // An axis with a gap holds one residue: every gap-th position. This counts those among the next `length`.
+  static CK_DEVICE Index count(int axis, Index length) {
+    return gap(axis) == 1 ? length : Offset(max(length, Index(0)) + gap(axis) - 1) / gap(axis);
   }
 
-  // Runs of Run elements, Distance apart, from the first column of the window that starts at `segment`.
-  template <int Run, int Distance, class To, int Count>
-  static CK_DEVICE void read(const char* segment, To (&values)[Count]) {
-    constexpr int width = Shape::read_width;
+  // By the pitches that are compiled in.
+  static CK_DEVICE constexpr int offset(int plane, int row, int column) {
+    return plane * pitch(0) + row * pitch(1) + column * pitch(2) + u32(column) / Shape::segment * Shape::spare_bytes;
+  }
+
+  // The swizzle puts any vector of eight neighbouring pixels in different banks. Padding would do the same, but then
+  // an asynchronous copy fetches many sectors twice.
+  static CK_DEVICE int offset(const Place& at) {
+    const int exchanged = u32(at[2]) / (8 / Shape::swizzle) % Shape::swizzle;
+    return offset(at[0], at[1], at[2]) + (at[3] * pitch(3) ^ exchanged * 16);
+  }
+
+  // Runs of Run columns, Distance apart. `window` lies a multiple of the segment and of read_width into a row.
+  template <int Run, int Distance = 0, class To, int Count>
+  static CK_DEVICE void read(const char* window, To (&values)[Count]) {
 #pragma unroll
     for (int run = 0; run < Count / Run; ++run) {
-      const int start = Shape::shift + run * Distance, lead = start % width;
+      const int start = shift + run * Distance, before = start % read_width;
 #pragma unroll
-      for (int first = 0; first < Run + width - 1; first += width) {
-        if (first >= lead + Run) continue;
-        const auto vector = load<Vector<Stored, width>>(segment + offset(start - lead + first));
+      for (int first = 0; first < Run + read_width - 1; first += read_width) {
+        if (first >= before + Run) continue;
+        const auto vector = load<Vector<Stored, read_width>>(window + offset(0, 0, start - before + first));
 #pragma unroll
-        for (int i = 0; i < width; ++i)
-          if (const int at = first + i - lead; at >= 0 && at < Run) values[run * Run + at] = convert<To>(vector[i]);
+        for (int i = 0; i < read_width; ++i)
+          if (const int at = first + i - before; at >= 0 && at < Run) values[run * Run + at] = convert<To>(vector[i]);
       }
     }
   }
 
-  // Starts to fill `tile`, by all of the block's threads. `start` counts from the start of each axis's left padding.
-  CK_DEVICE void fetch(char* tile, Index image, Array<Index, 3> start) const {
-    constexpr int width = Shape::copy_width, vectors = Shape::columns / width, lanes = Shape::copy_lanes;
-    Index plane = start[0] - Index(axes[0].left);
-    const bool plane_exists = place(0, plane);
-    image += plane * Index(axes[0].step);
-    const Index top = start[1] - Index(axes[1].left), left = start[2] - Index(axes[2].left) - Shape::shift;
-    const int rows = within(Index(axes[1].reach) - top, 0, Shape::rows);
-    const int columns = within(Index(axes[2].reach) - left, 0, Shape::columns);
-    const Index step = Shape::dense ? Index(sizeof(In)) : Index(axes[2].step);
-
-    // The vectors that lie wholly inside the data, a row at a time.
-    const int first = within(-left, 0, Shape::columns) / width;
-    const int end =
-        max(first, min(within(Index(axes[2].length) - left, 0, Shape::columns), columns + width - 1) / width);
-    const int lane = threadIdx.x % lanes;
-    // Copies that pass through registers need several rows in flight.
-    constexpr int rows_in_flight = is_asynchronous<width> ? 1 : 4;
-#pragma unroll rows_in_flight
-    for (int row = threadIdx.x / lanes; row < rows; row += Shape::threads / lanes) {
-      Index position = top + row;
-      const bool exists = place(1, position) & plane_exists;
-      const char* source = x + (image + position * Index(axes[1].step)) + i64(left + lane * width) * step;
-      const auto each_vector = [&](auto move) {
+  // Starts to fill `tile` from the image at that offset in x. All of the block's threads call it.
+  CK_DEVICE Fetch fetch(char* tile, Index image, const Corner& corner, Prologue prologue = {}) const {
+    Fetch started{walk_from(corner)};
+    if constexpr (Shape::copying == Copying::trimmed) {
+      fetch_trimmed(tile, started.walk, {{}, Offset(image)}, prologue);
+    } else if constexpr (Shape::copying == Copying::realigned) {
+      u32 address = u32(u64(x)) + u32(image);
 #pragma unroll
-        for (int done = 0; done < vectors; done += lanes)
-          if (done + lane >= first && done + lane < end)
-            move(target_of(tile + row * pitch, done * width, lane * width), source + i64(done * width) * step);
-      };
-      if (exists)
-        each_vector([&](char* target, const char* from) { copy<width>(target, from); });
-      else
-        each_vector([&](char* target, const char*) { pad<width>(target); });
+      for (int axis = 0; axis < 3; ++axis) address += u32(started.walk.first[axis]) * u32(step(axis));
+      started.lead = address % 16;
+      fetch_realigned(tile, started.walk, {{}, Offset(image), started.lead}, prologue);
+    } else {
+      each(Loops(), started.walk, {{}, Offset(image)}, [&](const Copy& copy) {
+        if constexpr (holds)
+          started.held[copy.number] = (copy.is_wanted & copy.exists) ? load<Narrow>(source(copy)) : 0;
+        else if (copy.is_wanted)
+          move<width>(target(tile, copy), source(copy), copy.exists, prologue);
+      });
     }
+    return started;
+  }
 
-    // What is left of those rows at either end, an element at a time.
-    const int before = min(first * width, columns), rest = before + max(columns - end * width, 0);
-#pragma unroll 1
-    for (int at = threadIdx.x; at < rows * rest; at += Shape::threads) {
-      const int row = u32(at) / u32(rest), count = at - row * rest;
-      const int column = count < before ? count : count - before + end * width;
-      Index down = top + row, across = left + column;
-      char* target = tile + row * Shape::pitch + offset(column);
-      if (place(1, down) & place(2, across) & plane_exists)
-        copy<1>(target, x + (image + down * Index(axes[1].step) + across * step));
-      else
-        pad<1>(target);
+  // Ends the copies that `fetch` left in registers.
+  CK_DEVICE void land(char* tile, const Fetch& started) const {
+    if constexpr (holds)
+      each(Loops(), walk_from({}), {}, [&](const Copy& copy) {
+        if (copy.is_wanted) store(target(tile, copy), Narrow(started.held[copy.number]));
+      });
+  }
+
+  // For a realigned tile that has landed and passed a barrier. If it has padding, this ends with another.
+  CK_DEVICE void restore_padding(char* tile, const Fetch& started) const {
+    if constexpr (Shape::copying == Copying::realigned && boundary(2) != Boundary::none) {
+      const Walk& walk = started.walk;
+      const int begin = columns_before(walk, 0), end = columns_before(walk, axes[2].length);
+      if (end - begin == walk.ends[2]) return;
+      each_edge(walk, {{}, 0, started.lead}, begin, end,
+                [&](const Copy& copy) { store(target(tile, copy), padding<Shape::edge_width>()); });
+      __syncthreads();
     }
   }
 
  private:
-  template <int Width>
-  static constexpr bool is_asynchronous = is_same<In, Stored> && Width * sizeof(In) >= 4;
+  using Offset = Word<sizeof(Index)>;   // wraps outside x, where it is not used
+  using Loops = typename Shape::Loops;  // the axes, from the outermost loop to the innermost
+  static constexpr int width = Shape::copy_width, inner_axis = channels_first ? 2 : 3;
+  using Narrow = Word<width * sizeof(Element)>;
 
-  static CK_DEVICE int within(Index value, Index least, Index most) { return int(min(max(value, least), most)); }
+  // A vector, or while the walk is on its way there a row or a plane.
+  struct Copy {
+    Place at;
+    Offset source;
+    int target;  // by the pitches that are arguments
+    // Unrolled copies lie further on by constants, which are kept apart so that the copies share their addresses.
+    Place known = {};
+    int known_source = 0, number = 0;
+    bool is_wanted = true, exists = true;  // it lies in the tile; it is no padding
+  };
 
-  // The place of column known + own. Mostly the known part can be folded at compile time.
-  static CK_DEVICE char* target_of(char* row, u32 known, u32 own) {
-    const bool folds = !Shape::spare_bytes || known % Shape::segment == 0 ||
-                       Shape::segment % (Shape::copy_lanes * Shape::copy_width) == 0;
-    return folds ? row + offset(own) + offset(known) : row + offset(known + own);
+  static CK_DEVICE constexpr Boundary boundary(int axis) { return Boundary(Shape::Boundaries::at(axis)); }
+  CK_DEVICE Index step(int axis) const { return Shape::Steps::at(axis) ? Shape::Steps::at(axis) : axes[axis].step; }
+
+  static CK_DEVICE int columns_before(const Walk& walk, Index position) {
+    return int(min(max(position - walk.first[2], Index(0)), Index(walk.ends[2])));
   }
 
-  CK_DEVICE bool place(int axis, Index& position) const {
-    return fold(Boundary(Shape::Boundaries::at(axis)), position, Index(axes[axis].length));
-  }
+  CK_DEVICE const char* source(const Copy& copy) const { return x + Index(copy.source) + copy.known_source; }
 
-  template <int Width>
-  static CK_DEVICE void copy(char* target, const char* source) {
-    if constexpr (is_asynchronous<Width>)
-      copy_async<Width * sizeof(In)>(target, source);
-    else
-      store(target, convert_each<Stored>(load<Vector<In, Width>>(source)));
-  }
-
-  template <int Width>
-  CK_DEVICE void pad(char* target) const {
-    Vector<Stored, Width> values;
+  static CK_DEVICE char* target(char* tile, Copy copy) {
+    constexpr int stride = Shape::Copiers::at(2) * Shape::copy_width;
+    const bool splits_segment = copy.known[2] % Shape::segment && (!stride || Shape::segment % stride);
+    const bool adds = Shape::swizzle == 1 && !(Shape::spare_bytes && splits_segment);
 #pragma unroll
-    for (int i = 0; i < Width; ++i) values[i] = fill.value();
-    store(target, values);
+    for (int axis = 0; axis < 4; ++axis) copy.at[axis] += adds ? 0 : copy.known[axis];
+    return tile + (copy.target + offset(copy.at)) + (adds ? offset(copy.known) : 0);
+  }
+
+  CK_DEVICE Walk walk_from(const Corner& corner) const {
+    Walk walk;
+#pragma unroll
+    for (int axis = 0; axis < 4; ++axis) {
+      walk.first[axis] = corner[axis] - (axis < 3 ? Index(axes[axis].left) : 0);
+      const Index extent = Shape::Extents::at(axis) ? Shape::Extents::at(axis) : axes[axis].extent;
+      const Index needed = count(axis, Index(axes[axis].reach) - walk.first[axis]);
+      walk.ends[axis] = Shape::Clipped::at(axis) ? min(needed, extent) : extent;
+    }
+    take_grid<typename Shape::Copiers>(walk);
+    return walk;
+  }
+
+  // Consecutive threads lie along the axis that is innermost in memory.
+  template <class Copiers>
+  CK_DEVICE void take_grid(Walk& walk) const {
+    const auto axis_at = [](int level) { return channels_first ? (level + 3) % 4 : level; };
+    u32 thread = threadIdx.x;
+    walk.is_idle = false;
+#pragma unroll
+    for (int level = 3; level >= 0; --level) {
+      const int axis = axis_at(level), known = Copiers::at(axis);
+      const u32 copiers = known ? known : axes[axis].copiers.value;
+      bool is_outermost = true;  // of the axes with several copiers, so that it needs no division
+#pragma unroll
+      for (int other = 0; other < 3; ++other) is_outermost &= other >= level || Copiers::at(axis_at(other)) == 1;
+      const u32 outer = is_outermost ? 0 : known ? thread / known : axes[axis].copiers.quotient(int(thread));
+      walk.is_idle |= is_outermost && thread >= copiers;
+      walk.copier[axis] = thread - outer * copiers, walk.copiers[axis] = copiers;
+      thread = outer;
+    }
+    constexpr int all = Copiers::at(0) * Copiers::at(1) * Copiers::at(2) * Copiers::at(3);
+    walk.is_idle &= !all || all != Shape::threads;
+  }
+
+  CK_DEVICE void fetch_trimmed(char* tile, Walk walk, const Copy& origin, Prologue prologue) const {
+    Walk inside = walk;
+    inside.ends[2] += width - 1;  // the last vector that is needed may go on past the reach
+    const int begin = columns_before(walk, 0), data_end = columns_before(inside, axes[2].length);
+    const int end = max(begin, int(u32(data_end) / width * width));
+    // Copies that pass through registers need several rows in flight.
+    each<is_asynchronous<width> ? 1 : 4>(Sequence<3, 0, 1>(), walk, origin, [&](const Copy& row) {
+      const auto move_row = [&](bool exists) {
+        each(Sequence<2>(), walk, row, [&](const Copy& copy) {
+          if (u32(copy.at[2] - begin + copy.known[2]) < u32(end - begin))
+            move<width>(target(tile, copy), source(copy), exists, prologue);
+        });
+      };
+      row.exists ? move_row(true) : move_row(false);  // one branch for the row, and none for each vector
+    });
+    take_grid<typename Shape::EdgeCopiers>(walk);
+    each_edge(walk, origin, begin, end,
+              [&](const Copy& copy) { move<1>(target(tile, copy), source(copy), copy.exists, prologue); });
+  }
+
+  CK_DEVICE void fetch_realigned(char* tile, Walk walk, const Copy& origin, Prologue prologue) const {
+    constexpr int size = sizeof(Element);
+    const int begin = columns_before(walk, 0) * size, end = columns_before(walk, axes[2].length) * size;
+    walk.ends[2] += width - 1;
+    each(Loops(), walk, origin, [&](const Copy& copy) {
+      const int early = u32(copy.target) % 16, first = copy.at[2] * size - early;
+      char* const to = tile + (copy.target + first);
+      const Index from = copy.source - early;
+      if (first >= end || first + 16 <= begin) return;
+      if (!copy.exists || Offset(from - Index(lowest)) <= Offset(vector_starts))
+        move<width>(to, x + from, copy.exists, prologue);
+      else
+#pragma unroll 1
+        for (int i = max(begin - first, 0); i < min(end - first, 16); i += size)
+          move<1>(to + i, x + (from + i), true, prologue);
+    });
+  }
+
+  // `copy`, with its source moved along one axis to the position in x of first + known * gap.
+  template <int Axis, Boundary Rule>
+  CK_DEVICE Copy reading(Copy copy, Index first, int known = 0) const {
+    Index position = first + known * Index(gap(Axis)), length = axes[Axis].length;
+    // Constant padding leaves the position alone, so that offsets advance by constants.
+    copy.exists &= Rule == Boundary::constant ? Offset(position) < Offset(length) : fold(Rule, position, length);
+    if constexpr (Shape::Steps::at(Axis) && Rule <= Boundary::constant)
+      copy.source += Offset(first) * Offset(step(Axis)), copy.known_source += known * gap(Axis) * int(step(Axis));
+    else
+      copy.source += Offset(position) * Offset(step(Axis));
+    return copy;
+  }
+
+  template <int Axis>
+  CK_DEVICE void advance(Copy& copy, int distance) const {
+    copy.at[Axis] += distance;
+    if constexpr (!pitch(Axis)) copy.target += distance * int(axes[Axis].pitch);
+  }
+
+  // Visits this thread's copies, by a loop for each axis of the sequence.
+  template <int InFlight = 1, int Axis, int... Inner, class Visit>
+  CK_DEVICE void each(Sequence<Axis, Inner...>, const Walk& walk, Copy outer, Visit visit) const {
+    constexpr int unrolled = Shape::Unrolled::at(Axis), elements = Axis == inner_axis ? width : 1;
+    constexpr Boundary rule = Axis == 2 && Shape::copying != Copying::whole ? Boundary::none : boundary(Axis);
+    if (walk.is_idle) return;
+    const int start = walk.copier[Axis] * elements, stride = walk.copiers[Axis] * elements, end = walk.ends[Axis];
+    const Index first = walk.first[Axis] + start * Index(gap(Axis));
+    advance<Axis>(outer, start);
+    if constexpr (unrolled > 0) {
+      static_assert(unrolled == 1 || pitch(Axis));
+#pragma unroll
+      for (int i = 0; i < unrolled; ++i) {
+        Copy copy = reading<Axis, rule>(outer, first, i * stride);
+        copy.known[Axis] = i * stride, copy.number = copy.number * unrolled + i;
+        copy.is_wanted &= (!Shape::Clipped::at(Axis) && (i + 1) * stride <= end) || start + i * stride < end;
+        each<InFlight>(Sequence<Inner...>(), walk, copy, visit);
+      }
+    } else if (outer.is_wanted) {
+      const Index last = walk.first[Axis] + end * Index(gap(Axis));
+#pragma unroll InFlight
+      for (Index at = first; at < last; at += stride * Index(gap(Axis)), advance<Axis>(outer, stride))
+        each<InFlight>(Sequence<Inner...>(), walk, reading<Axis, rule>(outer, at), visit);
+    }
+  }
+
+  template <int, class Visit>
+  CK_DEVICE void each(Sequence<>, const Walk&, const Copy& copy, Visit visit) const {
+    visit(copy);
+  }
+
+  // Visits the columns before `begin` and from `end` on, in every row.
+  template <class Visit>
+  CK_DEVICE void each_edge(const Walk& walk, const Copy& origin, int begin, int end, Visit visit) const {
+    const int edges = begin + max(walk.ends[2] - end, 0);
+#pragma unroll 1
+    for (int i = walk.copier[2] * Shape::edge_width; i < edges; i += walk.copiers[2] * Shape::edge_width) {
+      const int column = i < begin ? i : i - begin + end;
+      Copy copy = reading<2, boundary(2)>(origin, walk.first[2] + column);
+      advance<2>(copy, column);
+      each(Sequence<3, 0, 1>(), walk, copy, visit);
+    }
+  }
+
+  template <int Width>
+  static constexpr bool is_asynchronous = is_verbatim && Width * sizeof(Element) >= 4;
+
+  template <int Width>
+  CK_DEVICE Vector<Stored, Width> padding() const {
+    Vector<Stored, Width> values{};
+#pragma unroll
+    for (int i = 0; i < Width * Shape::has_fill; ++i) values[i] = fill.value();
+    return values;
+  }
+
+  template <int Width>
+  CK_DEVICE void move(char* to, const char* from, bool exists, Prologue prologue) const {
+    if constexpr (is_asynchronous<Width> && !Shape::has_fill) {
+      copy_async_or_zero<Width * sizeof(Element)>(to, from, exists);
+    } else if constexpr (is_asynchronous<Width>) {
+      exists ? copy_async<Width * sizeof(Element)>(to, from) : store(to, padding<Width>());
+    } else {
+      auto values = padding<Width>();
+      if (exists) {
+        const auto found = load<Vector<Element, Width>>(from);
+#pragma unroll
+        for (int i = 0; i < Width; ++i) values[i] = convert<Stored>(prologue(found[i]));
+      }
+      store(to, values);
+    }
   }
 };

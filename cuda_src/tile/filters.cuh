@@ -73,7 +73,7 @@ struct DenseFilter {
 #pragma unroll 1
     for (int done = 0; done + chunk <= rows; done += chunk) {
       apply_rows<chunk>(window, taps, accumulators);
-      window += chunk * Config::Dilations::at(1) * Tile::pitch, taps += chunk * row_bytes;
+      window += chunk * Config::Dilations::at(1) * Tile::pitch(1), taps += chunk * row_bytes;
     }
     if constexpr (rows % chunk) apply_rows<rows % chunk>(window, taps, accumulators);
   }
@@ -85,7 +85,7 @@ struct DenseFilter {
 #pragma unroll 1
     for (int done = 0; done + chunk <= columns; done += chunk) {
       apply_apart<Rows, chunk>(window, taps, accumulators);
-      window += Tile::offset(chunk * Config::Dilations::at(2)), taps += chunk * sizeof(typename Taps::Tap);
+      window += Tile::offset(0, 0, chunk * Config::Dilations::at(2)), taps += chunk * sizeof(typename Taps::Tap);
     }
     if constexpr (columns % chunk) apply_apart<Rows, columns % chunk>(window, taps, accumulators);
   }
@@ -117,8 +117,8 @@ struct DenseFilter {
       FactorOf<typename Tile::Stored, Accumulator> inputs[Config::thread_rows][Across::count];
 #pragma unroll
       for (int y = 0; y < Config::thread_rows; ++y)
-        Tile::template read<Across::run, Across::dilation>(window + (y * row_stride + r * row_dilation) * Tile::pitch,
-                                                           inputs[y]);
+        Tile::template read<Across::run, Across::dilation>(
+            window + (y * row_stride + r * row_dilation) * Tile::pitch(1), inputs[y]);
 #pragma unroll
       for (int d = 0; d < Config::depth; ++d) {
         typename Taps::Tap tap_row[Columns];
@@ -188,7 +188,7 @@ struct SeparableFilter {
 #pragma unroll
     for (int row = 0; row < Down::count; ++row) {
       FactorOf<typename Tile::Stored, Accumulator> inputs[Across::count];
-      Tile::template read<Across::run, Across::dilation>(window + Down::position(row) * Tile::pitch, inputs);
+      Tile::template read<Across::run, Across::dilation>(window + Down::position(row) * Tile::pitch(1), inputs);
       Accumulator filtered[Config::thread_columns] = {};
 #pragma unroll
       for (int c = 0; c < columns; ++c)

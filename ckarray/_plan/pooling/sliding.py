@@ -10,7 +10,7 @@ from ..._problem import dtypes
 from ..._problem.views import VECTOR_BYTES
 from ..arguments import launch
 from ..family import MAX_BLOCKS, Config, Fit, ceil_div, estimate_registers, overlapped, round_up
-from ..halo import Halo
+from ..halo import PlaneHalo
 from ..pool_pass import Pass, identity
 from ..steps import Step
 from ..target import BANK_BYTES, LINE_BYTES, SECTOR_BYTES, Target
@@ -173,7 +173,7 @@ class _Tile:
         self.ring_rows = round_up(config.rows + rows.taps - 1, config.stack if config.marches_down else 1)
         self.ring_pitch = round_up(config.columns * config.channels * size, BANK_BYTES)
         x, outputs = volume.halo_x, (self.band_rows, config.columns)
-        self.halo = Halo(x, volume.halo_windows, x.dtype, outputs, config.run, threads)
+        self.halo = PlaneHalo(x, volume.halo_windows, x.dtype, outputs, config.run, threads)
         self.shared_bytes = self.ring_rows * self.ring_pitch + (self.halo.nbytes if self.staged else 0)
         self.blocks_per_sm = target.blocks_per_sm(threads, self._registers(), self.shared_bytes)
 

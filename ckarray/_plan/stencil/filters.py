@@ -8,7 +8,7 @@ from ..._problem import dtypes
 from ..._problem.views import VECTOR_BYTES, contiguous_strides
 from ..arguments import Axes, Record
 from ..family import ceil_div, round_up
-from ..halo import Halo
+from ..halo import PlaneHalo
 from ..steps import Address
 from .axes import Arrangement
 from .config import THREADS, Stencil
@@ -35,7 +35,7 @@ class Filter(ABC):
         self.config, self.axes = config, axes
         self.planes, self.rows, self.columns = axes.windows
         self.depth = self.planes.taps if config.marching else 1  # planes of accumulators
-        self.halo = Halo(axes.x, axes.windows, axes.stored, config.tile, config.thread_columns, THREADS)
+        self.halo = PlaneHalo(axes.x, axes.windows, axes.stored, config.tile, config.thread_columns, THREADS)
 
     @abstractmethod
     def declaration(self, bank: int) -> tuple[dict[str, Any], Record]:
