@@ -1,8 +1,8 @@
 // The depthwise weight gradient's arithmetic by multiply-adds. A worker is a thread, with an accumulator for each tap.
 #pragma once
-#include "operand/box.cuh"
+#include "operand/halo.cuh"
 
-template <class Config, class XBox, class DyBox, class Sum>
+template <class Config, class XTile, class DyTile, class Sum>
 struct TapEngine {
   using Taps = typename Config::Taps;
   using Strides = typename Config::Strides;
@@ -20,20 +20,20 @@ struct TapEngine {
     constexpr int rows = Config::WorkerTile::at(1), columns = Config::WorkerTile::at(2);
     constexpr int tap_rows = Taps::at(1), tap_columns = Taps::at(2);
     constexpr int row_stride = Strides::at(1), row_dilation = Dilations::at(1);
-    x += XBox::offset(x_at), dy += DyBox::offset(dy_at);
-    FactorOf<typename DyBox::Element, Sum> gradients[rows][columns];
+    x += XTile::offset(x_at), dy += DyTile::offset(dy_at);
+    FactorOf<typename DyTile::Element, Sum> gradients[rows][columns];
 #pragma unroll
     for (int plane = 0; plane < Taps::at(0); ++plane)
 #pragma unroll
       for (int x_row = 0; x_row <= (rows - 1) * row_stride + (tap_rows - 1) * row_dilation; ++x_row) {
         constexpr int span = (columns - 1) * Strides::at(2) + (tap_columns - 1) * Dilations::at(2) + 1;
-        FactorOf<typename XBox::Element, Sum> inputs[span];
-        XBox::read(x + XBox::offset(plane * Dilations::at(0), x_row, 0), inputs);
+        FactorOf<typename XTile::Element, Sum> inputs[span];
+        XTile::template read<span>(x + XTile::offset(plane * Dilations::at(0), x_row, 0), inputs);
 #pragma unroll
         for (int y = 0; y < rows; ++y) {
           const int distance = x_row - y * row_stride, tap_row = distance / row_dilation;
           if (distance < 0 || distance % row_dilation || tap_row >= tap_rows) continue;
-          if (!plane && !distance) DyBox::read(dy + DyBox::offset(0, y, 0), gradients[y]);
+          if (!plane && !distance) DyTile::template read<columns>(dy + DyTile::offset(0, y, 0), gradients[y]);
 #pragma unroll
           for (int column = 0; column < columns; ++column)
 #pragma unroll

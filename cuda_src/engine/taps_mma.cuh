@@ -9,7 +9,7 @@
 // That gives 8 × 7 taps, each in two partial sums. The other elements are dropped, and may come from beyond x's tile.
 #pragma once
 #include "arch/mma.cuh"
-#include "operand/box.cuh"
+#include "operand/halo.cuh"
 
 // Count pixels of Width channels, along a tile's rows if its channels come first, and else down its columns. They stay
 // in whole words, from which at most one instruction takes a pair.
@@ -39,12 +39,12 @@ struct PixelRun {
   }
 };
 
-template <class Config, class XBox, class DyBox, class Sum>
+template <class Config, class XTile, class DyTile, class Sum>
 struct TapEngine {
   using Taps = typename Config::Taps;
-  using Element = typename XBox::Element;
-  static constexpr int along = XBox::channels_first ? 2 : 1, across = 3 - along;
-  static constexpr int lanes = 32, width = XBox::channels_first ? 1 : 8, partials = 2, count = 4 * width;
+  using Element = typename XTile::Element;
+  static constexpr int along = XTile::channels_first ? 2 : 1, across = 3 - along;
+  static constexpr int lanes = 32, width = XTile::channels_first ? 1 : 8, partials = 2, count = 4 * width;
   static constexpr int x_width = (width + Config::filters - 1) / Config::filters;
   static_assert(Taps::at(0) == 1 && Taps::at(along) <= 8 && Taps::at(across) <= 7);
 
@@ -68,14 +68,14 @@ struct TapEngine {
     const int pair = threadIdx.x % 4 * 2, x_first = pair + partial(), dy_first = pair + 1 - int(threadIdx.x % 32 / 4);
     x_at[along] += min(tap(0)[along], (Taps::at(along) - 1) / 2 * 2) * dilation;
     x_at[across] += x_first, dy_at[across] += dy_first;
-    x += XBox::offset(x_at), dy += DyBox::offset(dy_at);
+    x += XTile::offset(x_at), dy += DyTile::offset(dy_at);
 #pragma unroll
     for (int step = 0; step < x_breadth; step += 8) {
-      PixelRun<XBox, x_width, (length - 1) * stride + dilation + 1> inputs = {};
-      PixelRun<DyBox, width, length> gradients = {};
-      if (step + 8 <= x_breadth || step + x_first < x_breadth) inputs.read(x + step * XBox::pitch(across));
+      PixelRun<XTile, x_width, (length - 1) * stride + dilation + 1> inputs = {};
+      PixelRun<DyTile, width, length> gradients = {};
+      if (step + 8 <= x_breadth || step + x_first < x_breadth) inputs.read(x + step * XTile::pitch(across));
       if ((step && step + 8 <= breadth) || u32(step + dy_first) < breadth)
-        gradients.read(dy + step * DyBox::pitch(across));
+        gradients.read(dy + step * DyTile::pitch(across));
 #pragma unroll
       for (int first = 0; first < length; first += 4)
 #pragma unroll

@@ -13,15 +13,15 @@
 // Beyond the end of a worker tile or of dy, x meets zeros, which would turn an infinity into NaN. So a block that finds
 // a NaN among its accumulators runs its main loop again, a pixel at a time.
 #include "generated/config.cuh"
-#include "operand/box.cuh"
+#include "operand/halo.cuh"
 
 using Index = Config::Index;
 using Sum = Epilogue::Accumulator;
-using XBox = Box<XShape, Index>;
-using DyBox = Box<DyShape, Index>;
-using Engine = TapEngine<Config, XBox, DyBox, Sum>;
+using XTile = HaloTile<XShape, Index>;
+using DyTile = HaloTile<DyShape, Index>;
+using Engine = TapEngine<Config, XTile, DyTile, Sum>;
 using Accumulators = Array<Sum, Engine::count>;
-using Position = XBox::Place;
+using Position = XTile::Place;
 using WorkerTile = Config::WorkerTile;
 using Taps = Config::Taps;  // of a set
 using Sets = Config::Sets;  // in a block
@@ -34,8 +34,8 @@ constexpr int items = tile_channels * channels * Sets::at(0) * Sets::at(1) * Set
 constexpr int pixel_threads = items / Engine::width * Engine::lanes;  // that have the same pixels
 
 struct Arguments {
-  XBox x;
-  DyBox dy;
+  XTile x;
+  DyTile dy;
   i64 k_tiles, splits, groups, filter_taps[3];
   Axes<Index, Config::block_rank, 5> block_axes;  // the first tap on each axis, the first channel of dy, and the split
   Axes<Index, Config::tile_rank, 5> tile_axes;    // the first pixel on each axis, and the image in x and in dy
@@ -55,6 +55,12 @@ struct Item {
 
 CK_DEVICE int first_item() { return threadIdx.x % pixel_threads / Engine::lanes * Engine::width; }
 
+template <class Tile>
+CK_DEVICE auto read_one(const char* tile, const Position& at) {
+  using Element = typename Tile::Element;
+  return convert<FactorOf<Element, Sum>>(load<Element>(tile + Tile::offset(at) + Tile::shift * Tile::pitch(2)));
+}
+
 CK_DEVICE void add_pixels(const char* x, Position x_at, const char* dy, Position dy_at, int rows, int columns,
                           Accumulators& accumulators) {
 #pragma unroll 1
@@ -72,36 +78,35 @@ CK_DEVICE void add_pixels(const char* x, Position x_at, const char* dy, Position
           in_dy[axis] += pixel[axis];
         }
         in_x[3] += Engine::channel(i) / filters, in_dy[3] += Engine::channel(i);
-        const auto gradient = DyBox::read_one<Sum>(dy, in_dy);
-        multiply_add(accumulators[i], XBox::read_one<Sum>(x, in_x),
-                     Config::conjugate_dy ? conjugate(gradient) : gradient);
+        const auto gradient = read_one<DyTile>(dy, in_dy);
+        multiply_add(accumulators[i], read_one<XTile>(x, in_x), Config::conjugate_dy ? conjugate(gradient) : gradient);
       }
 }
 
 struct Fetch {
-  XBox::Passing x;
-  DyBox::Passing dy;
+  XTile::Fetch x;
+  DyTile::Fetch dy;
 
   CK_DEVICE void start(const Arguments& arguments, const Array<Index, 5>& block, const Array<Index, 5>& at,
                        char* stage) {
-    XBox::Corner corner;
+    XTile::Corner corner;
 #pragma unroll
     for (int axis = 0; axis < 3; ++axis)
       corner[axis] = at[axis] * Config::PixelSteps::at(axis) + block[axis] * Config::TapSteps::at(axis);
     corner[3] = block[3] / filters * channels;
-    arguments.x.fetch(stage, at[3], corner, x);
-    arguments.dy.fetch(stage + XBox::bytes, at[4], {{at[0], at[1], at[2], block[3]}}, dy);
+    x = arguments.x.fetch(stage, at[3], corner);
+    dy = arguments.dy.fetch(stage + XTile::bytes, at[4], {{at[0], at[1], at[2], block[3]}});
   }
 
   CK_DEVICE void land(const Arguments& arguments, char* stage) const {
     arguments.x.land(stage, x);
-    arguments.dy.land(stage + XBox::bytes, dy);
+    arguments.dy.land(stage + XTile::bytes, dy);
   }
 };
 
 template <bool ByPixel>
 CK_DEVICE Accumulators main_loop(const Arguments& arguments, const Array<Index, 5>& block) {
-  constexpr int stage_bytes = XBox::bytes + DyBox::bytes;
+  constexpr int stage_bytes = XTile::bytes + DyTile::bytes;
   const Item item(first_item());
   const auto worker = unravel<Workers>(threadIdx.x / pixel_threads);
   const int pixel[3] = {worker[0], worker[1] * WorkerTile::at(1), worker[2] * WorkerTile::at(2)};
@@ -137,7 +142,7 @@ CK_DEVICE Accumulators main_loop(const Arguments& arguments, const Array<Index, 
     }
     slot = slot + 1 < stages ? slot + 1 : 0;
     if (has_pixels >> (stages - 1) & 1) {
-      const char *x = shared_memory() + slot * stage_bytes, *dy = x + XBox::bytes;
+      const char *x = shared_memory() + slot * stage_bytes, *dy = x + XTile::bytes;
       if constexpr (ByPixel) {
         const auto at = arguments.tile_axes.offsets(tile);
         const int rows = min(remaining(at, 1), Index(WorkerTile::at(1))),

@@ -32,3 +32,10 @@ struct Axes {
     return found;
   }
 };
+
+// From a flat count to a position among three lengths that are compiled in.
+template <class Lengths>
+CK_DEVICE Array<int, 3> unravel(u32 flat) {
+  return {{int(flat / (Lengths::at(1) * Lengths::at(2))), int(flat / Lengths::at(2) % Lengths::at(1)),
+           int(flat % Lengths::at(2))}};
+}

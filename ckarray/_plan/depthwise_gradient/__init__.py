@@ -144,5 +144,5 @@ class DepthwiseGradientFit(Fit):
             block_rank=block_rank,
             tile_rank=tile_rank,
         )
-        source += engine.x.declaration("XShape", engine.threads) + engine.dy.declaration("DyShape", engine.threads)
+        source += engine.x.declaration("XShape") + engine.dy.declaration("DyShape")
         return source + output.declaration(index, 1)

@@ -4,21 +4,23 @@ import math
 
 from ..._problem import dtypes
 from ..family import ceil_div, overlapped
+from ..halo import UnrolledHalo
 from ..target import SECTOR_BYTES, Target
-from .box import Box
 from .tile import Engine
 
 
-def _fetch_cycles(box: Box, tile_counts: tuple[int, ...], target: Target) -> float:
+def _fetch_cycles(halo: UnrolledHalo, tile_counts: tuple[int, ...], target: Target) -> float:
     """For one tile to come from L2. Padding is not fetched, and a run of adjacent bytes brings whole sectors."""
     rates, elements = target.rates["depthwise_gradient"], 1.0
-    for side, extent, length, count in zip(box.sides, box.extents, box.source.view.shape[1:], tile_counts, strict=True):
+    for side, extent, length, count in zip(
+        halo.sides, halo.extents, halo.source.view.shape[1:], tile_counts, strict=True
+    ):
         overlap = max(extent - side.corner_step / side.gap, 0) * (count - 1)
         elements *= min(extent, (length / side.gap + overlap) / count) if side.corner_step or count == 1 else extent
-    run = box.run_bytes
-    sectors = (run + SECTOR_BYTES - math.gcd(run, 2 * box.copy_bytes, SECTOR_BYTES)) / SECTOR_BYTES
+    run = halo.run_bytes
+    sectors = (run + SECTOR_BYTES - math.gcd(run, 2 * halo.copy_bytes, SECTOR_BYTES)) / SECTOR_BYTES
     run_cycles = rates.sector_cycles * sectors + rates.line_cycles * (sectors + 3) / 4
-    return elements * box.source.itemsize / run * run_cycles
+    return elements * halo.source.itemsize / run * run_cycles
 
 
 def _issue_cycles(engine: Engine, instructions: float, target: Target) -> float:
@@ -39,13 +41,13 @@ def cycles(engine: Engine, stages: int, blocks_per_sm: int, splits: int, target:
     # What one tile asks of an SM's units, and what the whole call asks of memory.
     instructions = rates.tile_instructions + engine.work.instructions
     shared, fetch, memory = engine.warps * engine.work.shared_cycles, 0.0, 0.0
-    for box, read_share in (engine.x, engine.gradient.read_share), (engine.dy, 1):
-        copy_instructions = rates.copy_instructions if box.is_asynchronous else rates.register_copy_instructions
-        instructions += box.copies * copy_instructions / engine.threads
-        shared += box.copies / 32 * (rates.copy_shared_cycles + box.copy_bytes / 4)
-        fetch += _fetch_cycles(box, (*engine.tile_grid[1:], 1), target)
-        slowness = rates.memory_slowness + rates.short_run_slowness * SECTOR_BYTES / max(box.run_bytes, SECTOR_BYTES)
-        memory += box.source.nbytes * read_share * slowness / target.memory_rate
+    for halo, read_share in (engine.x, engine.gradient.read_share), (engine.dy, 1):
+        copy_instructions = rates.copy_instructions if halo.is_asynchronous else rates.register_copy_instructions
+        instructions += halo.copies * copy_instructions / engine.threads
+        shared += halo.copies / 32 * (rates.copy_shared_cycles + halo.copy_bytes / 4)
+        fetch += _fetch_cycles(halo, (*engine.tile_grid[1:], 1), target)
+        slowness = rates.memory_slowness + rates.short_run_slowness * SECTOR_BYTES / max(halo.run_bytes, SECTOR_BYTES)
+        memory += halo.source.nbytes * read_share * slowness / target.memory_rate
 
     blocks = ceil_div(engine.blocks * splits, target.sms)  # of the busiest SM
     at_once = min(blocks_per_sm, blocks)

@@ -5,9 +5,8 @@ import math
 from collections.abc import Iterator
 
 from ..._problem.views import Shape
-from ..family import ceil_div, round_up
+from ..family import ceil_div, even_share, round_up
 from ..target import Target
-from .box import even_share
 from .tile import Engine, Gradient, Tile, Work, block_filters, channel_tiles, sets_of, worker_grid
 
 _THREADS = (128, 256)  # the most in a block

@@ -11,10 +11,10 @@ from typing import ClassVar, NamedTuple
 from ..._problem import dtypes
 from ..._problem.problems import Product, Window
 from ..._problem.views import VECTOR_BYTES, Shape
-from ..family import ceil_div, estimate_registers, round_up
+from ..family import ceil_div, estimate_registers, even_share, round_up
 from ..grouped import GroupedLayer, pointwise
+from ..halo import Side, Source, UnrolledHalo
 from ..target import SECTOR_BYTES, Target
-from .box import Box, Side, Source, even_share
 
 _MOST_COPIES = 64  # of a thread, for one operand's tile
 _MOST_THREADS = 1024
@@ -95,8 +95,8 @@ class Engine(ABC):
             self.strides.append(stride)
             self.dilations.append(dilation)
         x_channels = ceil_div(tile.channels, gradient.filters) * gradient.channels
-        self.x = Box(gradient.x, (*x_sides, Side(x_channels, x_channels)), tile.by_mma)
-        self.dy = Box(gradient.dy, (*dy_sides, Side(tile.channels, tile.channels)), tile.by_mma)
+        self.x = UnrolledHalo(gradient.x, (*x_sides, Side(x_channels, x_channels)), tile.by_mma, self.threads)
+        self.dy = UnrolledHalo(gradient.dy, (*dy_sides, Side(tile.channels, tile.channels)), tile.by_mma, self.threads)
         self.tile_grid = (gradient.dy.view.shape[0], *tile_grid)
         self.block_grid = (*tap_grid, ceil_div(gradient.groups * gradient.filters, tile.channels))
         self.k_tiles, self.blocks = math.prod(self.tile_grid), math.prod(self.block_grid)  # blocks of one split
@@ -137,7 +137,7 @@ class Engine(ABC):
     def blocks_per_sm(self, stages: int, target: Target) -> int:
         accumulators, working = self._live_words()
         working += accumulators * self.gradient.two_levels
-        copied = sum(box.copies * 3 // 2 // self.threads for box in (self.x, self.dy) if not box.is_asynchronous)
+        copied = sum(halo.copies * 3 // 2 // self.threads for halo in (self.x, self.dy) if not halo.is_asynchronous)
         registers = estimate_registers(4 * (accumulators + max(working + copied * (stages > 1), copied + 24, 40)), 16)
         blocks = target.blocks_per_sm(self.threads, registers, self.shared_bytes(stages))
         return min(blocks, _MOST_BLOCKS_PER_SM) if registers <= _MOST_REGISTERS else 0
