@@ -10,10 +10,10 @@
 //
 // Barriers. One after the loads have landed, and a second if the halo tile's padding must then be restored.
 #include "generated/config.cuh"
-#include "operand/brick.cuh"
+#include "operand/halo.cuh"
 
 using Index = Config::Index;
-using Input = Brick<BrickShape, Index>;
+using Input = HaloTile<HaloShape, Index>;
 using Tap = Engine::Tap;
 using Accumulators = Engine::Accumulators;
 using Deep = Along<Config, 0>;
@@ -127,10 +127,15 @@ CK_KERNEL(Config::most_threads, 1) narrow_groups(CK_ARGUMENTS Arguments argument
   char *const taps = shared_memory(), *const halo = taps + Config::taps_bytes;
   const auto tile = arguments.tiles.offsets(Index(blockIdx.x));
   const int vectors = tile_vectors == 1 ? 1 : min(Index(tile_vectors), Index(arguments.vectors) - tile[2]);
-  const auto cut = arguments.halo.cut(tile[0], {{Deep::start(tile[4]), Down::start(tile[5]), Across::start(tile[6])}});
-  arguments.halo.fetch(halo, cut, vectors * sizeof(Engine::Pixel));
+  const Input::Corner corner{{Config::one_row ? 0 : Deep::start(tile[4]), Config::one_row ? 0 : Down::start(tile[5]),
+                              Across::start(tile[6]) * Config::column_elements,
+                              HaloShape::channels_first ? 0 : tile[2] * Config::groups * Config::channels}};
+  const auto fetch = arguments.halo.fetch(halo, tile[0], corner);
+  commit_copies();
   fetch_taps(arguments, taps, tile[1], vectors * int(arguments.vector_taps));
-  arguments.halo.land(halo, cut);
+  wait_for_copies<0>();
+  __syncthreads();
+  arguments.halo.restore_padding(halo, fetch);
 
   const int pitch = arguments.row_pitch, thread_tiles = arguments.thread_tiles;
 #pragma unroll 1
@@ -145,7 +150,7 @@ CK_KERNEL(Config::most_threads, 1) narrow_groups(CK_ARGUMENTS Arguments argument
                              at[1] < Index(arguments.outputs[1]) && at[2] < Index(arguments.outputs[2]);
     if (item.vector >= vectors || !(has_outputs || Engine::is_collective)) continue;
 
-    const char* const window = halo + cut.origin + Down::start(y) * pitch + Across::start(x) * Engine::pixel_bytes +
+    const char* const window = halo + fetch.lead + Down::start(y) * pitch + Across::start(x) * Engine::pixel_bytes +
                                item.vector * int(sizeof(Engine::Pixel));
     const auto each_pass = [&](auto visit) {
 #pragma unroll 1
@@ -153,7 +158,7 @@ CK_KERNEL(Config::most_threads, 1) narrow_groups(CK_ARGUMENTS Arguments argument
         const int channel = row / (Deep::taps * Down::taps), tap = row / Down::taps % Deep::taps;
         const int down = Config::unrolled_rows < Down::taps ? row % Down::taps * Down::dilation : 0;
         if (Deep::meets(z, tap))
-          visit(window + channel * int(arguments.halo.sheet_pitch) +
+          visit(window + channel * int(arguments.halo.axes[3].pitch) +
                     Deep::input(z, tap) * int(arguments.halo.axes[0].pitch) + down * pitch,
                 taps + row * Engine::row_depth * Config::k_bytes + item.vector * outputs * int(sizeof(Tap)));
       }
@@ -161,10 +166,10 @@ CK_KERNEL(Config::most_threads, 1) narrow_groups(CK_ARGUMENTS Arguments argument
     Accumulators accumulators = {};
     each_pass([&](const char* input, const char* weights) { Engine::add_rows(input, pitch, weights, accumulators); });
     if (!has_outputs) continue;
-    const Corner corner{at, Input::count(1, Index(arguments.outputs[1]) - at[1]),
-                        Input::count(2, Index(arguments.outputs[2]) - at[2]),
-                        int(arguments.across.value) * Config::breadth};
-    Engine::repair(accumulators, pitch, each_pass, [&](int y, int x) { return corner.exists(y, x); });
-    write_tile(arguments, accumulators, tile[3], tile[2] + item.vector, corner);
+    const Corner first{at, Input::count(1, Index(arguments.outputs[1]) - at[1]),
+                       Input::count(2, Index(arguments.outputs[2]) - at[2]),
+                       int(arguments.across.value) * Config::breadth};
+    Engine::repair(accumulators, pitch, each_pass, [&](int y, int x) { return first.exists(y, x); });
+    write_tile(arguments, accumulators, tile[3], tile[2] + item.vector, first);
   }
 }

@@ -90,9 +90,9 @@ class NarrowFamily(Family[Narrow]):
         return filter(engine.is_legal, tiles)
 
     def _fits(self, thread: ThreadTile, vectors: int, blocks: tuple[tuple[int, int], ...]) -> list[NarrowFit]:
-        config, source = Narrow.of(thread, vectors), thread.source(vectors)
-        shapes = dict.fromkeys((even_tile(thread, source.pixel_bytes, size << 10), n) for size, n in blocks)
-        fits = (NarrowFit(config, thread, source, tile, threads, self.target) for tile, threads in shapes)
+        config, pixels = Narrow.of(thread, vectors), thread.pixels(vectors)
+        shapes = dict.fromkeys((even_tile(thread, pixels.pixel_bytes, size << 10), n) for size, n in blocks)
+        fits = (NarrowFit(config, thread, pixels, tile, threads, self.target) for tile, threads in shapes)
         return [fit for fit in fits if fit.is_legal]
 
 

@@ -16,17 +16,17 @@ _CACHED_MULTIPLY_ADDS = 1700  # that a loop can have before it outgrows the firs
 
 def cycles(fit: "NarrowFit") -> float:
     thread, layer, halo, target, rates = fit.thread, fit.layer, fit.halo, fit.target, fit.target.rates["narrow"]
-    source, computing = halo.source, _instructions(thread, rates)
+    pixels, computing = halo.pixels, _instructions(thread, rates)
     taps = ceil_div(layer.depth * fit.config.tile_vectors * thread.outputs, fit.threads)
     loading = rates.start_instructions + halo.instructions + rates.tap_instructions * taps
-    is_one_run = source.x.strides[-2] * layer.windows[2].gap == source.pixel_bytes
+    is_one_run = pixels.x.strides[-2] * layer.gaps[2] == pixels.pixel_bytes
     runs = 1 if is_one_run else halo.extents[2]  # of memory, in a row
     busy = _busy_cycles(fit, loading, computing, runs, rates) * (
         rates.wide_group_slowness if layer.channels >= 4 else 1
     )
     waiting = rates.latency_cycles + (loading + ceil_div(fit.items, fit.threads) * computing) * rates.stall_cycles
-    if source.piece_bytes < 4:  # each such copy passes through a register
-        waiting += halo.lines * halo.pieces / fit.threads * rates.latency_cycles
+    if pixels.copy_bytes < 4:  # each such copy passes through a register
+        waiting += halo.rows * halo.row_copies / fit.threads * rates.latency_cycles
 
     blocks = ceil_div(fit.blocks, target.sms)
     blocks_per_sm = min(target.blocks_per_sm(fit.threads, thread.registers, fit.shared_bytes), blocks)
@@ -35,7 +35,7 @@ def cycles(fit: "NarrowFit") -> float:
     sm += rates.fill_share * blocks_per_sm * halo.nbytes * target.sms / target.memory_rate
 
     memory = layer.moved_bytes / target.memory_rate
-    memory *= rates.memory_slowness + rates.run_bytes * runs / source.pixel_bytes / halo.extents[2]
+    memory *= rates.memory_slowness + rates.run_bytes * runs / pixels.pixel_bytes / halo.extents[2]
     if layer.planar and layer.out_vector == 1:
         memory *= rates.odd_width_slowness
     memory += rates.drain_share * blocks_per_sm * busy
@@ -72,8 +72,8 @@ def _busy_cycles(fit: "NarrowFit", loading: float, computing: float, runs: int, 
     reads += thread.unrolled_rows * thread.tap_reads * ceil_div(tap_bytes, BANK_BYTES)
     stored = thread.stores * _stored_sectors(fit, rates)
     banks = iterations * (thread.passes * reads + max(thread.stores, stored / 4)) + halo.nbytes / 64
-    run_sectors = ceil_div(halo.extents[2] * halo.source.pixel_bytes, SECTOR_BYTES * runs)
-    fetching = halo.lines * runs * (run_sectors * rates.sector_cycles + rates.run_cycles)
+    run_sectors = ceil_div(halo.extents[2] * halo.pixels.pixel_bytes, SECTOR_BYTES * runs)
+    fetching = halo.rows * runs * (run_sectors * rates.sector_cycles + rates.run_cycles)
     return overlapped(
         (iterations * computing + fit.threads / 32 * loading) / 4 * rates.issue_cycles,
         banks * rates.bank_cycles,
@@ -86,7 +86,7 @@ def _wavefronts(fit: "NarrowFit") -> int:
     """The passes over the banks that a warp's read of the input takes."""
     size = 4 if fit.thread.banded else min(fit.thread.input_bytes, VECTOR_BYTES)
     abreast, across, step, unit = min(fit.abreast, 32), fit.tile[2], fit.column_step, max(size, 4)
-    row_step, together = fit.row_step * fit.halo.pitches[2] % BANK_BYTES + (1 << 16), BANK_BYTES // unit
+    row_step, together = fit.row_step * fit.halo.row_pitch % BANK_BYTES + (1 << 16), BANK_BYTES // unit
     starts = [run // across * row_step + run % across * step for run in range(ceil_div(32, abreast))]
     units = [at // unit for start in starts for at in range(start, start + abreast * size, size)]
     wavefronts = 0

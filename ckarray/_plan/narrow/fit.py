@@ -7,12 +7,13 @@ from typing import Self
 from ..._problem.views import VECTOR_BYTES, Shape, contiguous_strides
 from ..arguments import Axes, Record, config_struct, divisor, index_type, launch, only
 from ..family import MAX_BLOCKS, Config, Fit, ceil_div, round_up
+from ..halo import LoopedHalo, Pixels
 from ..output import Output
 from ..steps import Address, Step
 from ..target import BANK_BYTES, Target
 from ..workspace import Workspace
 from . import cost
-from .brick import Brick, Source
+from .layer import SpreadWindow
 from .thread_tile import ThreadTile
 
 _RUN_BYTES = 96  # what starting another run of memory is worth, when a tile is shaped
@@ -65,7 +66,7 @@ class NarrowFit(Fit):
     config: Narrow
 
     def __init__(
-        self, config: Narrow, thread: ThreadTile, source: Source, tile: Shape, threads: int, target: Target
+        self, config: Narrow, thread: ThreadTile, pixels: Pixels, tile: Shape, threads: int, target: Target
     ) -> None:
         self.config, self.thread, self.tile, self.threads, self.target = config, thread, tile, threads, target
         self.layer = layer = thread.layer
@@ -75,12 +76,13 @@ class NarrowFit(Fit):
         self.outputs = (1, 1, rows * columns) if layer.one_row else (planes, rows, columns)
         # In the halo tile, from one thread tile to the next: rows down, and bytes across.
         self.row_step = thread.rows * down.stride // down.spread
-        self.column_step = thread.breadth * across.stride // across.spread * source.pixel_bytes
+        self.column_step = thread.breadth * across.stride // across.spread * pixels.pixel_bytes
         self.abreast = config.tile_vectors * thread.sharers  # threads that read neighbouring bytes
         self.items = round_up(math.prod(tile) * self.abreast, 32 if thread.banded else 1)
-        wraps = tile[1] > 1 and tile[2] * self.abreast % 32 and source.pixel_bytes < BANK_BYTES
+        wraps = tile[1] > 1 and tile[2] * self.abreast % 32 and pixels.pixel_bytes < BANK_BYTES
         covered = tile[2] * self.column_step + VECTOR_BYTES * thread.banded
-        self.halo = Brick(source, self.outputs, threads, (self.row_step, covered) if wraps else None)
+        extents = tuple(map(SpreadWindow.inputs, thread.halo_windows, self.outputs))
+        self.halo = LoopedHalo(pixels, extents, threads, (self.row_step, covered) if wraps else None, layer.one_row)
         self.grid = tuple(map(ceil_div, thread.counts, tile))
         self.blocks = layer.x.shape[1] * ceil_div(self.vectors, config.tile_vectors) * math.prod(self.grid)
         self.blocks *= deep.gap * down.gap * across.gap
@@ -126,6 +128,7 @@ class NarrowFit(Fit):
             tile_rank=tiles.rank,
             tap_rank=taps.rank,
             tile_vectors=config.tile_vectors,
+            column_elements=self.halo.pixels.column_elements,
             k_bytes=self.k_bytes,
             taps_bytes=self.taps_bytes,
             **{name: getattr(layer, name) for name in ("planar", "one_row", "channels", "filters")},
@@ -140,7 +143,7 @@ class NarrowFit(Fit):
             "thread_tiles": math.prod(self.tile),
             "items": self.items,
             "outputs": [window.outputs for window in windows],
-            "row_pitch": self.tile[2] * self.column_step if layer.one_row else self.halo.pitches[2],
+            "row_pitch": self.tile[2] * self.column_step if layer.one_row else self.halo.row_pitch,
             "across": divisor(self.tile[2]),
             "down": divisor(self.tile[1]),
             "tiles": tiles,
@@ -153,7 +156,7 @@ class NarrowFit(Fit):
         return [
             launch(
                 "narrow_groups",
-                output.declaration(index, thread.store_width) + source + self.halo.source.declaration(layer.one_row),
+                output.declaration(index, thread.store_width) + source + self.halo.declaration(),
                 arguments,
                 blocks=self.blocks,
                 threads=self.threads,
@@ -168,7 +171,7 @@ class NarrowFit(Fit):
         x_step, w_step = (vectors * self.thread.groups * view.strides[0] for view in (layer.x, layer.w))
         # Each: its length, and the seven steps.
         axes: list[Shape] = [
-            (ceil_div(self.vectors, vectors), x_step, w_step, vectors, images * layer.planar, 0, 0, 0),
+            (ceil_div(self.vectors, vectors), x_step * layer.planar, w_step, vectors, images * layer.planar, 0, 0, 0),
             (images, layer.x.strides[1], 0, 0, 1, 0, 0, 0),
         ]
         x_steps = [*layer.x.strides[:2]]

@@ -1,7 +1,7 @@
 """How the narrow-group kernel sees a convolution or its adjoint: as images of planes, rows and columns."""
 
 import math
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from ..._problem.adjoint import Adjoint
@@ -10,10 +10,26 @@ from ..._problem.views import VECTOR_BYTES, Shape, View, distinct_bytes
 from ...epilogue._emit import cost
 from ..family import ceil_div
 from ..target import SECTOR_BYTES
-from .brick import SpreadWindow
 
 _LONG_ROW_BYTES = 4096  # shorter signals share a tile, as its rows
 _SKIPPED_BYTES = 64  # the least that memory reads
+
+
+@dataclass(frozen=True)
+class SpreadWindow(Window):
+    """A window as the narrow-group kernel sees it."""
+
+    spread: int = 1  # an adjoint's stride: the input's elements lie this far apart
+    phase: int = 0  # and the first tap starts this far past one of them
+    gap: int = 1  # a dilation that is taken a residue at a time, and so no longer counts as one
+
+    def inputs(self, outputs: int) -> int:
+        """The positions from the first that these consecutive outputs read to the last."""
+        return ((outputs - 1) * self.stride + self.span - 1 + self.phase) // self.spread + 1
+
+    @property
+    def reach(self) -> int:
+        return self.inputs(self.outputs) + (self.taps - 1) * (self.gap - 1) - self.left
 
 
 class _Axis(NamedTuple):
@@ -43,12 +59,12 @@ class Layer:
         self.channel_planes, self.depth = self.channels if planar else 1, math.prod(w.shape[2:])
         self.one_row = windows[0] == windows[1] == _plain(1)
         self.residue_outputs = [ceil_div(window.outputs, window.gap) for window in windows]
-        pixels = x.arranged((0, 1, 5, 2, 3, 4, None)) if planar else x.arranged((1, None, 2, 3, 4, 0, 5)).merged(5, 7)
+        pixels = x if planar else x.arranged((1, 2, 3, 4, 0, 5)).merged(4, 6)
         assert pixels
-        self.pixels = pixels  # x as the halo tile takes it
+        self.pixels, self.gaps = pixels, tuple(window.gap for window in windows)  # as the halo tile takes them
         # The counts of groups that a thread can read of a pixel, by one or two vectors.
         counts = (n for n in (1, 2, 4) if n * self.channels * x.dtype.itemsize <= 2 * VECTOR_BYTES)
-        self.vector_groups = [1] if planar else [n for n in counts if pixels.holds_vectors(-1, n * self.channels)]
+        self.vector_groups = [1] if planar else [n for n in counts if self.pixels.holds_vectors(-1, n * self.channels)]
 
         out, *ds = results
         self.out_vector = next(n for n in (4, 2, 1) if n == 1 or out.holds_vectors(-1, n))

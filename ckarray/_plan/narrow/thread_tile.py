@@ -7,8 +7,8 @@ from typing import ClassVar
 from ..._problem import dtypes
 from ..._problem.views import VECTOR_BYTES, Shape
 from ..family import ceil_div, estimate_registers, round_up
-from .brick import Source, SpreadWindow
-from .layer import Layer
+from ..halo import Pixels
+from .layer import Layer, SpreadWindow
 
 _MOST_SPAN = 64  # of a thread's input, on either axis, since the kernel unrolls over it
 _MOST_ROW_STEP = 24  # input rows from a thread to the one below: more save few reads, and take seconds to compile
@@ -72,7 +72,7 @@ class ThreadTile:
         """Notes what one row of the input and one of the filter take, and returns the multiply-adds between them."""
         layer, across = self.layer, self.layer.windows[2]
         x_components, w_components = (1 + (view.dtype.kind == "c") for view in (layer.x, layer.w))
-        self.windows, self.breadth = layer.windows, self.columns
+        self.windows, self.halo_windows, self.breadth = layer.windows, layer.windows, self.columns
         self.tap_bytes = 4 * layer.real_words * w_components
         pairs, self.row_reads = _reads(across, self.columns, across.taps)
         self.input_words = self.row_reads * self.inputs * layer.real_words * x_components
@@ -115,8 +115,9 @@ class ThreadTile:
             and max(down.inputs(self.rows), across.inputs(self.columns)) <= _MOST_SPAN
         )
 
-    def source(self, vectors: int) -> Source:
-        return Source(self.layer.pixels, self.windows, vectors * self.inputs)
+    def pixels(self, vectors: int) -> Pixels:
+        layer = self.layer
+        return Pixels(layer.pixels, self.halo_windows, layer.gaps, vectors * self.groups * layer.channels, layer.planar)
 
 
 class BandedTile(ThreadTile):
@@ -140,7 +141,7 @@ class BandedTile(ThreadTile):
             and layer.filters <= 2
             and all(window.spread == 1 for window in layer.windows)
             and layer.windows[2].stride == 1
-            and Source(layer.pixels, layer.windows, 1).in_cells
+            and Pixels(layer.pixels, layer.windows, layer.gaps, layer.channels, planar=True).is_realigned
         )
 
     def _store_width(self) -> int:
@@ -148,20 +149,16 @@ class BandedTile(ThreadTile):
 
     def _take_row(self) -> int:
         layer, (deep, down, across) = self.layer, self.layer.windows
-        self.whole_words = layer.pixels.alignment(-2) >= 4
+        self.whole_words = layer.x.alignment(-2) >= 4
         shift = across.left % 2 * self.whole_words  # starts the window on a word
         self.windows = deep, down, replace(across, left=across.left + shift, phase=shift)
         self.steps, matrices = ceil_div(self.windows[2].inputs(_MMA_COLUMNS), _MMA_COLUMNS), self.columns // 2
+        # The band's zeros meet the columns up to a whole matrix, which must not be left to chance.
+        taps, outputs = (self.steps - 1) * _MMA_COLUMNS + 1, round_up(across.outputs, _MMA_COLUMNS)
+        self.halo_windows = deep, down, SpreadWindow(across.length, taps, outputs, left=across.left + shift)
         self.tap_bytes, self.breadth = 2, matrices * _MMA_COLUMNS
         self.row_reads = (matrices + self.steps - 1) * (2 - self.whole_words)
         self.input_words = 16 + 2 * matrices + self.steps * (3 * self.steps + 5)  # with copies, and the taps' masks
         self.tap_words = self.steps * layer.filters
         self.tap_reads = 2 * self.tap_words
         return ceil_div(self.steps, 2) * matrices // 2 * layer.filters
-
-    def source(self, vectors: int) -> Source:
-        """The band's zeros meet the columns up to a whole matrix, which must not be left to chance."""
-        deep, down, across = self.windows
-        taps, outputs = (self.steps - 1) * _MMA_COLUMNS + 1, round_up(across.outputs, _MMA_COLUMNS)
-        across = SpreadWindow(across.length, taps, outputs, left=across.left)
-        return Source(self.layer.pixels, (deep, down, across), vectors)
