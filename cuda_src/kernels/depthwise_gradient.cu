@@ -14,6 +14,7 @@
 // a NaN among its accumulators runs its main loop again, a pixel at a time.
 #include "generated/config.cuh"
 #include "operand/halo.cuh"
+#include "tile/partial_sums.cuh"
 
 using Index = Config::Index;
 using Sum = Epilogue::Accumulator;
@@ -172,10 +173,8 @@ CK_DEVICE bool block_has_nan(const Accumulators& accumulators) {
   return any;
 }
 
-// Adds the workers' partial sums, a few at a time so that no chain is long.
 CK_DEVICE void finish(const Arguments& arguments, const Array<Index, 5>& block, const Accumulators& accumulators) {
-  constexpr int pitch = taps | 1, chain = 16, partials = Config::threads / pixel_threads * Engine::partials;
-  const Result& result = arguments.result;
+  constexpr int pitch = taps | 1, partials = Config::threads / pixel_threads * Engine::partials;
   Sum* staged = reinterpret_cast<Sum*>(shared_memory());
   Sum* mine =
       staged + ((threadIdx.x / pixel_threads * Engine::partials + Engine::partial()) * items + first_item()) * pitch;
@@ -186,33 +185,32 @@ CK_DEVICE void finish(const Arguments& arguments, const Array<Index, 5>& block, 
       mine[Engine::channel(i) * pitch + (tap[0] * Taps::at(1) + tap[1]) * Taps::at(2) + tap[2]] = accumulators[i];
   }
   __syncthreads();
-#pragma unroll 1
-  for (u32 at = threadIdx.x; at < items * taps; at += Config::threads) {
-    const Sum* first_partial = staged + at / taps * pitch + at % taps;
-    Result::Sums total{};
-#pragma unroll 1
-    for (int first = 0; first < partials; first += chain) {
-      Sum sum{};
-#pragma unroll
-      for (int i = 0; i < chain; ++i)
-        if (i < partials && first + i < partials) accumulate(sum, first_partial[(first + i) * items * pitch]);
-      accumulate(total[0], sum);
-    }
-    const Item item(at / taps);
-    const auto tap = unravel<Taps>(at % taps);
-    const Index dy_channel = block[3] + item.dy_channel, column = dy_channel % filters;
-    bool exists = dy_channel < Index(arguments.dy.axes[3].length);
-    Index flat_row = item.channel;
+  // A block's taps need not be adjacent rows of the result, so each is a tile of its own.
+  constexpr int columns = filters < tile_channels ? filters : tile_channels, groups = tile_channels / columns;
+  constexpr int group_taps = items / tile_channels * taps;
+  const Index first_group = block[3] / filters;
+  const auto item_of = [](u32 tile) { return tile % group_taps / taps * tile_channels + tile / group_taps * columns; };
+  const auto origin = [&](u32 tile) {
+    const Item item(item_of(tile));
+    const auto tap = unravel<Taps>(tile % taps);
+    bool exists = true;
+    Index row = item.channel;
 #pragma unroll
     for (int axis = 0; axis < 3; ++axis) {
       const Index position = block[axis] + item.first_tap[axis] + tap[axis];
       exists &= position < Index(arguments.filter_taps[axis]);
-      flat_row = flat_row * Index(arguments.filter_taps[axis]) + position;
+      row = row * Index(arguments.filter_taps[axis]) + position;
     }
-    if (!exists) continue;
-    const Result::Row row = result.row(block[4] * Index(arguments.groups) + dy_channel / filters, flat_row);
-    result.write(result.finish(total, row, column), row, column);
-  }
+    const Index batch = block[4] * Index(arguments.groups) + first_group + tile / group_taps;
+    return Array<Index, 2>{{batch, exists ? row : Index(arguments.result.rows)}};
+  };
+  const auto totals = [&](u32 tile, u32, u32 column) {
+    const Sum* first = staged + (item_of(tile) + column) * pitch + tile % taps;
+    return add_partials<Result::Sums, partials, items * pitch * sizeof(Sum)>(reinterpret_cast<const char*>(first));
+  };
+  const int tiles = min(Index(arguments.groups) - first_group, Index(groups)) * group_taps;
+  using Store = PartialsStore<Result, Index, Config::threads, groups * group_taps, 1, columns>;
+  Store::write(arguments.result, tiles, block[3] % filters, origin, totals);
 }
 
 CK_KERNEL(Config::threads, Config::blocks_per_sm) depthwise_gradient(CK_ARGUMENTS Arguments arguments) {

@@ -12,6 +12,7 @@
 #include "engine/mma_pixels.cuh"
 #include "generated/config.cuh"
 #include "operand/vector_tile.cuh"
+#include "tile/partial_sums.cuh"
 #include "tile/repair.cuh"
 
 using Index = Config::Index;
@@ -95,38 +96,30 @@ CK_DEVICE void each_k(const Arguments& arguments, Index split, Add add) {
   }
 }
 
-// Adds the slices' matrices, and writes their blocks that lie within a group.
+// Adds the slices' matrices, and writes the parts that lie within a group.
 template <class Mender>
 CK_DEVICE void finish(const Arguments& arguments, const Mender& repair, const Block& block) {
   constexpr int channels = XShape::channels / merged, filters = DyShape::channels / merged, width = Result::width;
-  constexpr int stores = (filters + width - 1) / width;
-  const Result& result = arguments.result;
-#pragma unroll 2
-  for (int at = threadIdx.x; at < bundles * merged * channels * taps * stores; at += threads) {
-    const int number = at % stores, tap = at / stores % taps, channel = at / stores / taps % channels;
-    const int member = at / stores / taps / channels, in_bundle = member % merged * channels + channel;
-    const Index group = block.group + member, row = (block.channel + channel) * taps + tap;
-    const Index column = block.filter + number * width;
-    if (group >= Index(arguments.groups) || row >= Index(result.rows) || column >= Index(arguments.filters)) continue;
-    const int first = member / merged * matrix_floats +
-                      (tap * XTile::bundle_vectors + in_bundle / vector_width) * vector_floats +
-                      in_bundle % vector_width * columns + member % merged * filters + number * width;
-    Result::Sums sums{};
-#pragma unroll
-    for (int slice = 0; slice < slices; ++slice) {
-      using Partial = Choose<merged == 1 || filters % width == 0, Vector<float, width>, Array<float, width>>;
-      const Partial partial =
-          *reinterpret_cast<const Partial*>(shared_memory() + 4 * (first + slice * bundles * matrix_floats));
-#pragma unroll
-      for (int i = 0; i < width; ++i) sums[i] += number * width + i < filters ? partial[i] : 0;
-    }
+  using Partial = Choose<merged == 1 || filters % width == 0, Vector<float, width>, Array<float, width>>;
+  const Index first_batch = block.split * Index(arguments.groups) + block.group, first_row = block.channel * taps;
+  const auto origin = [&](u32 group) { return Array<Index, 2>{{first_batch + Index(group), first_row}}; };
+  const auto totals = [&](u32 group, u32 row, u32 column) {
+    const u32 channel = group % merged * channels + row / taps;  // within the bundle
+    const u32 vector = row % taps * XTile::bundle_vectors + channel / vector_width;
+    const u32 first = group / merged * matrix_floats + vector * vector_floats + channel % vector_width * columns +
+                      group % merged * filters + column;
+    auto sums = add_partials<Result::Sums, slices, 4 * bundles * matrix_floats, Partial>(shared_memory() + 4 * first);
     if constexpr (!is_same<Mender, i64>)
       repair.apply(
-          sums, group, [&](int i) { return Array<Index, 2>{{row, column + i}}; },
+          sums, block.group + Index(group),
+          [&](int i) { return Array<Index, 2>{{first_row + Index(row), block.filter + Index(column) + i}}; },
           [&] { return [&](auto add) { each_k(arguments, block.split, add); }; });
-    const Result::Row out_row = result.row(block.split * Index(arguments.groups) + group, row);
-    result.write(result.finish(sums, out_row, column), out_row, column);
-  }
+    return sums;
+  };
+  const int groups = min(Index(arguments.groups) - block.group, Index(bundles * merged));
+  using Store =
+      PartialsStore<Result, Index, threads, bundles * merged, channels * taps, (filters + width - 1) / width * width>;
+  Store::write(arguments.result, groups, block.filter, origin, totals);
 }
 
 CK_KERNEL(threads, Config::blocks_per_sm) narrow_gradient(CK_ARGUMENTS Arguments arguments) {

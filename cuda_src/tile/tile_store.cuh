@@ -8,7 +8,7 @@
 // in the run and takes neighbouring runs: it then finds half of each address once, and one miss in L1 fetches a column
 // of `ds` for several of its rows.
 template <class Result, class Index, int Threads, int Count, int Rows, int Columns, bool RowsAdjacent,
-          bool LongRuns = false>
+          bool LongRuns = false, int MostBatch = 4>
 struct TileStore {
   static constexpr int width = Result::width, size = Rows * Columns;
   static constexpr int run = RowsAdjacent ? Rows : Columns / width, runs = size / width / run;
@@ -16,7 +16,7 @@ struct TileStore {
   static constexpr int own = (Count * run * runs + Threads - 1) / Threads;
   // The ds of this many vectors are read before any is written, as out may be one of them. More would hide more of
   // memory's latency, but each is a copy of the epilogue to compile.
-  static constexpr int batch = own > 2 ? 4 : own;
+  static constexpr int batch = own > MostBatch / 2 ? MostBatch : own;
   static_assert(Columns % width == 0 && (!by_runs || (Count == 1 && own * Threads == run * runs && own % batch == 0)));
 
   // An element's index within its tile, in the order of the stores.
