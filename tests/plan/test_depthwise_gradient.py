@@ -111,7 +111,7 @@ def test_splits_meet_in_float32_before_the_epilogue(device):
 
 def test_a_long_float32_sum_has_two_levels(device):
     x, dy, param = operands(layer(32, 4, (100, 100), 1, left=0, right=0), "float32")
-    got = check(device, gradient(channels=32, worker_tile=(8, 7), workers=(4, 1, 1)), x, dy, param, k_batch=1).ravel()
+    got = check(device, gradient(channels=32, worker_tile=(7, 8), workers=(1, 1, 4)), x, dy, param, k_batch=1).ravel()
     exact = (x.astype("float64") * dy).sum((0, 1, 2))
     assert np.linalg.norm(got - exact) < 4e-7 * np.linalg.norm(exact)
 
