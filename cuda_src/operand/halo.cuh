@@ -40,7 +40,7 @@ struct HaloTile {
   static constexpr bool channels_first = Shape::channels_first;
   static constexpr bool is_verbatim = is_same<Element, Stored> && is_same<Prologue, NoPrologue>;
   // cp.async moves at least 4 bytes. Narrower copies can wait in registers while the block computes.
-  static constexpr bool holds = is_verbatim && Shape::held_copies > 0;
+  static constexpr bool holds = is_verbatim && !Shape::has_fill && Shape::held_copies > 0;
 
   // This thread's way over one tile.
   struct Walk {
