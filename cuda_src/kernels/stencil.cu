@@ -12,6 +12,7 @@
 //
 // Barriers. One in each iteration: it publishes the stage that has just landed, and frees the one that was read last.
 #include "generated/config.cuh"
+#include "tile/ring.cuh"
 #include "operand/halo.cuh"
 #include "tile/filters.cuh"
 #include "tile/thread_tile_store.cuh"
@@ -49,19 +50,15 @@ CK_KERNEL(Config::threads, Config::blocks_per_sm) stencil(CK_ARGUMENTS Arguments
   const int outputs = stages == 1 ? 1 : min(Index(arguments.run), Index(arguments.planes) - first_plane);
   const int iterations = outputs * plane_iterations + depth - 1;
 
-  const auto fetch = [&](int iteration) {
-    if (iteration < iterations) {
-      const int slice = iteration % plane_iterations;  // of the filter: a channel and a plane
-      const Index plane = (first_plane + iteration / plane_iterations) * Config::Strides::at(0) +
-                          slice % filter_planes * Index(Config::Dilations::at(0));
-      arguments.halo.fetch(shared + iteration % stages * Tile::bytes,
-                           tile[0] + slice / filter_planes * Index(arguments.channel_step),
-                           {{plane, first_row * Config::Strides::at(1), first_column * Config::Strides::at(2)}});
-    }
-    commit_copies();
+  Ring<stages, Refill::on_release, int> ring{iterations, 1, Tile::bytes};
+  const auto fetch = [&](int iteration, u32 stage) {
+    const int slice = iteration % plane_iterations;  // of the filter: a channel and a plane
+    const Index plane = (first_plane + iteration / plane_iterations) * Config::Strides::at(0) +
+                        slice % filter_planes * Index(Config::Dilations::at(0));
+    arguments.halo.fetch(shared + stage, tile[0] + slice / filter_planes * Index(arguments.channel_step),
+                         {{plane, first_row * Config::Strides::at(1), first_column * Config::Strides::at(2)}});
   };
-#pragma unroll 1
-  for (int iteration = 0; iteration < max(stages - 1, 1); ++iteration) fetch(iteration);
+  ring.start(0, fetch);
   arguments.filter.fetch(shared + taps_at, tile[1]);
 
   const int down = threadIdx.x / Config::threads_across * Config::thread_rows;
@@ -71,13 +68,11 @@ CK_KERNEL(Config::threads, Config::blocks_per_sm) stencil(CK_ARGUMENTS Arguments
   Accumulator accumulators[depth][Config::thread_rows][Config::thread_columns] = {};
 #pragma unroll 1
   for (int iteration = 0; iteration < iterations; ++iteration) {
-    wait_for_copies<(stages > 1 ? stages - 2 : 0)>();
-    __syncthreads();
-    if constexpr (stages > 1) fetch(iteration + stages - 1);
+    const u32 stage = ring.acquire(iteration, fetch);  // a single stage has a single iteration, so none is released
     const int slice = iteration % plane_iterations, output = iteration / plane_iterations - (depth - 1);
 #pragma unroll 1
     for (int filter = 0; filter < Config::bank; ++filter) {
-      Filter::apply(shared + iteration % stages * Tile::bytes + window, shared + taps_at, filter + slice, accumulators);
+      Filter::apply(shared + stage + window, shared + taps_at, filter + slice, accumulators);
       if (slice < plane_iterations - 1) break;
       if constexpr (Config::bank > 1) sync_warp();  // or the compiler holds the whole window in registers, and spills
       if (output >= 0)
