@@ -8,6 +8,7 @@
 //
 // A barrier stands before each phase. The columns go first because the first among equals is the first in C order.
 #include "operand/halo.cuh"
+#include "tile/ring.cuh"
 #include "operand/pooled.cuh"
 #include "tile/pool_slide.cuh"
 
@@ -105,14 +106,14 @@ CK_KERNEL(threads, Config::blocks_per_sm) pool_sliding(CK_ARGUMENTS Arguments ar
 
   char* const ring = shared_memory();
   char* const tile = ring + ring_rows * ring_pitch;
-  const auto fetch = [&](int step) {
-    if (!staged || step >= steps) return;
+  Ring<1, Refill::on_release, int> stage{steps, 1};
+  const auto fetch = [&](int step, u32) {
+    if (!staged) return;
     Staging halo = arguments.halo;
     const In neutral = Pool<1>::neutral();
     memcpy(&halo.fill, &neutral, sizeof(In));
     const Band band = Band::of(step);
     halo.fetch(tile, origin[in_x], {{origin[starts] + band.plane, origin[starts + 1] + band.top, origin[starts + 2]}});
-    commit_copies();
   };
 
   const u32 cell = threadIdx.x % abreast * width, top = threadIdx.x / abreast * stack;
@@ -122,16 +123,14 @@ CK_KERNEL(threads, Config::blocks_per_sm) pool_sliding(CK_ARGUMENTS Arguments ar
   const bool works = top < rows && column < left(2) && lanes_left > 0;
   Pool<width> pending[plane_taps][stack] = {};  // [t]: the last t + 1 planes
 
-  fetch(first_step);
+  stage.start(first_step, fetch);
 #pragma unroll 1
   for (int step = first_step; step < steps; ++step) {
-    if constexpr (staged) wait_for_copies<0>();
-    __syncthreads();
+    stage.acquire(step, fetch);
     Band band = Band::of(step);
     band.end = min(band.end, rows_left + row_taps - 1);
     across(arguments, origin, band, tile, ring);
-    __syncthreads();
-    fetch(step + 1);
+    stage.release(step, fetch);
 
     const int first = top + (marches_down ? step * rows : 0);
     if (!works || first < 0 || first >= rows_left) continue;
