@@ -12,6 +12,7 @@
 // Barriers. One for each tile shows the stage that has landed. With two stages it also frees the other one; with a
 // single stage a second barrier does that, and blocks that share an SM hide each other's loads.
 #include "generated/config.cuh"
+#include "tile/ring.cuh"
 #include "operand/vector_tile.cuh"
 #include "tile/pixel_store.cuh"
 #include "tile/repair.cuh"
@@ -141,17 +142,17 @@ CK_KERNEL(threads, Config::blocks_per_sm) product_bundled(CK_ARGUMENTS Arguments
   const Index first_bundle = Index(set) * bundles;
   const int first_filter = (channel_tile - set * int(arguments.filter_tiles.value)) * 8 * column_tiles;
   const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
-  char* const ring = shared_memory() + u32(arguments.stages_start);
+  char* const first_stage = shared_memory() + u32(arguments.stages_start);
 
+  constexpr Refill refill = XTile::is_asynchronous ? Refill::on_release : Refill::on_acquire;
+  Ring<stages, refill, Index> ring{Index(arguments.tiles), Index(arguments.tile_step), u32(arguments.stage_bytes)};
   const auto fetch = [&](Index tile, u32 stage) {
-    if (tile >= Index(arguments.tiles)) return;
     auto start = arguments.tile_axes.offsets(tile);
 #pragma unroll
     for (int axis = 0; axis < rank; ++axis) start[axis] *= Index(arguments.windows[axis].stride);
-    arguments.x.fetch(ring + stage, first_bundle * (merged * channels), start);
-    commit_copies();
+    arguments.x.fetch(first_stage + stage, first_bundle * (merged * channels), start);
   };
-  if constexpr (XTile::is_asynchronous) fetch(first_tile, 0);
+  ring.start(first_tile, fetch);
   prepare(arguments, first_bundle, first_filter);
 
   const bool busy = arguments.store.pixel(0, 0).exists;
@@ -162,7 +163,7 @@ CK_KERNEL(threads, Config::blocks_per_sm) product_bundled(CK_ARGUMENTS Arguments
 #pragma unroll
     for (int axis = 0; axis < rank; ++axis) position[axis] *= exists ? int(arguments.windows[axis].stride) : 0;
     position[rank - 2] += Config::stacked ? x_row : 0;
-    starts[x_row] = shared_address(ring) + arguments.x.offset(position);
+    starts[x_row] = shared_address(first_stage) + arguments.x.offset(position);
   }
 
   // The zeros of a block-diagonal filter, of a last odd vector and of a sliced float32 all turn an infinity into NaN.
@@ -174,20 +175,13 @@ CK_KERNEL(threads, Config::blocks_per_sm) product_bundled(CK_ARGUMENTS Arguments
     return sums[0];
   };
 
-  u32 stage = 0;
 #pragma unroll 1
   for (Index tile = first_tile; tile < Index(arguments.tiles); tile += Index(arguments.tile_step)) {
-    const u32 other = stages == 1 ? 0 : u32(arguments.stage_bytes) - stage;
-    if constexpr (!XTile::is_asynchronous) fetch(tile, stage);
-    wait_for_copies<0>();
-    __syncthreads();
-    if constexpr (XTile::is_asynchronous && stages == 2) fetch(tile + Index(arguments.tile_step), other);
+    const u32 stage = ring.acquire(tile, fetch);
     float accumulators[row_tiles][block_tiles][4] = {};
     if (busy) multiply(arguments, accumulators, starts, stage, lane);
-    if constexpr (stages == 1) __syncthreads();
-    if constexpr (XTile::is_asynchronous && stages == 1) fetch(tile + Index(arguments.tile_step), other);
+    ring.release(tile, fetch);
     arguments.store.write(arguments.result, shared_memory() + warp * Store::bytes, accumulators,
                           {arguments.tile_axes.offsets(tile), first_bundle, first_filter}, mend);
-    stage = other;
   }
 }
