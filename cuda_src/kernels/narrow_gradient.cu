@@ -11,6 +11,7 @@
 // stages, between two barriers, and the slices are added in order.
 #include "engine/mma_pixels.cuh"
 #include "generated/config.cuh"
+#include "tile/ring.cuh"
 #include "operand/vector_tile.cuh"
 #include "tile/partial_sums.cuh"
 #include "tile/repair.cuh"
@@ -150,24 +151,18 @@ CK_KERNEL(threads, Config::blocks_per_sm) narrow_gradient(CK_ARGUMENTS Arguments
   }
   if (threadIdx.x == 0) store(shared_memory() + zeros, Vector<u32, 4>{});
 
-  const Index splits = arguments.splits, lead = Index(arguments.stages - 1) * splits;
-  u32 stage = 0;
+  Ring<2, Refill::on_acquire, Index> ring{Index(arguments.k_tiles), Index(arguments.splits), stage_bytes,
+                                          int(arguments.stages)};
+  const auto fetch_tile = [&](Index k_tile, u32 stage) { fetch(arguments, block, k_tile, stage, steps); };
 #pragma unroll 1
-  for (Index k_tile = block.split; k_tile < Index(arguments.k_tiles) + lead; k_tile += splits) {
-    wait_for_copies<0>();
-    __syncthreads();
-    if (k_tile < Index(arguments.k_tiles)) fetch(arguments, block, k_tile, stage, steps);
-    commit_copies();
-    if (!lead) {
-      wait_for_copies<0>();
-      __syncthreads();
-    }
-    stage = stage + stage_bytes == zeros ? 0 : stage + stage_bytes;
-    if (k_tile < lead) continue;
+  for (Index k_tile = block.split - ring.lead(); k_tile < ring.end; k_tile += ring.step) {
+    const u32 stage = ring.acquire(k_tile, fetch_tile);
+    if (k_tile < 0) continue;
     const u32* const table = reinterpret_cast<const u32*>(shared_memory() + stage + u32(arguments.table_start));
 #pragma unroll 1
     for (int pixel = slice * Engine::step; pixel < steps * Engine::step; pixel += slices * Engine::step)
       engine.add(table + pixel, stage + dy + pixel * DyShape::pitch, zeros, lane);
+    ring.release(k_tile, fetch_tile);
   }
 
   __syncthreads();
