@@ -13,6 +13,7 @@
 // Beyond the end of a worker tile or of dy, x meets zeros, which would turn an infinity into NaN. So a block that finds
 // a NaN among its accumulators runs its main loop again, a pixel at a time.
 #include "generated/config.cuh"
+#include "tile/ring.cuh"
 #include "operand/halo.cuh"
 #include "tile/partial_sums.cuh"
 
@@ -107,7 +108,6 @@ struct Fetch {
 
 template <bool ByPixel>
 CK_DEVICE Accumulators main_loop(const Arguments& arguments, const Array<Index, 5>& block) {
-  constexpr int stage_bytes = XTile::bytes + DyTile::bytes;
   const Item item(first_item());
   const auto worker = unravel<Workers>(threadIdx.x / pixel_threads);
   const int pixel[3] = {worker[0], worker[1] * WorkerTile::at(1), worker[2] * WorkerTile::at(2)};
@@ -116,34 +116,27 @@ CK_DEVICE Accumulators main_loop(const Arguments& arguments, const Array<Index, 
   };
   const Position x_at{{under(0), under(1), under(2), item.dy_channel / filters * channels + item.channel}};
   const Position dy_at{{pixel[0], pixel[1], pixel[2], item.dy_channel}};
-  const Index splits = arguments.splits, k_tiles = arguments.k_tiles, lead = (stages - 1) * splits;
+  Ring<stages, Refill::on_acquire, Index> ring{Index(arguments.k_tiles), Index(arguments.splits),
+                                               XTile::bytes + DyTile::bytes};
   Accumulators totals{};
   const auto remaining = [&](const Array<Index, 5>& at, int axis) {
     return Index(arguments.dy.axes[axis].length) - at[axis] - pixel[axis];
   };
-  int slot = 0;
   u32 has_pixels = 0;  // a bit for each tile in the ring, the newest lowest
 #pragma unroll 1
-  for (Index tile = block[4] - lead; tile < k_tiles; tile += splits) {
-    if constexpr (stages > 1) wait_for_copies<stages - 2>();
-    __syncthreads();
+  for (Index tile = block[4] - ring.lead(); tile < ring.end; tile += ring.step) {
     has_pixels <<= 1;
-    Fetch fetch{};
-    char* filled = shared_memory() + slot * stage_bytes;
-    if (tile + lead < k_tiles) {
-      const auto at = arguments.tile_axes.offsets(tile + lead);
-      fetch.start(arguments, block, at, filled);
+    Fetch started{};
+    char* const filled = shared_memory() + ring.oldest;
+    const auto fetch = [&](Index ahead, u32) {
+      const auto at = arguments.tile_axes.offsets(ahead);
+      started.start(arguments, block, at, filled);
       has_pixels |= min(remaining(at, 0), min(remaining(at, 1), remaining(at, 2))) > 0;
-    }
-    commit_copies();
-    if constexpr (stages == 1) {
-      fetch.land(arguments, filled);
-      wait_for_copies<0>();
-      __syncthreads();
-    }
-    slot = slot + 1 < stages ? slot + 1 : 0;
+      if constexpr (stages == 1) started.land(arguments, filled);
+    };
+    const u32 stage = ring.acquire(tile, fetch);
     if (has_pixels >> (stages - 1) & 1) {
-      const char *x = shared_memory() + slot * stage_bytes, *dy = x + XTile::bytes;
+      const char *x = shared_memory() + stage, *dy = x + XTile::bytes;
       if constexpr (ByPixel) {
         const auto at = arguments.tile_axes.offsets(tile);
         const int rows = min(remaining(at, 1), Index(WorkerTile::at(1))),
@@ -158,7 +151,8 @@ CK_DEVICE Accumulators main_loop(const Arguments& arguments, const Array<Index, 
         Engine::add_tile(x, x_at, dy, dy_at, totals);
       }
     }
-    if (stages > 1 && tile + lead < k_tiles) fetch.land(arguments, filled);
+    if (stages > 1 && tile + ring.lead() < ring.end) started.land(arguments, filled);
+    ring.release(tile, fetch);
   }
   return totals;
 }
