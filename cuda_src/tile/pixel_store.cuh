@@ -102,11 +102,11 @@ struct PixelStore {
   // A batch's ds are read before any is written, as out may be one of them.
   CK_DEVICE void finish(const Result& result, const char* buffer, const Origin& origin, int top, int left,
                         u32 lane) const {
-    constexpr int vectors = columns / width, items = rows * vectors, rounds = (items + 31) / 32;
-    constexpr int batch = rounds % 4 == 0 ? 4 : rounds % 3 == 0 ? 3 : rounds % 2 == 0 ? 2 : 1;
+    constexpr int vectors = columns / width, items = rows * vectors, iterations = (items + 31) / 32;
+    constexpr int batch = iterations % 4 == 0 ? 4 : iterations % 3 == 0 ? 3 : iterations % 2 == 0 ? 2 : 1;
     constexpr int read_width = width < 4 ? width : 4;
 #pragma unroll 1
-    for (u32 done = 0; done < rounds; done += batch) {
+    for (u32 done = 0; done < iterations; done += batch) {
       Target targets[batch];
       typename Result::Row out_rows[batch];
       typename Result::Values values[batch];
