@@ -1,8 +1,9 @@
-// From a flat count to offsets. Index is i32 where every count and offset of a launch fits, and i64 otherwise.
+// Turns a flat index into offsets. Index is i32 where every index and offset of a launch fits, and i64 otherwise.
 // Like all kernel arguments these structs are made of 8-byte words; ckarray/_plan/arguments.py fills them.
 #pragma once
 #include "tile/containers.cuh"
 
+// Divides a 32-bit index by a multiplication and a shift.
 struct Divisor {
   i64 value;
   u32 multiplier, shift;

@@ -46,7 +46,7 @@ CK_COMPLEX operator/(Complex<T> a, Complex<T> b) {
   return {(a.re + a.im * ratio) / scale, (a.im - a.re * ratio) / scale};
 }
 
-// An exact zero stays one beside an overflow or a NaN.
+// factor · scale, where an exact zero stays zero even if the scale is infinite or NaN.
 template <class T>
 CK_DEVICE T scaled(T factor, T scale) {
   return factor * (factor == 0 ? copysign(T(1), scale) : scale);
@@ -189,8 +189,8 @@ CK_COMPLEX acosh(Complex<T> z) {
 }
 
 CK_COMPLEX acos(Complex<T> z) {
-  const Complex<T> turned = acosh(z);
-  return {fabs(turned.im), copysign(turned.re, -z.im)};
+  const Complex<T> rotated = acosh(z);
+  return {fabs(rotated.im), copysign(rotated.re, -z.im)};
 }
 
 CK_COMPLEX atanh(Complex<T> z) {

@@ -22,9 +22,9 @@ using Choose = typename Choice<Condition, A, B>::Type;
 template <auto... Values>
 struct Sequence {
   static constexpr int size = sizeof...(Values);
-  static CK_DEVICE constexpr int at(int place) {
+  static CK_DEVICE constexpr int at(int index) {
     int found = 0, next = 0;
-    ((found = next++ == place ? int(Values) : found), ...);
+    ((found = next++ == index ? int(Values) : found), ...);
     return found;
   }
 };
@@ -38,19 +38,19 @@ struct Counting<0, Done...> {
 template <int Count>
 using CountTo = typename Counting<Count>::Type;
 
-template <int Place, class T>
+template <int Index, class T>
 struct Field {
   T value;
 };
-template <class Places, class... Ts>
+template <class Indices, class... Ts>
 struct Fields;
-template <int... Place, class... Ts>
-struct Fields<Sequence<Place...>, Ts...> : Field<Place, Ts>... {};
+template <int... Index, class... Ts>
+struct Fields<Sequence<Index...>, Ts...> : Field<Index, Ts>... {};
 template <class... Ts>
 using Tuple = Fields<CountTo<sizeof...(Ts)>, Ts...>;
 
-template <int Place, class T>
-CK_DEVICE const T& field(const Field<Place, T>& of) {
+template <int Index, class T>
+CK_DEVICE const T& field(const Field<Index, T>& of) {
   return of.value;
 }
 
@@ -60,13 +60,13 @@ struct Wrapped : Choice<sizeof...(Rest) == 0, First, Tuple<First, Rest...>> {};
 template <class... Ts>
 using OneOrTuple = typename Wrapped<Ts...>::Type;
 
-template <int Place, class T>
+template <int Index, class T>
 CK_DEVICE T item(const T& only) {
   return only;
 }
-template <int Place, class Places, class... Ts>
-CK_DEVICE auto item(const Fields<Places, Ts...>& tuple) {
-  return field<Place>(tuple);
+template <int Index, class Indices, class... Ts>
+CK_DEVICE auto item(const Fields<Indices, Ts...>& tuple) {
+  return field<Index>(tuple);
 }
 
 template <class T, int Count>
@@ -91,7 +91,7 @@ CK_DEVICE To bit_cast(const From& from) {
   return to;
 }
 
-// Left alone, the compiler moves a vector of small elements one element at a time.
+// A vector is moved as words, or the compiler would move small elements one at a time.
 template <class T>
 using Words = Vector<Word<(alignof(T) < 4 ? alignof(T) : 4)>, sizeof(T) / (alignof(T) < 4 ? alignof(T) : 4)>;
 

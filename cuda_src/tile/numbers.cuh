@@ -71,7 +71,7 @@ CK_DEVICE float round_to_odd(float x) { return x; }
 template <class Integer>
 CK_DEVICE float round_to_odd(Integer x) {
   if constexpr (sizeof(Integer) <= 2) return float(x);
-  if constexpr (sizeof(Integer) == 8)  // the same trick gets it into a double
+  if constexpr (sizeof(Integer) == 8)  // rounding to odd also gets it into a double
     if (fabs(double(x)) >= 0x1p53 && x & 0x7ff) x = (x & ~Integer(0x7ff)) | 0x800;
   return round_to_odd(double(x));
 }
@@ -152,7 +152,7 @@ CK_DEVICE Vector<To, Count> convert_each(const Array<From, Count>& from) {
   } else
 #endif
       if constexpr (is_same<From, BFloat16> && is_same<To, float> && Count % 2 == 0) {
-    // Left alone, the compiler shifts a pair's upper half down and then up again.
+    // Unpacked by mask, or the compiler would shift a pair's upper half down and then up again.
     const auto pairs = bit_cast<Array<u32, Count / 2>>(from);
     Vector<To, Count> to;
 #pragma unroll

@@ -123,7 +123,7 @@ CK_DEVICE T exponential(T x) {
     return exp(x);
 }
 
-// The library's branches on the range of x, which keeps a thread from working on several elements at once.
+// The library's exp branches on the range of x, which keeps a thread from working on several elements at once.
 template <bool Coarse>
 CK_DEVICE double exponential(double x) {
   x = x < -746 ? -746 : x > 710 ? 710 : x;

@@ -17,7 +17,8 @@ from hypothesis import strategies as st
 import ckarray as ck
 import ckarray.dask as ckd
 import ckarray.epilogue as ep
-from ckarray.dask import _tasks
+from ckarray._problem.problems import Window
+from ckarray.dask import _halos, _tasks
 from tests.support import BOUNDARIES, assert_equal, random, strategies
 from tests.support.chunked import check_lazy, chunked, fetched, random_chunks
 from tests.support.executors import NumpyExecutor
@@ -75,6 +76,12 @@ def test_the_overhang_of_ceil_mode_never_counts(boundary, length):
     options = {"op": "mean", "stride": 3, "padding": 1, "ceil_mode": True, "count_include_pad": True}
     for chunks in (1, 3, 4):
         check_lazy(HOST, "pool", (random(length, "f8"), 4), options | {"boundary": boundary}, x_in(chunks))
+
+
+def test_the_window_that_ceil_mode_adds_is_never_a_chunk_of_its_own():
+    """It would be longer than its axis, which the CPU takes and the kernels do not."""
+    segments = _halos.segments(Window(length=8, taps=3, outputs=3, stride=3), (3, 3, 2), 1)
+    assert [segment.outputs for segment in segments] == [range(1), range(1, 3)]
 
 
 def test_axes_of_one_tap_beyond_the_limit_with_strides():
@@ -210,14 +217,14 @@ def test_a_task_holds_a_few_chunks(call):
     ],
 )
 def test_a_chunk_is_copied_only_to_join_its_halo(call, copies, monkeypatch):
-    x, patches = random((200, 600), "f8"), []
+    x, tiles = random((200, 600), "f8"), []
     lazy = call(da.map_blocks(lambda block_id: np.hsplit(x, 3)[block_id[1]], chunks=(200, (200,) * 3), meta=x))
-    monkeypatch.setattr(_tasks, "run_request", lambda request: patches.append(request.operands["input 0"]))
+    monkeypatch.setattr(_tasks, "run_request", lambda request: tiles.append(request.operands["input 0"]))
     tracemalloc.start()
     dask.get(lazy.dask, lazy.__dask_keys__())
     allocated = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert [np.shares_memory(patch, x) for patch in patches] == [not copies] * 3
+    assert [np.shares_memory(tile, x) for tile in tiles] == [not copies] * 3
     assert allocated < (copies + 0.2) * x.nbytes
 
 

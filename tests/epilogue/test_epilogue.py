@@ -162,6 +162,18 @@ def test_a_wide_array_widens_the_arithmetic_and_a_scalar_does_not(executor):
     assert_array_equal(fused(executor, one, lambda acc, d: (acc + d) - acc, np.float64(small)), 0)
 
 
+def test_a_uint32_array_is_wide_and_a_uint64_one_is_read_as_float64(executor):
+    got = fused(executor, np.float32([0]), lambda acc, d: (acc + d) - 2**24, np.uint32([2**24 + 1]))
+    assert_array_equal(got, np.float32([1]), strict=True)
+    got = fused(executor, np.int8([0]), ep.add, np.uint64([2**63 + 2**11]))
+    assert_array_equal(got, np.float64([2**63 + 2**11]), strict=True)
+
+
+def test_an_integer_is_not_rounded_before_it_is_added_to_float32(executor):
+    out = executor.put(np.float32([-(2**24)]))
+    assert_array_equal(fused(executor, np.int8([1]), lambda acc: acc + 2**24, out=out, store="add"), [1])
+
+
 def test_a_long_integer_is_rounded_once(executor):
     tie = 2**60 + 2**52  # halfway between two bfloat16 values
     got = fused(executor, np.array([tie, tie + 1, -tie - 1, -tie]), None, out_dtype="bfloat16")

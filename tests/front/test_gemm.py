@@ -143,8 +143,9 @@ def test_out_dtype(executor, dtype, result):
 
 @pytest.mark.parametrize(("dtype", "result"), [("float16", "float64"), ("float32", "complex128")])
 def test_a_double_result_sums_in_double(executor, dtype, result):
-    a = np.array([2**15, 2**-14, -(2**15)] * 8, dtype)
-    assert_equal(check(executor, ck.gemm, a, np.ones(24, dtype), out_dtype=result), 2**-11)
+    """float32 cannot hold the total, so no lucky order of the terms can pass."""
+    a = np.array([2**15, 2**-14, -(2**15)] * 7 + [2**15, 2**-14, 0], dtype)
+    assert_equal(check(executor, ck.gemm, a, np.ones(24, dtype), out_dtype=result), 2**15 + 2**-11)
 
 
 @pytest.mark.parametrize(
@@ -249,6 +250,12 @@ def test_out_may_overlap_an_input(executor, overlap, dtype):
     a, b, d = (executor.put(random((rows, 136), dtype, seed)) for seed, rows in enumerate([144, 136, 144]))
     options = {"ds": [0.5]} | OVERLAPS[overlap](a, b, d)
     assert reference.check(ck.gemm, a[:-8], b, epilogue=bias_relu, **options) is options["out"]
+
+
+def test_a_d_may_be_the_transpose_of_out(executor):
+    """It starts at out's address, as a d that is out does. The result takes several blocks on the CPU too."""
+    a, out = executor.put(random((400, 8), "f4")), executor.put(random((400, 400), "f4"))
+    assert reference.check(ck.gemm, a, a.T, ds=[out.T], epilogue=np.add, out=out) is out
 
 
 @pytest.mark.parametrize(

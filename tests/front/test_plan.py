@@ -90,6 +90,13 @@ def test_a_scalar_of_another_kind_gives_what_the_function_would():
     assert_array_equal(p(a, a.T, ds=[0.5]), np.float32([[1.5]]), strict=True)
 
 
+def test_strides_must_match_on_every_axis_longer_than_one():
+    p = ck.plan(ck.gemm, A[:2], B)
+    with pytest.raises(ValueError, match=r"a has strides \(64, 4\), but the plan was made for \(32, 4\)"):
+        p(A[:4:2], B)
+    assert_array_equal(ck.plan(ck.gemm, A[:1], B)(A[::8], B), A[:1] @ B)
+
+
 def test_options_are_frozen():
     window = [2, 4]
     p = ck.plan(ck.pool, A, window)

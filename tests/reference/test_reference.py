@@ -323,3 +323,22 @@ def test_check_wants_the_very_element_and_its_index():
 def test_check_sees_a_wrong_divisor_and_a_running_sum():
     assert not accepts("pool", np.float32([0.5]), np.float32([1]), 2, op="mean", padding="causal")
     assert not accepts("pool", np.float32([1e20, 0]), np.float32([1e20, 1, 1]), 2, op="sum", stride=1)
+
+
+def test_check_divides_a_means_allowance_too():
+    x = np.ones(100, "f4")
+    assert accepts("pool", np.float32([1 + 2**-23]), x, 100, op="mean")
+    assert not accepts("pool", np.float32([1 + 2**-14]), x, 100, op="mean")
+
+
+def test_check_allows_store_add_only_its_own_rounding():
+    one, options = np.float32([[1]]), {"out": np.float32([[1023]]), "store": "add"}
+    assert accepts("gemm", np.float32([[1024 + 2**-13]]), one, one, **options)
+    assert not accepts("gemm", np.float32([[1024 + 2**-11]]), one, one, **options)
+
+
+@pytest.mark.parametrize(("second", "may_win"), [(5j, False), (5j - 2**-21 * 1j, True), (4.999j, False)])
+def test_check_lets_a_later_complex_magnitude_win_only_by_rounding(second, may_win):
+    x, options = np.complex64([3 + 4j, second]), {"op": "absmax", "return_indices": True}
+    assert accepts("pool", (np.float32([5]), np.int64([0])), x, 2, **options)
+    assert accepts("pool", (np.float32([5]), np.int64([1])), x, 2, **options) == may_win

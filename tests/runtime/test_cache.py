@@ -68,12 +68,13 @@ def test_another_process_hits_until_anything_in_the_key_changes(builds, monkeypa
     fetch()
     assert not builds
     fetch(arch="sm_90a")
+    cache.binary(KERNEL, "sm_90a", planned_as="sm_80")
     fetch(numbered(1))
     monkeypatch.setattr(compiler, "OPTIONS", [*compiler.OPTIONS, "-DANOTHER"])
     fetch()
     monkeypatch.setattr(compiler, "version", lambda *_: "2")
     fetch()
-    assert len(builds) == 4
+    assert len(builds) == 5
 
 
 @pytest.mark.parametrize(
@@ -104,6 +105,15 @@ def test_a_damaged_entry_is_rebuilt(builds, folder):
         fetch()
         assert path.read_bytes() == whole
     assert len(builds) == 6
+
+
+@pytest.mark.parametrize(("mode", "rebuilt"), [(0o644, False), (0o620, True), (0o602, True)])
+def test_an_entry_that_its_group_or_anyone_may_write_is_rebuilt(builds, folder, mode, rebuilt):
+    fetch()
+    (path,) = folder.iterdir()
+    path.chmod(mode)
+    fetch()
+    assert len(builds) == 1 + rebuilt
 
 
 def test_the_cap_evicts_the_entry_used_longest_ago_and_no_other_file(builds, folder, monkeypatch):
