@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 import tarfile
@@ -78,3 +79,11 @@ def test_an_installed_copy_runs_and_finds_its_kernels(source, tmp_path):
     )
     assert Path(installed[0]) == site / "ckarray/cuda_src"
     assert installed[1] == in_checkout[1] != []
+
+
+@pytest.mark.quick
+def test_no_test_imports_another():
+    """What two files share belongs in tests/support."""
+    imports = re.compile(r"^(?:from|import) .*\btest_\w+", re.MULTILINE)
+    found = {name for name in files("tests", "*.py") if imports.search((ROOT / name).read_text("utf-8"))}
+    assert found <= {"tests/runtime/test_rocm.py"}  # its script for another process imports the file itself

@@ -107,15 +107,6 @@ def test_a_damaged_entry_is_rebuilt(builds, folder):
     assert len(builds) == 6
 
 
-@pytest.mark.parametrize(("mode", "rebuilt"), [(0o644, False), (0o620, True), (0o602, True)])
-def test_an_entry_that_its_group_or_anyone_may_write_is_rebuilt(builds, folder, mode, rebuilt):
-    fetch()
-    (path,) = folder.iterdir()
-    path.chmod(mode)
-    fetch()
-    assert len(builds) == 1 + rebuilt
-
-
 def test_the_cap_evicts_the_entry_used_longest_ago_and_no_other_file(builds, folder, monkeypatch):
     monkeypatch.setattr(cache, "_MAX_BYTES", int(3.5 * CODE_BYTES))
     folder.mkdir()
@@ -224,7 +215,9 @@ def give_away(path):
     os.chown(path, 12345, -1)
 
 
-@pytest.mark.parametrize("spoil", [lambda path: path.chmod(0o666), give_away, as_link, as_pipe])
+@pytest.mark.parametrize(
+    "spoil", [lambda path: path.chmod(0o620), lambda path: path.chmod(0o602), give_away, as_link, as_pipe]
+)
 def test_an_entry_that_another_user_could_have_written_is_not_loaded(builds, folder, spoil):
     folder.mkdir()
     folder.chmod(0o777)
