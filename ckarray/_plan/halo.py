@@ -94,8 +94,15 @@ class Halo(ABC):
     def record(self, fill: complex = 0) -> Record:
         low, high = self.x.span
         axes: list[Record] = [
-            {"length": axis.length, "left": axis.left, "reach": axis.reach or 0, "step": axis.step}
-            | {"extent": axis.extent, "pitch": axis.pitch, "copiers": divisor(axis.copiers)}
+            {
+                "length": axis.length,
+                "left": axis.left,
+                "reach": axis.reach or 0,
+                "step": axis.step,
+                "extent": axis.extent,
+                "pitch": axis.pitch,
+                "copiers": divisor(axis.copiers),
+            }
             for axis in self._axes()
         ]
         return {
@@ -358,7 +365,8 @@ class LoopedHalo(Halo):
         self.rows = channel_planes * planes * rows
         self.row_copies = ceil_div(row_bytes, pixels.copy_bytes) + is_realigned
         # No two rows share a vector.
-        size, pitches = round_up(row_bytes, VECTOR_BYTES) + VECTOR_BYTES * is_realigned, []
+        size = round_up(row_bytes, VECTOR_BYTES) + VECTOR_BYTES * is_realigned
+        pitches: list[int] = []
         steps = x.strides[-3] * pixels.gaps[1], x.strides[-4] * pixels.gaps[0], x.strides[-1] * pixels.planar
         for count, step in zip((rows, planes, channel_planes), steps, strict=True):
             size += (step - size) % VECTOR_BYTES * is_realigned

@@ -8,7 +8,8 @@ from ..._problem.adjoint import Adjoint
 from ..._problem.problems import Problem, Product
 from ..family import Family, ceil_div, round_up
 from ..target import Target
-from .fit import Narrow, NarrowFit, even_tile
+from .block_tile import Narrow, even_tile
+from .fit import NarrowFit
 from .layer import Layer, layer_of
 from .thread_tile import BandedTile, ThreadTile
 

@@ -1,35 +1,34 @@
 """The narrow-group kernel's cost model."""
 
 import math
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ..._problem.views import VECTOR_BYTES
 from ..family import ceil_div, overlapped
 from ..target import BANK_BYTES, SECTOR_BYTES
+from .block_tile import BlockTile
 from .thread_tile import ThreadTile
-
-if TYPE_CHECKING:
-    from .fit import NarrowFit
 
 _CACHED_MULTIPLY_ADDS = 1700  # that a loop can have before it outgrows the first instruction cache
 
 
-def cycles(fit: "NarrowFit") -> float:
-    thread, layer, halo, target, rates = fit.thread, fit.layer, fit.halo, fit.target, fit.target.rates["narrow"]
-    pixels, computing = halo.pixels, _instructions(thread, rates)
-    taps = ceil_div(layer.depth * fit.config.tile_vectors * thread.outputs, fit.threads)
+def cycles(block: BlockTile) -> float:
+    thread, layer, halo, target = block.thread, block.layer, block.halo, block.target
+    pixels, rates = halo.pixels, target.rates["narrow"]
+    computing = _instructions(thread, rates)
+    taps = ceil_div(layer.depth * block.config.tile_vectors * thread.outputs, block.threads)
     loading = rates.start_instructions + halo.instructions + rates.tap_instructions * taps
     is_one_run = pixels.x.strides[-2] * layer.gaps[2] == pixels.pixel_bytes
     runs = 1 if is_one_run else halo.extents[2]  # of memory, in a row
-    busy = _busy_cycles(fit, loading, computing, runs, rates) * (
+    busy = _busy_cycles(block, loading, computing, runs, rates) * (
         rates.wide_group_slowness if layer.channels >= 4 else 1
     )
-    waiting = rates.latency_cycles + (loading + ceil_div(fit.items, fit.threads) * computing) * rates.stall_cycles
+    waiting = rates.latency_cycles + (loading + ceil_div(block.items, block.threads) * computing) * rates.stall_cycles
     if pixels.copy_bytes < 4:  # each such copy passes through a register
-        waiting += halo.rows * halo.row_copies / fit.threads * rates.latency_cycles
+        waiting += halo.rows * halo.row_copies / block.threads * rates.latency_cycles
 
-    blocks = ceil_div(fit.blocks, target.sms)
-    blocks_per_sm = min(target.blocks_per_sm(fit.threads, thread.registers, fit.shared_bytes), blocks)
+    blocks = ceil_div(block.blocks, target.sms)
+    blocks_per_sm = min(target.blocks_per_sm(block.threads, thread.registers, block.shared_bytes), blocks)
     waves = (blocks + rates.last_wave_share * (-blocks % blocks_per_sm)) / blocks_per_sm
     sm = blocks * busy + waves * waiting
     sm += rates.fill_share * blocks_per_sm * halo.nbytes * target.sms / target.memory_rate
@@ -53,12 +52,12 @@ def _instructions(thread: ThreadTile, rates: Any) -> float:
     return rates.thread_tile_instructions + thread.passes * each_pass + thread.stores * each_store
 
 
-def _busy_cycles(fit: "NarrowFit", loading: float, computing: float, runs: int, rates: Any) -> float:
+def _busy_cycles(block: BlockTile, loading: float, computing: float, runs: int, rates: Any) -> float:
     """That a block keeps the busiest unit of its SM for, given a thread's instructions."""
-    thread, layer, halo, target = fit.thread, fit.layer, fit.halo, fit.target
-    iterations: float = ceil_div(fit.items, 32)  # of all warps
+    thread, layer, halo, target = block.thread, block.layer, block.halo, block.target
+    iterations: float = ceil_div(block.items, 32)  # of all warps
     if not thread.banded:  # whose warps skip no thread tile
-        iterations *= math.prod(thread.counts) / math.prod(fit.tile) / math.prod(fit.grid)
+        iterations *= math.prod(thread.counts) / math.prod(block.tile) / math.prod(block.grid)
     computing *= 1 + rates.uncached_share * (thread.multiply_adds > _CACHED_MULTIPLY_ADDS)
     multiplying, tensor = thread.passes * thread.multiply_adds, 0.0
     if thread.banded:
@@ -67,26 +66,26 @@ def _busy_cycles(fit: "NarrowFit", loading: float, computing: float, runs: int, 
     else:
         computing += multiplying * layer.real_words * (target.slowness(layer.problem.accumulator) - 1)
 
-    reads = thread.input_rows * thread.row_reads * _wavefronts(fit) * ceil_div(thread.input_bytes, VECTOR_BYTES)
-    tap_bytes = min(fit.abreast, 32) * min(thread.outputs * thread.tap_bytes, VECTOR_BYTES)
+    reads = thread.input_rows * thread.row_reads * _wavefronts(block) * ceil_div(thread.input_bytes, VECTOR_BYTES)
+    tap_bytes = min(block.abreast, 32) * min(thread.outputs * thread.tap_bytes, VECTOR_BYTES)
     reads += thread.unrolled_rows * thread.tap_reads * ceil_div(tap_bytes, BANK_BYTES)
-    stored = thread.stores * _stored_sectors(fit, rates)
+    stored = thread.stores * _stored_sectors(block, rates)
     banks = iterations * (thread.passes * reads + max(thread.stores, stored / 4)) + halo.nbytes / 64
     run_sectors = ceil_div(halo.extents[2] * halo.pixels.pixel_bytes, SECTOR_BYTES * runs)
     fetching = halo.rows * runs * (run_sectors * rates.sector_cycles + rates.run_cycles)
     return overlapped(
-        (iterations * computing + fit.threads / 32 * loading) / 4 * rates.issue_cycles,
+        (iterations * computing + block.threads / 32 * loading) / 4 * rates.issue_cycles,
         banks * rates.bank_cycles,
         iterations * tensor,
         fetching + iterations * stored * rates.stored_sector_cycles,
     )
 
 
-def _wavefronts(fit: "NarrowFit") -> int:
+def _wavefronts(block: BlockTile) -> int:
     """The passes over the banks that a warp's read of the input takes."""
-    size = 4 if fit.thread.banded else min(fit.thread.input_bytes, VECTOR_BYTES)
-    abreast, across, step, unit = min(fit.abreast, 32), fit.tile[2], fit.column_step, max(size, 4)
-    row_step, together = fit.row_step * fit.halo.row_pitch % BANK_BYTES + (1 << 16), BANK_BYTES // unit
+    size = 4 if block.thread.banded else min(block.thread.input_bytes, VECTOR_BYTES)
+    abreast, across, step, unit = min(block.abreast, 32), block.tile[2], block.column_step, max(size, 4)
+    row_step, together = block.row_step * block.halo.row_pitch % BANK_BYTES + (1 << 16), BANK_BYTES // unit
     starts = [run // across * row_step + run % across * step for run in range(ceil_div(32, abreast))]
     units = [at // unit for start in starts for at in range(start, start + abreast * size, size)]
     wavefronts = 0
@@ -98,13 +97,13 @@ def _wavefronts(fit: "NarrowFit") -> int:
     return wavefronts
 
 
-def _stored_sectors(fit: "NarrowFit", rates: Any) -> float:
+def _stored_sectors(block: BlockTile, rates: Any) -> float:
     """That one store of a warp touches."""
-    thread, layer, vectors, out = fit.thread, fit.layer, fit.config.tile_vectors, fit.layer.results[0]
+    thread, layer, vectors, out = block.thread, block.layer, block.config.tile_vectors, block.layer.results[0]
     size = thread.store_width * out.dtype.itemsize
     step = thread.breadth * abs(out.strides[-1 if layer.planar else -2]) * layer.windows[2].gap
-    sectors = max(size, min(step, ceil_div(fit.abreast * size, SECTOR_BYTES) * SECTOR_BYTES) / fit.abreast)
+    sectors = max(size, min(step, ceil_div(block.abreast * size, SECTOR_BYTES) * SECTOR_BYTES) / block.abreast)
     if layer.planar:
         return sectors
     sectors = sectors if out.is_dense(-1) else 32 * thread.store_width
-    return sectors * (rates.shared_sector_slowness if vectors < fit.vectors and vectors * size % SECTOR_BYTES else 1)
+    return sectors * (rates.shared_sector_slowness if vectors < block.vectors and vectors * size % SECTOR_BYTES else 1)
