@@ -20,8 +20,8 @@ _MOST_DEPTH = 1024  # of a sum, which is one chain
 _MOST_STEP = 32  # of a stride or a dilation
 _CHANNEL_TILE_BYTES = (16, 32, 64, 128, 320)  # of a pixel
 # A halo tile's kibibytes and a block's threads. The first pair is typical, and ranks the thread tiles.
-_BLOCKS = ((34, 128), (16, 128), (24, 128), (66, 256))
-_BLOCKS_3D = ((96, 256), (66, 128), (48, 256), (24, 128))
+_BLOCKS = ((34, 128), (10, 128), (24, 128), (66, 256))
+_BLOCKS_3D = ((96, 256), (48, 256), (34, 128), (24, 128))
 _LEADERS = 4  # thread tiles, that try every channel tile
 
 
