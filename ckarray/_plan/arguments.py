@@ -72,7 +72,7 @@ def tile_order(down: int, across: int, band: int, batches: int, splits: int, k_t
         "band_height": band,
         "k_tiles": k_tiles,
         "split_k_tiles": -(-k_tiles // splits),
-        "layer_tiles": divisor(down * across),
+        "batch_tiles": divisor(down * across),
         "band_tiles": divisor(band * across),
         "batches": divisor(batches),
     }

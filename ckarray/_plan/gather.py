@@ -8,9 +8,9 @@ from .steps import Address
 
 
 def gather(problem: Product, exchanged: bool = False, merge: bool = True) -> tuple[dict[str, int], Record]:
-    """The ranks and the arguments of a `Gather`. `exchanged` counts the rows by (o, r) and the terms by (c, t)."""
+    """The ranks and the arguments of a `Gather`. `exchanged` counts the rows by (o, r) and K by (c, t)."""
 
-    def turned(lengths: Sequence[int], steps: Sequence[Sequence[int]], by: int) -> Axes:
+    def rotated(lengths: Sequence[int], steps: Sequence[Sequence[int]], by: int) -> Axes:
         lengths, *steps = ([*each[by * exchanged :], *each[: by * exchanged]] for each in (lengths, *steps))
         return Axes(lengths, steps, merge)
 
@@ -18,9 +18,11 @@ def gather(problem: Product, exchanged: bool = False, merge: bool = True) -> tup
     axes = 1 + len(windows)
     batches = Axes(problem.batch_shape, [x.strides[:first], w.strides[:first]])
     starts = [only(1 + axis, window.stride, axes) for axis, window in enumerate(windows)]
-    rows = turned(problem.out.shape[first:-1], [only(0, x.strides[first], axes), *starts], 1)
+    rows = rotated(problem.out.shape[first:-1], [only(0, x.strides[first], axes), *starts], 1)
     distances = [only(axis, window.dilation, axes) for axis, window in enumerate(windows)]
-    terms = turned(w.shape[first + 1 :], [only(axes - 1, x.strides[-1], axes), w.strides[first + 1 :], *distances], -1)
+    k_axes = rotated(
+        w.shape[first + 1 :], [only(axes - 1, x.strides[-1], axes), w.strides[first + 1 :], *distances], -1
+    )
     spatial = zip(windows, x.strides[first + 1 : -1], strict=True)
     geometry = [(window.length, window.left, step) for window, step in spatial] or [(0, 0, 0)]
     record: Record = {
@@ -29,7 +31,13 @@ def gather(problem: Product, exchanged: bool = False, merge: bool = True) -> tup
         "column_step": w.strides[first],
         "batches": batches,
         "rows": rows,
-        "terms": terms,
+        "k_axes": k_axes,
         "windows": [{"length": length, "left": left, "step": step} for length, left, step in geometry],
     }
-    return {"batch_rank": batches.rank, "row_rank": rows.rank, "term_rank": terms.rank}, record
+    return {"batch_rank": batches.rank, "row_rank": rows.rank, "k_rank": k_axes.rank}, record
+
+
+def repair(problem: Product, exchanged: bool = False, merge: bool = True) -> tuple[dict[str, int], Record]:
+    """The same of a `Repair` (cuda_src/tile/repair.cuh)."""
+    ranks, operands = gather(problem, exchanged, merge)
+    return ranks, {"rows": problem.rows, "columns": problem.columns, "operands": operands}

@@ -61,12 +61,11 @@ class Copy(NamedTuple):
         lengths, *steps = zip(*axes, strict=True)
         tile_axes, tiles = Axes(lengths, steps), math.prod(lengths)
         reach = source.span[1] - source.span[0] + tile_rows * max(map(abs, row_steps)) + tile_k * abs(k_step)
-        windows, (ranks, padded) = (reads.windows, gather(reads)) if reads else ((), ({"row_rank": 1}, 0))
+        windows, (ranks, padded) = (reads.windows, gather(reads)) if reads else ((), ({}, 0))
         config = config_struct(
             ["operand/window.cuh", "tile/numbers.cuh", "tile/slicing.cuh"],
             Index=index_type((source, target, *([reads.x] if reads else ())), windows, reach),
             Boundaries=boundary_names(windows),
-            row_rank=ranks["row_rank"],
             Element=source.dtype,
             tile_rows=tile_rows,
             tile_k=tile_k,
@@ -75,6 +74,7 @@ class Copy(NamedTuple):
             slices=self.scheme.slices if self.scheme else 1,
             conjugate=self.conjugate,
             tile_rank=tile_axes.rank,
+            **ranks,
         )
         arguments: Record = {
             "source": Address.of(source),
@@ -113,11 +113,6 @@ def aligned_copy(view: View, order: Sequence[int], workspace: Workspace, summary
     source = view.without_broadcast()
     packed = _array(workspace, view.dtype, source.shape, order)
     return Copy(packed.broadcast_to(view.shape), _bits(source.arranged(order)), packed.arranged(order), summary)
-
-
-def aligned(view: View, order: Sequence[int], workspace: Workspace, summary: str) -> tuple[View, Launch]:
-    copy = aligned_copy(view, order, workspace, summary)
-    return copy.packed, copy.launch()
 
 
 def padded_copy(x: View, pads: tuple[Window, ...], order: Sequence[int], workspace: Workspace) -> Copy:

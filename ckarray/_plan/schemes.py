@@ -1,6 +1,6 @@
 """How each dtype meets a matrix instruction: one table, which every tensor-core family reads."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -85,3 +85,10 @@ def scheme_of(problem: Product | Adjoint, depth: float, is_stepwise: bool = Fals
         if takes_dtypes and problem.precision in scheme.precisions and depth >= least_depth:
             return scheme
     return None
+
+
+def warp_scheme_of(problem: Product, is_stepwise: bool = False) -> Scheme | None:
+    """For the kernels on cuda_src/tile/warp_product.cuh, which takes real floats of 16 or 32 bits."""
+    takes = problem.accumulator == FLOAT32 and problem.x.dtype.itemsize > 1
+    problem = replace(problem, precision="auto") if problem.precision == "tf32" else problem
+    return scheme_of(problem, problem.depth, is_stepwise) if takes else None

@@ -193,8 +193,7 @@ CK_DEVICE void wgmma(Sum (&d)[Registers], u64 a, u64 b, bool accumulate) {
   asm volatile(CK_WGMMA : CK_WGMMA_ACCUMULATORS(d) : "r"(int(accumulate)), "l"(b), "l"(a));
 }
 
-// The same in TF32, with a in registers: value i lies in row 16 w + lane / 4 + 8 (i % 2) and at k = lane % 4 + 4 (i /
-// 2).
+// The same in TF32, with a in registers. Its value i is at row 16 w + lane / 4 + 8 (i % 2), k = lane % 4 + 4 (i / 2).
 template <int Registers>
 CK_DEVICE void wgmma_tf32(float (&d)[Registers], const float (&a)[4], u64 b, bool accumulate) {
   asm volatile(CK_WGMMA

@@ -44,25 +44,22 @@ struct MmaBytes : Mma16x8<X, W, i32, 2> {
   }
 };
 
-// K = 16 of float32, as three TF32 products or as one. They start from zero, and the ordinary cores add them to the
-// accumulators, which need repair if they come out non-finite (tile/slicing.cuh). The compiler slices a fragment once
-// for all its uses.
-template <int Products>
-struct MmaTf32 : Mma16x8<float, float, float, 4> {
+// K = 16 of float32, in a Scheme's slices. The compiler slices a fragment once for all its uses.
+template <class Scheme>
+struct MmaSlices : Mma16x8<float, float, float, 4> {
   static CK_DEVICE void multiply(float (&d)[4], const float (&a)[8], const float (&b)[4]) {
-    const Fragment<float, 4> x[2] = {split<4>(a), split<4>(a + 4)};
-    const Fragment<float, 2> w[2] = {split<2>(b), split<2>(b + 2)};
-    multiply_add<2, Products>(d, x, w);
+    const Fragment<Scheme, 4> x[2] = {sliced<4>(a), sliced<4>(a + 4)};
+    const Fragment<Scheme, 2> w[2] = {sliced<2>(b), sliced<2>(b + 2)};
+    multiply_slices(d, x, w);
   }
 
  private:
   template <int Count>
-  static CK_DEVICE Fragment<float, Count> split(const float* values) {
+  static CK_DEVICE Fragment<Scheme, Count> sliced(const float* values) {
     u32 words[Count];
 #pragma unroll
-    for (int i = 0; i < Count; ++i)
-      words[i] = __float_as_uint(Products == 3 || values[i] == values[i] ? values[i] : __uint_as_float(0x7fc00000));
-    return fragment_of<float>(words);
+    for (int i = 0; i < Count; ++i) words[i] = __float_as_uint(values[i]);
+    return fragment_of<Scheme>(words);
   }
 };
 

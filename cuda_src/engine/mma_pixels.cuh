@@ -5,7 +5,7 @@
 #include "tile/warp_product.cuh"
 
 // 16-bit floats, transposed by ldmatrix.
-template <class Element, int Rows, int Columns, int Pitch>
+template <class Element, class Scheme, int Rows, int Columns, int Pitch>
 struct PixelMma {
   static constexpr int step = 32;          // pixels
   static constexpr u32 absent = 1u << 30;  // in the table: x reads as zeros, so that an inf there meets no product
@@ -30,10 +30,11 @@ struct PixelMma {
       const u32 pixel = base + table[16 * half + lane / 16 * 8 + lane % 8];
 #pragma unroll
       for (int i = 0; i < Rows; ++i) {
-        Fragment<Element, 4> a;
-        load_matrices<true>(a.words, min(pixel + vector_offsets[i], base + zeros));
+        u32 a[4];
+        load_matrices<true>(a, min(pixel + vector_offsets[i], base + zeros));
 #pragma unroll
-        for (int j = 0; j < Columns; ++j) multiply_add(accumulators[i][j], a, {{b[j][2 * half], b[j][2 * half + 1]}});
+        for (int j = 0; j < Columns; ++j)
+          mma_pairs<Element::is_bfloat>(accumulators[i][j], a, {b[j][2 * half], b[j][2 * half + 1]});
       }
     }
   }
@@ -41,8 +42,8 @@ struct PixelMma {
 
 // float32, which ldmatrix cannot transpose. A lane reads two adjacent channels of x. A load's four K elements are every
 // other pixel, which leaves the banks between them to the next vector.
-template <int Rows, int Columns, int Pitch>
-struct PixelMma<float, Rows, Columns, Pitch> {
+template <class Scheme, int Rows, int Columns, int Pitch>
+struct PixelMma<float, Scheme, Rows, Columns, Pitch> {
   static constexpr int step = 16;
   static constexpr u32 absent = 0;  // any pixel will do, as non-finite sums are recomputed
 
@@ -55,7 +56,7 @@ struct PixelMma<float, Rows, Columns, Pitch> {
 
   CK_DEVICE void add(const u32* table, u32 dy, u32 zeros, int lane) {
     const char* x[2][2];
-    Fragment<float, 2> b[Columns][2];
+    Fragment<Scheme, 2> b[Columns][2];
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       const int first = 8 * half + lane % 4 * 2;
@@ -64,21 +65,21 @@ struct PixelMma<float, Rows, Columns, Pitch> {
       const char* const gradients = shared_memory() + dy + first * Pitch + lane / 4 * 4;
 #pragma unroll
       for (int j = 0; j < Columns; ++j)
-        b[j][half] = fragment_of<float>({load<u32>(gradients + 32 * j), load<u32>(gradients + 32 * j + Pitch)});
+        b[j][half] = fragment_of<Scheme>({load<u32>(gradients + 32 * j), load<u32>(gradients + 32 * j + Pitch)});
     }
 #pragma unroll
     for (int i = 0; i < Rows; ++i) {
       // The exit is never taken. It keeps the compiler from starting every load at once, which spills.
       if (Rows * Columns > 20 && i == Rows / 2 && !zeros) return;
-      Fragment<float, 4> a[2];
+      Fragment<Scheme, 4> a[2];
 #pragma unroll
       for (int half = 0; half < 2; ++half) {
         const auto even = load<Vector<u32, 2>>(x[half][0] + vector_offsets[i]),
                    odd = load<Vector<u32, 2>>(x[half][1] + vector_offsets[i]);
-        a[half] = fragment_of<float>({even[0], even[1], odd[0], odd[1]});
+        a[half] = fragment_of<Scheme>({even[0], even[1], odd[0], odd[1]});
       }
 #pragma unroll
-      for (int j = 0; j < Columns; ++j) multiply_add(accumulators[i][j], a, b[j]);
+      for (int j = 0; j < Columns; ++j) multiply_slices(accumulators[i][j], a, b[j]);
     }
   }
 };

@@ -22,8 +22,7 @@ using DyTile = VectorTile<DyShape, Index>;
 constexpr int rank = XTile::rank, vector_width = XTile::width, threads = XShape::threads;
 constexpr int bundles = XShape::bundles, merged = Config::merged, taps = Config::taps, slices = Config::slices;
 constexpr int row_tiles = Config::row_tiles, column_tiles = Config::column_tiles;
-using Engine = PixelMma<XShape::Element, row_tiles, column_tiles, DyShape::pitch>;
-using Operands = Gather<Index, Config::Boundaries, Config::batch_rank, Config::row_rank, Config::term_rank>;
+using Engine = PixelMma<XShape::Element, Scheme, row_tiles, column_tiles, DyShape::pitch>;
 using Position = Array<Index, rank>;
 
 // A bundle's matrix, as it lies in shared memory at the end. The padding puts the vectors in different banks.
@@ -39,7 +38,7 @@ struct Arguments {
   Axes<Index, rank, rank> tile_axes;               // the first pixel
   Extents<rank> filter_taps;
   i64 strides[rank], dilations[rank];
-  Choose<is_same<XShape::Element, float>, Repair<float, Index, Operands, false>, i64> repair;
+  Choose<Scheme::repairs, Repair<float, Index, Gather<Config>, false>, i64> repair;
   Result result;
 
   CK_DEVICE bool holds(const Position& corner, const Array<int, rank>& position) const {
@@ -98,8 +97,8 @@ CK_DEVICE void each_k(const Arguments& arguments, Index split, Add add) {
 }
 
 // Adds the slices' matrices, and writes the parts that lie within a group.
-template <class Mender>
-CK_DEVICE void finish(const Arguments& arguments, const Mender& repair, const Block& block) {
+template <class Repairer>
+CK_DEVICE void finish(const Arguments& arguments, const Repairer& repair, const Block& block) {
   constexpr int channels = XShape::channels / merged, filters = DyShape::channels / merged, width = Result::width;
   using Partial = Choose<merged == 1 || filters % width == 0, Vector<float, width>, Array<float, width>>;
   const Index first_batch = block.split * Index(arguments.groups) + block.group, first_row = block.channel * taps;
@@ -110,7 +109,7 @@ CK_DEVICE void finish(const Arguments& arguments, const Mender& repair, const Bl
     const u32 first = group / merged * matrix_floats + vector * vector_floats + channel % vector_width * columns +
                       group % merged * filters + column;
     auto sums = add_partials<Result::Sums, slices, 4 * bundles * matrix_floats, Partial>(shared_memory() + 4 * first);
-    if constexpr (!is_same<Mender, i64>)
+    if constexpr (Scheme::repairs)
       repair.apply(
           sums, block.group + Index(group),
           [&](int i) { return Array<Index, 2>{{first_row + Index(row), block.filter + Index(column) + i}}; },

@@ -25,7 +25,7 @@ struct Arguments {
   i64 tiles, rows, depth;
   i64 source_row_step, source_k_step, target_row_step, slice_step, imaginary_step;
   Axes<Index, Config::tile_rank, 4> tile_axes;  // offsets in the source and the target; the first row and k
-  Choose<pads, Gather<Index, Config::Boundaries, 1, Config::row_rank, 1>, i64> padded;
+  Choose<pads, Gather<Config>, i64> padded;
 };
 
 // `at` is the tile's start, as tile_axes gives it.

@@ -21,7 +21,6 @@
 using Index = Config::Index;
 using Element = XShape::Element;
 using XTile = VectorTile<XShape, Index>;
-using Operands = Gather<Index, Config::Boundaries, Config::batch_rank, Config::row_rank, Config::term_rank>;
 using Store = PixelStore<Result, Index, Config, XTile::rank>;
 constexpr int rank = XTile::rank, threads = XShape::threads, bundles = XShape::bundles, stages = Config::stages;
 constexpr int row_tiles = Config::row_tiles, column_tiles = Config::column_tiles, block_tiles = bundles * column_tiles;
@@ -45,7 +44,7 @@ struct Arguments {
   } windows[rank];
   XTile x;
   Store store;
-  Repair<float, Index, Operands, false, Element> repair;
+  Repair<float, Index, Gather<Config>, false, Element> repair;
   Result result;
 };
 
@@ -111,24 +110,25 @@ CK_DEVICE void multiply(const Arguments& arguments, float (&accumulators)[row_ti
     next = load<u32>(table += 8);
 #pragma unroll
     for (int bundle = 0; bundle < bundles; ++bundle) {
-      Fragment<Element, 4> x[x_rows];
+      Fragment<Scheme, 4> x[x_rows];
 #pragma unroll
       for (int tap = 0; tap < tap_rows; ++tap) {
         const int first = bundle * column_tiles;
-        Fragment<Element, 2> w[column_tiles];
+        Fragment<Scheme, 2> w[column_tiles];
 #pragma unroll
         for (int j = 0; j < column_tiles; ++j)
-          w[j] = fragment_of<Element>(load<Vector<u32, 2>>(weights + (tap * block_tiles + first + j) * 256).values);
+          w[j] = fragment_of<Scheme>(load<Vector<u32, 2>>(weights + (tap * block_tiles + first + j) * 256).values);
 #pragma unroll
         for (int i = 0; i < row_tiles; ++i) {
           const int x_row = i * row_stride + tap;
           if (tap < row_stride || i == row_tiles - 1) {
             u32 words[4];
             load_matrices<false>(words, starts[x_row] + distance + bundle * XTile::bundle_vectors * 16);
-            x[x_row] = fragment_of<Element>(words);
+            x[x_row] = fragment_of<Scheme>(words);
           }
 #pragma unroll
-          for (int j = 0; j < column_tiles; ++j) multiply_add(accumulators[i][first + j], x[x_row], w[j]);
+          for (int j = 0; j < column_tiles; ++j)
+            multiply_fragments<Element>(accumulators[i][first + j], x[x_row], w[j]);
         }
       }
     }

@@ -8,7 +8,7 @@
 
 using Index = Config::Index;
 using Sum = Epilogue::Accumulator;
-using Operands = Gather<Index, Config::Boundaries, Config::batch_rank, Config::row_rank, Config::term_rank>;
+using Operands = Gather<Config>;
 
 constexpr int tile_rows = Config::tile_rows, tile_columns = Config::tile_columns, tile_k = 16;
 constexpr int thread_rows = Config::thread_rows, thread_columns = Result::width;
@@ -65,7 +65,7 @@ CK_KERNEL(threads, 1) product_general(CK_ARGUMENTS Arguments arguments) {
     const Index first_term = place[2] * Index(arguments.split_depth);
     const Index end = first_term + min(Index(arguments.split_depth), Index(arguments.depth) - first_term);
     const auto decode_terms = [&](Index first) {
-      if (thread < tile_k && first + thread < end) terms[thread] = operands.terms.offsets(first + thread);
+      if (thread < tile_k && first + thread < end) terms[thread] = operands.k_axes.offsets(first + thread);
     };
     if (thread < tile_rows && thread < rows_left) rows[thread] = operands.rows.offsets(first_row + thread);
     decode_terms(first_term);

@@ -45,7 +45,6 @@ using Ring = Pipeline<Config::stages, cluster>;
 using Storer = Choose<Config::stores_pixels, PixelStorer<Config::out_rank>, DenseStorer<Config::out_rank>>;
 using Store = FragmentStore<Result, Storer, Config::gaps, m_tiles, Config::tile_columns / reals, Config::chunk_columns,
                             StoreBy(Config::store_by), Config::store_width, Config::reads_ahead>;
-using Given = Gather<Config::Index, Config::Boundaries, Config::batch_rank, Config::row_rank, Config::term_rank>;
 
 // Shared memory: the stages, the eight consumer warps' store buffers, the barriers.
 constexpr int x_bytes = XTile::bytes + (Config::stage_taps - 1) * Config::tap_rows * XTile::row_bytes;
@@ -65,7 +64,7 @@ struct Product {
   WLoader w;
   Storer out;
   RowMap<Config::gaps> row_map;
-  Choose<Scheme::repairs, Repair<Sum, Config::Index, Given, Config::conjugate_w>, i64> repair;
+  Choose<Scheme::repairs, Repair<Sum, Config::Index, Gather<Config>, Config::conjugate_w>, i64> repair;
   Result result;
 };
 
@@ -96,12 +95,12 @@ CK_DEVICE void produce(const Arguments& arguments, u32 shared, int warp) {
   Ring ring{shared + ring_at};
   each_tile(arguments, [&](const Product& product, const Work& work) {
     const int rank = blockIdx.x % cluster, tap_k_tiles = product.tap_k_tiles.value;
-    const int tap = product.tap_k_tiles.quotient(work.first_round);
+    const int tap = product.tap_k_tiles.quotient(work.first_k_tile);
     auto x = product.x.start(work.batch, work.row, tap, rank);
     auto w = product.w.start(work.batch, work.column, tap, rank);
-    int in_tap = work.first_round - tap * tap_k_tiles;
+    int in_tap = work.first_k_tile - tap * tap_k_tiles;
 #pragma unroll 1
-    for (int k_tile = 0; k_tile < work.rounds; ++k_tile, ring.advance()) {
+    for (int k_tile = 0; k_tile < work.k_tiles; ++k_tile, ring.advance()) {
       if (Config::producers == 1 || u32(ring.stage) % Config::producers == u32(warp)) {
         const u32 barrier = ring.acquire(k_tile_bytes - absent_bytes(product.x, x)),
                   stage = shared + ring.stage * stage_bytes;
@@ -131,7 +130,7 @@ CK_DEVICE void repair(const Product& product, const Repairer& repairer, Accumula
       return Config::Index(tap * product.tap_depth + in_tap * (tile_k / reals));
     };
     repairer.apply(accumulators, work.batch, position,
-                   [&] { return Pair{{first_k(work.first_round), first_k(work.first_round + work.rounds)}}; });
+                   [&] { return Pair{{first_k(work.first_k_tile), first_k(work.first_k_tile + work.k_tiles)}}; });
   }
 }
 
@@ -147,20 +146,20 @@ CK_DEVICE void consume(const Arguments& arguments, u32 shared, int warp) {
   int owner = 1, buffer = 0;
   each_tile(arguments, [&](const Product& product, const Work& work) {
     owner ^= 1;
-    if (Config::ping_pong && owner != consumer) return ring.skip(work.rounds);
+    if (Config::ping_pong && owner != consumer) return ring.skip(work.k_tiles);
     // The epilogue's large arrays start for L2 now, so that it will not wait for memory.
     for (int row = threadIdx.x % 128; row < consumer_rows; row += 128)
-      product.result.each_sector_pair(work.layer, product.row_map.row(work.row + consumer_row + row),
+      product.result.each_sector_pair(work.result_batch, product.row_map.row(work.row + consumer_row + row),
                                       work.column / reals, Config::tile_columns / reals,
                                       [](const char* address) { prefetch_to_l2(address); });
 
     const int first_row = work.row + consumer_row + warp % 4 * 16;
     Store store{product.result, product.row_map, product.out, product.out_map, buffers, buffer, warp, lane};
-    store.begin_tile(work.layer, first_row, work.column / reals);
+    store.begin_tile(work.result_batch, first_row, work.column / reals);
 
     Loop::MTile registers[m_tiles];
     if constexpr (Config::ping_pong) ping_pong.wait();
-    loop.run(registers, ring, work.rounds, [&] {
+    loop.run(registers, ring, work.k_tiles, [&] {
       if constexpr (Config::ping_pong) ping_pong.hand_over(lane);
     });
 

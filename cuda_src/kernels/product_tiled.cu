@@ -58,7 +58,7 @@ struct Loaded {
     CK_DEVICE Array<int, 2> offsets(int flat) const { return {{flat, flat}}; }
   };
   const Arguments& arguments;
-  Flat batches, rows, terms;
+  Flat batches, rows, k_axes;
 
   template <class>
   CK_DEVICE Accumulator read_x(int batch, Array<int, 2> row, Array<int, 2> k, Accumulator) const {
@@ -75,7 +75,7 @@ template <class Engine>
 CK_DEVICE void repair(const Engine& engine, const Arguments& arguments, const Work& work, int depth, char* totals) {
   const Repair<Accumulator, int, Loaded, Config::conjugate_w> plain{
       arguments.result.rows, arguments.result.columns, {arguments}};
-  const int first = work.first_round * tile_k;
+  const int first = work.first_k_tile * tile_k;
 #pragma unroll 1
   for (int index = 0; index < Engine::own_accumulators; ++index) {
     const auto own = engine.coordinates(index);
@@ -100,8 +100,8 @@ CK_KERNEL(threads, Config::blocks_per_sm) product_tiled(CK_ARGUMENTS Arguments a
   char* const ring = shared_memory();
   char* const totals = ring + totals_at;
   const Work work = arguments.order.work(blockIdx.x, 0);
-  const int first_k = work.first_round * tile_k;
-  const int depth = min(work.rounds * tile_k, int(arguments.depth) - first_k);
+  const int first_k = work.first_k_tile * tile_k;
+  const int depth = min(work.k_tiles * tile_k, int(arguments.depth) - first_k);
   auto x = arguments.x.start(work.batch, work.row, first_k, depth, ring + ring_bytes);
   auto w = arguments.w.start(work.batch, work.column, first_k, depth, ring + ring_bytes + XLoader::table_bytes);
   const u32 warp = threadIdx.x / Engine::lanes;
@@ -142,7 +142,7 @@ CK_KERNEL(threads, Config::blocks_per_sm) product_tiled(CK_ARGUMENTS Arguments a
   float probe = 0;
   do {
     const bool adds = Config::blocked && k_tile > 0;
-    const int end = Config::blocked ? min(k_tile + int(arguments.block_k_tiles), work.rounds) : work.rounds;
+    const int end = Config::blocked ? min(k_tile + int(arguments.block_k_tiles), work.k_tiles) : work.k_tiles;
     Engine::Accumulators accumulators{};
 #pragma unroll 1
     do {
@@ -175,13 +175,13 @@ CK_KERNEL(threads, Config::blocks_per_sm) product_tiled(CK_ARGUMENTS Arguments a
       if constexpr (Config::repairs) probe = poison(run, probe);
       store(total, run);
     });
-  } while (Config::blocked && k_tile < work.rounds);
+  } while (Config::blocked && k_tile < work.k_tiles);
 
   if constexpr (Config::blocked) drain();
   if constexpr (Config::repairs)
     if (probe != 0) repair(engine, arguments, work, depth, totals);
   __syncthreads();
   TileStore<Result, int, threads, 1, tile_rows, tile_columns, Config::rows_adjacent, true>::write(
-      arguments.result, 1, work.column, [&](int) { return Array<int, 2>{{work.layer, work.row}}; },
+      arguments.result, 1, work.column, [&](int) { return Array<int, 2>{{work.result_batch, work.row}}; },
       [&](int, int row, int column) { return read_totals(totals, row, column); });
 }

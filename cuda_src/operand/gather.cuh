@@ -4,17 +4,19 @@
 #include "tile/axes.cuh"
 #include "tile/numbers.cuh"
 
-template <class Index, class Boundaries, int BatchRank, int RowRank, int TermRank>
+template <class Config>
 struct Gather {
+  using Index = typename Config::Index;
+  using Boundaries = typename Config::Boundaries;
   static constexpr int rank = Boundaries::size;  // 0 for a GEMM
   using Row = Array<Index, 1 + rank>;            // an offset in x, then where the window starts on each axis
   using Term = Array<Index, 2 + rank>;           // an offset in x, one in w, then the tap's distance on each axis
 
   const char *x, *w;
   i64 column_step;
-  Axes<Index, BatchRank, 2> batches;
-  Axes<Index, RowRank, 1 + rank> rows;
-  Axes<Index, TermRank, 2 + rank> terms;
+  Axes<Index, Config::batch_rank, 2> batches;
+  Axes<Index, Config::row_rank, 1 + rank> rows;
+  Axes<Index, Config::k_rank, 2 + rank> k_axes;
   struct {
     i64 length, left, step;
   } windows[rank ? rank : 1];

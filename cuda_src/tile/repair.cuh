@@ -1,5 +1,5 @@
-// Recomputes, in plain arithmetic and from the operands as the caller gave them, the sums that came out non-finite.
-// A fast route may turn an infinity into NaN, or overflow where plain arithmetic does not; this makes either right.
+// Recomputes by multiply-adds the sums that came out non-finite. Slices (tile/slicing.cuh) and the zeros of a banded or
+// block-diagonal filter turn an infinity into NaN, and slices may overflow where plain arithmetic does not.
 #pragma once
 #include "operand/gather.cuh"
 #include "tile/vocabulary.cuh"
@@ -15,33 +15,43 @@ CK_DEVICE float poison(const Array<Sum, Count>& sums, float probe) {
   return probe;
 }
 
+// `accumulator(i)` is a reference to each of Count accumulators, which becomes repaired(i, its value).
+template <int Count, class Accumulator, class Repaired>
+CK_DEVICE void repair_each(Accumulator accumulator, Repaired repaired) {
+  // Registers cannot be indexed, so the accumulators rotate through the first one.
+#pragma unroll 1
+  for (int i = 0; i < Count; ++i) {
+    const auto sum = repaired(i, accumulator(0));
+#pragma unroll
+    for (int j = 1; j < Count; ++j) accumulator(j - 1) = accumulator(j);
+    accumulator(Count - 1) = sum;
+  }
+}
+
+// Reads the operands as the caller gave them.
 template <class Sum, class Index, class Operands, bool ConjugateW, class Element = Sum>
 struct Repair {
   i64 rows, columns;
   Operands operands;
 
-  // `place(i)` gives the row and the column of sum i, and `terms()` the first term and the end. Where the terms are
-  // no one run, it gives instead a function that passes each to its argument, until that returns false.
-  template <int Count, class Place, class Terms>
-  CK_DEVICE void apply(Array<Sum, Count>& sums, Index batch, Place place, Terms terms) const {
+  // `position(i)` gives the row and the column of sum i, and `terms()` the first k and the end. Where those are no one
+  // run, it gives instead a function that passes each k to its argument, until that returns false.
+  template <int Count, class Position, class Terms>
+  CK_DEVICE void apply(Array<Sum, Count>& sums, Index batch, Position position, Terms terms) const {
     if (poison(sums, 0) == 0) return;
-    // Registers cannot be indexed, so the sums file past the first place.
-#pragma unroll 1
-    for (int i = 0; i < Count; ++i) {
-      Sum sum = sums[0];
-      const Array<Index, 2> at = place(i);
+    const auto repaired = [&](int i, Sum sum) {
+      const Array<Index, 2> at = position(i);
       if (poison(sum, 0) != 0 && at[0] < Index(rows) && at[1] < Index(columns)) sum = recomputed(batch, at, terms());
-#pragma unroll
-      for (int j = 1; j < Count; ++j) sums[j - 1] = sums[j];
-      sums[Count - 1] = sum;
-    }
+      return sum;
+    };
+    repair_each<Count>([&](int i) -> Sum& { return sums[i]; }, repaired);
   }
 
  private:
   CK_DEVICE Sum recomputed(Index batch, Array<Index, 2> at, Array<Index, 2> terms) const {
     return recomputed(batch, at, [&](auto add) {
 #pragma unroll 1
-      for (Index next = terms[0]; next < terms[1] && add(next);) ++next;
+      for (Index k = terms[0]; k < terms[1] && add(k);) ++k;
     });
   }
 
@@ -50,8 +60,8 @@ struct Repair {
     const auto offsets = operands.batches.offsets(batch);
     const auto row = operands.rows.offsets(at[0]);
     Sum sum{};
-    each_term([&](Index next) {
-      const auto term = operands.terms.offsets(next);
+    each_term([&](Index k) {
+      const auto term = operands.k_axes.offsets(k);
       const Sum w = convert<Sum>(operands.template read_w<Element>(offsets[1], at[1], term));
       multiply_add(sum, operands.template read_x<Element>(offsets[0], row, term, Sum{}), ConjugateW ? conjugate(w) : w);
       return !is_nan(sum);

@@ -24,3 +24,17 @@ struct Tf32 {
  private:
   static CK_DEVICE float round(float x) { return __uint_as_float((__float_as_uint(x) + 0x1000) & ~0x1fffu); }
 };
+
+// Calls multiply(step, x's slice, w's slice, is_first) for all of a Scheme's products over `steps` steps along K.
+// Every step's small products come first, while the sum is still small enough to keep their bits.
+template <class Scheme, class Multiply>
+CK_DEVICE void each_slice_product(int steps, Multiply multiply) {
+  constexpr int small = Scheme::XSlices::size - 1;
+#pragma unroll
+  for (int step = 0; step < steps; ++step)
+#pragma unroll
+    for (int i = 0; i != small; ++i) multiply(step, Scheme::XSlices::at(i), Scheme::WSlices::at(i), !step && !i);
+#pragma unroll
+  for (int step = 0; step < steps; ++step)
+    multiply(step, Scheme::XSlices::at(small), Scheme::WSlices::at(small), !step && !small);
+}

@@ -4,53 +4,44 @@
 #include "tile/numbers.cuh"
 #include "tile/slicing.cuh"
 
-// A lane's Count words of an operand: 4 of the 16 rows, or 2 of the 8 columns.
-template <class Element, int Count>
+// A lane's Count words of an operand: 4 of the 16 rows, or 2 of the 8 columns. They are sliced once for all their uses.
+template <class Scheme, int Count>
 struct Fragment {
-  u32 words[Count];
+  u32 slices[Scheme::slices][Count];
 };
 
-// float32 is split once, however many steps use it.
-template <int Count>
-struct Fragment<float, Count> {
-  u32 high[Count], low[Count];
-};
-
-template <class Element, int Count>
-CK_DEVICE Fragment<Element, Count> fragment_of(const u32 (&words)[Count]) {
-  Fragment<Element, Count> found;
+template <class Scheme, int Count>
+CK_DEVICE Fragment<Scheme, Count> fragment_of(const u32 (&words)[Count]) {
+  Fragment<Scheme, Count> found;
 #pragma unroll
   for (int i = 0; i < Count; ++i)
-    if constexpr (is_same<Element, float>) {
-      const auto slices = Tf32::slices<2>(__uint_as_float(words[i]));
-      found.high[i] = __float_as_uint(slices[0]);
-      found.low[i] = __float_as_uint(slices[1]);
+    if constexpr (Scheme::is_sliced) {
+      const auto slices = Scheme::Slicing::template slices<Scheme::slices>(__uint_as_float(words[i]));
+#pragma unroll
+      for (int slice = 0; slice < Scheme::slices; ++slice) found.slices[slice][i] = __float_as_uint(slices[slice]);
     } else {
-      found.words[i] = words[i];
+      found.slices[0][i] = words[i];
     }
   return found;
 }
 
-// The TF32 products of a few steps start from zero, the small ones first, and the ordinary cores accumulate them.
-template <int Steps, int Products = 3>
-CK_DEVICE void multiply_add(float (&accumulators)[4], const Fragment<float, 4> (&a)[Steps],
-                            const Fragment<float, 2> (&b)[Steps]) {
+// The slices' products of a few steps start from zero, and the ordinary cores accumulate them.
+template <class Scheme, int Steps>
+CK_DEVICE void multiply_slices(float (&accumulators)[4], const Fragment<Scheme, 4> (&a)[Steps],
+                               const Fragment<Scheme, 2> (&b)[Steps]) {
   float partial[4] = {};
-#pragma unroll
-  for (int step = 0; step < (Products == 3 ? Steps : 0); ++step) {
-    mma_tf32(partial, a[step].low, b[step].high);
-    mma_tf32(partial, a[step].high, b[step].low);
-  }
-#pragma unroll
-  for (int step = 0; step < Steps; ++step) mma_tf32(partial, a[step].high, b[step].high);
+  each_slice_product<Scheme>(Steps, [&](int step, int a_slice, int b_slice, bool) {
+    mma_tf32(partial, a[step].slices[a_slice], b[step].slices[b_slice]);
+  });
 #pragma unroll
   for (int i = 0; i < 4; ++i) accumulators[i] += partial[i];
 }
 
-template <class Element>
-CK_DEVICE void multiply_add(float (&accumulators)[4], const Fragment<Element, 4>& a, const Fragment<Element, 2>& b) {
-  if constexpr (is_same<Element, float>)
-    multiply_add<1>(accumulators, {a}, {b});
+template <class Element, class Scheme>
+CK_DEVICE void multiply_fragments(float (&accumulators)[4], const Fragment<Scheme, 4>& a,
+                                  const Fragment<Scheme, 2>& b) {
+  if constexpr (Scheme::is_sliced)
+    multiply_slices<Scheme, 1>(accumulators, {a}, {b});
   else
-    mma_pairs<Element::is_bfloat>(accumulators, a.words, b.words);
+    mma_pairs<Element::is_bfloat>(accumulators, a.slices[0], b.slices[0]);
 }

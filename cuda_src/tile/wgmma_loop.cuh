@@ -159,17 +159,8 @@ struct MainLoop {
     pin(partial);
     wgmma_fence();
     const u64 w = w_descriptor(stage);
-    const auto multiply_slices = [&](int step, int product, bool accumulate) {
-      wgmma_tf32(partial, x[step][Scheme::XSlices::at(product)],
-                 w + w_shift(first + step, Scheme::WSlices::at(product)), accumulate);
-    };
-    // Every step's small products come first, while the sum is still small enough to keep their bits.
-    constexpr int small = Scheme::XSlices::size - 1;
-#pragma unroll
-    for (int step = 0; step < count; ++step)
-#pragma unroll
-      for (int product = 0; product != small; ++product) multiply_slices(step, product, step > 0 || product > 0);
-#pragma unroll
-    for (int step = 0; step < count; ++step) multiply_slices(step, small, small > 0 || step > 0);
+    each_slice_product<Scheme>(count, [&](int step, int x_slice, int w_slice, bool is_first) {
+      wgmma_tf32(partial, x[step][x_slice], w + w_shift(first + step, w_slice), !is_first);
+    });
   }
 };

@@ -6,14 +6,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Self
 
-from ..._problem import dtypes
 from ..._problem.problems import Problem, Product
 from ..._problem.views import Shape
 from ..arguments import INDEX_LIMIT, Record, boundary_names, config_struct, divisor, index_type, launch
 from ..family import MAX_BLOCKS, Family, Fit, ceil_div
-from ..gather import gather
+from ..gather import repair
 from ..grouped import GroupedLayer
 from ..output import Output, row_rank
+from ..schemes import Scheme, warp_scheme_of
 from ..steps import Address, Step
 from ..target import Target
 from ..vector_tile import extents_record, output_tile
@@ -26,16 +26,13 @@ _MOST_STRIDE = 64  # and dilation
 _MOST_STACKED_TAPS = 11
 _MOST_ACCUMULATOR_TILES = 16  # of a warp, four registers each
 _WARP_ROWS = ((8, 8), (8, 4), (8, 2), (4, 8), (4, 4), (4, 2), (4, 1))  # warps, and the row tiles of each
-# Each step's three TF32 products are added at once, and from this depth on their error is within twice that of a chain
-# of multiply-adds.
-_LEAST_TF32_DEPTH = 16
 
 
 class BundledFamily(Family[Bundled]):
     has_many_kernels = True
 
-    def __init__(self, problem: Product, layer: GroupedLayer, target: Target) -> None:
-        self.problem, self.layer, self.target = problem, layer, target
+    def __init__(self, problem: Product, layer: GroupedLayer, scheme: Scheme, target: Target) -> None:
+        self.problem, self.layer, self.scheme, self.target = problem, layer, scheme, target
         self._row_pixels = 16 if pixels_adjacent(layer.x) or pixels_adjacent(layer.y) else 2
         self._outputs: dict[tuple[int, int], Shape] = {}  # by a block's pixels and the rows of a stack
 
@@ -43,7 +40,8 @@ class BundledFamily(Family[Bundled]):
     def of(cls, problem: Problem, target: Target) -> Self | None:
         if not (target.has_mma and isinstance(problem, Product) and _takes(problem)):
             return None
-        return cls(problem, layer, target) if (layer := GroupedLayer.forward(problem)) else None
+        scheme = warp_scheme_of(problem, is_stepwise=True)
+        return cls(problem, layer, scheme, target) if scheme and (layer := GroupedLayer.forward(problem)) else None
 
     def configs(self) -> Iterator[Bundled]:
         for channel_tile, (warps, row_tiles) in itertools.product(self._channel_tiles(), _WARP_ROWS):
@@ -84,20 +82,21 @@ class BundledFamily(Family[Bundled]):
             # As few blocks as take the same number of iterations on a full card.
             most = max(blocks_per_sm * self.target.sms // tile.channel_tiles, 1)
             tile_step = ceil_div(tile.count, ceil_div(tile.count, most))
-            yield BundledFit(config, self.problem, self.target, tile, blocks_per_sm, tile_step)
+            yield BundledFit(config, self.problem, self.scheme, self.target, tile, blocks_per_sm, tile_step)
 
 
 @dataclass
 class BundledFit(Fit):
     config: Bundled
     problem: Product
+    scheme: Scheme
     target: Target
     tile: Tile
     blocks_per_sm: int
     tile_step: int  # the blocks that share out one channel tile's pixels
 
     def cycles(self) -> float:
-        return cost.cycles(self.tile, self.blocks_per_sm, self.tile_step, self.problem, self.target)
+        return cost.cycles(self.tile, self.blocks_per_sm, self.tile_step, self.problem, self.scheme, self.target)
 
     def steps(self, workspace: Workspace) -> list[Step]:
         config, problem, tile, layer = self.config, self.problem, self.tile, self.tile.layer
@@ -106,8 +105,9 @@ class BundledFit(Fit):
         )
         overhang = 2 * tile.count * math.prod(tile.x.outputs)
         index = index_type((problem.x, problem.w, *output.arrays), (*problem.windows, *layer.windows), overhang)
-        ranks, operands = gather(problem, merge=False)
-        source = tile.x.declaration("XShape") + config_struct(
+        ranks, repair_record = repair(problem, merge=False)
+        source = tile.x.declaration("XShape") + self.scheme.declaration()
+        source += config_struct(
             [],
             Index=index,
             Boundaries=boundary_names(problem.windows, always=True),
@@ -131,7 +131,7 @@ class BundledFit(Fit):
         product = launch(
             "product_bundled",
             source + output.declaration(index, tile.store_width()),
-            self._arguments(operands, output),
+            self._arguments(repair_record, output),
             blocks=tile.channel_tiles * self.tile_step,
             threads=tile.x.threads,
             shared_bytes=tile.shared_bytes,
@@ -139,7 +139,7 @@ class BundledFit(Fit):
         )
         return [product]
 
-    def _arguments(self, operands: Record, output: Output) -> Record:
+    def _arguments(self, repair_record: Record, output: Output) -> Record:
         problem, w, tile, windows = self.problem, self.problem.w, self.tile, self.tile.layer.windows
         # The layer may have merged axes of one tap, but it keeps the others in their order.
         filtered = (step for taps, step in zip(w.shape[2:-1], w.strides[2:-1], strict=True) if taps > 1)
@@ -173,18 +173,14 @@ class BundledFit(Fit):
                 "extents": extents_record(tile.x.stacks),
                 "outputs": [window.outputs for window in windows],
             },
-            "repair": {"rows": problem.rows, "columns": problem.columns, "operands": operands},
+            "repair": repair_record,
             "result": output.record(),
         }
 
 
 def _takes(problem: Product) -> bool:
-    if problem.x.dtype != problem.w.dtype or problem.accumulator != dtypes.FLOAT32:
-        return False
-    takes_tf32 = problem.precision != "ieee" and problem.depth >= _LEAST_TF32_DEPTH
     return (
-        (takes_tf32 if problem.x.dtype == dtypes.FLOAT32 else problem.x.dtype in (dtypes.FLOAT16, dtypes.BFLOAT16))
-        and (bool(problem.windows) or problem.batches > 1)
+        (bool(problem.windows) or problem.batches > 1)
         and problem.batches * problem.channels > 1
         and problem.channels <= _MOST_CHANNELS
         and problem.batches * problem.columns < min(MAX_BLOCKS, INDEX_LIMIT // _MOST_CHANNELS)

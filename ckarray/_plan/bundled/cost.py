@@ -3,14 +3,15 @@
 from ..._problem.problems import Product
 from ...epilogue._emit import cost
 from ..family import ceil_div, overlapped
+from ..schemes import Scheme
 from ..target import LINE_BYTES, Target
 from .tile import Tile
 
 
-def _tile_cycles(tile: Tile, problem: Product, target: Target) -> float:
+def _tile_cycles(tile: Tile, problem: Product, scheme: Scheme, target: Target) -> float:
     """For one tile, if the SM had enough other work to hide every latency."""
     rates, config, x = target.rates["bundled"], tile.config, tile.x
-    itemsize, is_tf32 = problem.x.dtype.itemsize, problem.x.dtype.itemsize == 4
+    itemsize, slice_products = problem.x.dtype.itemsize, len(scheme.products)
     # Each of these counts the instructions of all warps.
     steps = tile.busy_warps * tile.k_steps
     reads, weights = steps * tile.x_rows * config.bundles, steps * tile.tap_rows * tile.column_tiles
@@ -25,12 +26,13 @@ def _tile_cycles(tile: Tile, problem: Product, target: Target) -> float:
     shared += loads + rates.stored_line_cycles * accumulators * stored_lines
 
     issued = 5 * steps + 1.5 * reads + weights + products
-    issued += is_tf32 * (rates.tf32_instructions * (4 * reads + 2 * weights) + 6 * products)
+    if scheme.slicing:  # each product of slices, and four additions to promote their sum
+        issued += rates.slicing_instructions * (4 * reads + 2 * weights) + (slice_products + 3) * products
     issued += rates.copy_slowness * config.warps * x.strips()[0] if x.copy_width or x.scatters else x.pixels
     issued += loads * rates.element_instructions * (not x.copy_width)
     finishing = rates.store_instructions / tile.store_width() + rates.accumulator_instructions
     issued += accumulators * (finishing + cost(problem.epilogue))
-    tensor = products * (1 + 2 * is_tf32) * rates.mma_cycles * target.matrix_slowness(problem.x.dtype)
+    tensor = products * slice_products * rates.mma_cycles * target.matrix_slowness(problem.x.dtype)
     return overlapped(shared, tensor, issued * rates.issue_cycles)
 
 
@@ -42,12 +44,12 @@ def _memory_cycles(tile: Tile, target: Target) -> float:
     return (reading + target.memory_cycles(layer.y, *layer.ds)) * (1 + rates.run_bytes / run)
 
 
-def cycles(tile: Tile, blocks_per_sm: int, tile_step: int, problem: Product, target: Target) -> float:
+def cycles(tile: Tile, blocks_per_sm: int, tile_step: int, problem: Product, scheme: Scheme, target: Target) -> float:
     rates = target.rates["bundled"]
     blocks = ceil_div(tile.channel_tiles * tile_step, target.sms)  # of the busiest SM
     at_once = min(blocks, blocks_per_sm)
     latency = rates.copy_cycles if tile.x.copy_width else rates.gather_cycles
-    iteration = _tile_cycles(tile, problem, target) * (at_once + rates.lone_warp_slowness / tile.busy_warps)
+    iteration = _tile_cycles(tile, problem, scheme, target) * (at_once + rates.lone_warp_slowness / tile.busy_warps)
     iteration += rates.barrier_cycles if tile.config.stages > 1 else latency
     start = rates.start_cycles + 2 * tile.k_steps * tile.tap_rows * tile.column_tiles * rates.filter_cycles * at_once
     computing = ceil_div(blocks, at_once) * (start + ceil_div(tile.count, tile_step) * iteration)

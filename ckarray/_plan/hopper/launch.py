@@ -17,7 +17,7 @@ from ..arguments import (
     record_bytes,
     tile_order,
 )
-from ..gather import gather
+from ..gather import repair
 from ..steps import MAP_WORDS, Launch, TensorMap
 from .grid import Grid
 from .store import Destination, Store, StoreBy
@@ -36,14 +36,14 @@ def _map(operand: Matrices | Images, rows: int, tile_k: int, box_rows: int) -> T
 def _repair(grid: Grid, merge: bool) -> tuple[dict[str, Any], Field]:
     """The config and the arguments of a `Repair`."""
     if not grid.operands.scheme.repairs:
-        return {"Index": INT32, "Boundaries": (), "batch_rank": 1, "row_rank": 1, "term_rank": 1}, 0
+        return {"Index": INT32}, 0
     problem = grid.loads.given
-    ranks, operands = gather(problem, bool(grid.config.box_channels), merge)
+    ranks, record = repair(problem, bool(grid.config.box_channels), merge)
     config = {
         "Index": index_type((problem.x, problem.w), problem.windows),
         "Boundaries": boundary_names(problem.windows) if merge else ("Boundary::constant",) * len(problem.windows),
     }
-    return config | ranks, {"rows": problem.rows, "columns": problem.columns, "operands": operands}
+    return config | ranks, record
 
 
 def _x_loader(grid: Grid) -> tuple[int, Record]:
@@ -72,7 +72,7 @@ def _product(
     merge = len(operands.products) == 1  # several share their ranks
     out = destination.mapped if store.by is StoreBy.TMA else None
     (x_batch_rank, x_loader), (w_batch_rank, w_tap_rank, w_loader) = _x_loader(grid), loads.w.loader(merge)
-    (out_rank, storer), (repair_config, repair) = _storer(out), _repair(grid, merge)
+    (out_rank, storer), (repair_config, repair_record) = _storer(out), _repair(grid, merge)
     x_type, w_type = loads.x.view.dtype, loads.w.view.dtype
     source = config_struct(
         ["operand/window.cuh", "tile/numbers.cuh"],
@@ -125,7 +125,7 @@ def _product(
         "w": w_loader,
         "out": storer,
         "row_map": {"period": divisor(grid.period), "used": grid.period - grid.gap, "count": grid.rows},
-        "repair": repair,
+        "repair": repair_record,
         "result": output.record(),
     }
 

@@ -5,15 +5,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Self
 
-from ..._problem import dtypes
 from ..._problem.problems import Problem, Product
 from ..._problem.views import VECTOR_BYTES, Shape
 from .. import split
 from ..arguments import Axes, Record, boundary_names, config_struct, index_type, launch, only
 from ..family import MAX_BLOCKS, Family, Fit, ceil_div, round_up
-from ..gather import gather
+from ..gather import repair
 from ..grouped import GroupedLayer
 from ..output import Output
+from ..schemes import Scheme, warp_scheme_of
 from ..steps import Step
 from ..target import Target
 from ..vector_tile import extents_record, output_tile
@@ -21,7 +21,7 @@ from ..workspace import Workspace
 from . import cost
 from .tile import THREADS, WARPS, Accumulators, NarrowGradient, Stage
 
-_LEAST_DEPTH = 64  # from here on three TF32 products are about as accurate as a chain of multiply-adds
+_LEAST_DEPTH = 64  # of the smallest K tile
 _MOST_WIDTH = 96  # of the channels or the filters, whichever are fewer; a wider layer is a GEMM's work
 _MOST_MERGED = 24  # channels or filters, whichever are fewer: past that, merging fills no vector that was idle
 _MOST_REGISTERS = 216  # by the estimate; the compiler spills before it reaches 255
@@ -33,8 +33,8 @@ _FITTED_CONFIGS = 8  # the best by a rough estimate
 class NarrowGradientFamily(Family[NarrowGradient]):
     has_many_kernels = True
 
-    def __init__(self, problem: Product, layer: GroupedLayer, target: Target) -> None:
-        self.problem, self.layer, self.target = problem, layer, target
+    def __init__(self, problem: Product, layer: GroupedLayer, scheme: Scheme, target: Target) -> None:
+        self.problem, self.layer, self.scheme, self.target = problem, layer, scheme, target
         channels = _channel_tiles(layer.channels, VECTOR_BYTES // layer.x.dtype.itemsize, layer.groups)
         self._cuts = [*itertools.product(channels, _channel_tiles(layer.filters, 8, layer.groups))]
         row_pixels = 1 if layer.x.is_dense(-1) else 16
@@ -44,10 +44,11 @@ class NarrowGradientFamily(Family[NarrowGradient]):
     def of(cls, problem: Problem, target: Target) -> Self | None:
         if not (target.has_mma and isinstance(problem, Product) and _takes(problem)):
             return None
-        return cls(problem, layer, target) if (layer := GroupedLayer.of_gradient(problem)) else None
+        scheme = warp_scheme_of(problem)
+        return cls(problem, layer, scheme, target) if scheme and (layer := GroupedLayer.of_gradient(problem)) else None
 
     def configs(self) -> Iterator[NarrowGradient]:
-        found = (Accumulators(config, self.layer) for config in self._every_config())
+        found = (Accumulators(config, self.layer, self.scheme) for config in self._every_config())
         legal = [each for each in found if each.registers() <= _MOST_REGISTERS]
         legal.sort(key=lambda each: cost.rough_cycles(each, self.target))
         return (each.config for each in legal[:_FITTED_CONFIGS])
@@ -69,7 +70,7 @@ class NarrowGradientFamily(Family[NarrowGradient]):
         problem, layer, target, cut = self.problem, self.layer, self.target, (config.channels, config.filters)
         if cut != (layer.channels, layer.filters) and (config.merged * config.bundles > 1 or cut not in self._cuts):
             return
-        if (accumulators := Accumulators(config, layer)).registers() > _MOST_REGISTERS:
+        if (accumulators := Accumulators(config, layer, self.scheme)).registers() > _MOST_REGISTERS:
             return
         for pixels in self._k_tiles:
             stage = Stage(accumulators, pixels)
@@ -100,8 +101,8 @@ class NarrowGradientFit(Fit):
         output, reduction = split.split_output(problem, self.splits, workspace)
         counts = problem.depth, stage.k_tiles + self.stages * self.splits
         index = index_type((problem.x, problem.w, *output.arrays), (*problem.windows, *stage.x.windows), *counts)
-        ranks, operands = gather(problem, merge=False)
-        source = stage.x.declaration("XShape") + stage.dy.declaration("DyShape")
+        ranks, repair_record = repair(problem, merge=False)
+        source = stage.x.declaration("XShape") + stage.dy.declaration("DyShape") + accumulators.scheme.declaration()
         source += config_struct(
             [],
             Index=index,
@@ -119,7 +120,7 @@ class NarrowGradientFit(Fit):
         product = launch(
             "narrow_gradient",
             source + output.declaration(index, problem.columns if problem.columns <= 2 else 4),
-            self._arguments(operands, output),
+            self._arguments(repair_record, output),
             blocks=self.splits * accumulators.blocks,
             threads=THREADS,
             shared_bytes=stage.shared_bytes(self.stages),
@@ -127,11 +128,10 @@ class NarrowGradientFit(Fit):
         )
         return [product, *reduction]
 
-    def _arguments(self, operands: Record, output: Output) -> Record:
-        config, problem, layer, stage = self.config, self.problem, self.stage.accumulators.layer, self.stage
+    def _arguments(self, repair_record: Record, output: Output) -> Record:
+        config, layer, stage = self.config, self.stage.accumulators.layer, self.stage
         firsts = 1, config.bundles * config.merged, config.channels, config.filters
         block_steps = [only(axis, step, 4) for axis, step in enumerate(firsts)]
-        repair: Record = {"rows": problem.rows, "columns": problem.columns, "operands": operands}
         return {
             "x": stage.x.record(),
             "dy": stage.dy.record(),
@@ -149,7 +149,7 @@ class NarrowGradientFit(Fit):
             "filter_taps": extents_record(tuple(window.taps for window in layer.windows)),
             "strides": [window.stride for window in layer.windows],
             "dilations": [window.dilation for window in layer.windows],
-            "repair": repair if stage.accumulators.is_tf32 else 0,
+            "repair": repair_record if stage.accumulators.scheme.repairs else 0,
             "result": output.record(),
         }
 
@@ -158,12 +158,9 @@ def _takes(problem: Product) -> bool:
     """A weight gradient's x has the layer's channels as rows."""
     if not (problem.windows and problem.has_gradient_shape):
         return False
-    dtype, channels = problem.x.dtype, problem.x.shape[1]
+    channels = problem.x.shape[1]
     return (
-        (problem.precision != "ieee" if dtype == dtypes.FLOAT32 else dtype in (dtypes.FLOAT16, dtypes.BFLOAT16))
-        and problem.w.dtype == dtype
-        and problem.accumulator == dtypes.FLOAT32
-        and problem.depth >= _LEAST_DEPTH
+        problem.depth >= _LEAST_DEPTH
         and (channels > 1 or problem.columns > 2)
         and min(channels, problem.columns) <= _MOST_WIDTH
         and problem.batches * channels * ceil_div(problem.columns, 8) <= MAX_BLOCKS

@@ -3,10 +3,10 @@
 import math
 from dataclasses import dataclass
 
-from ..._problem import dtypes
 from ..._problem.views import VECTOR_BYTES, Shape
 from ..family import Config, ceil_div, estimate_registers, round_up
 from ..grouped import GroupedLayer, pointwise
+from ..schemes import Scheme
 from ..target import Target
 from ..vector_tile import VectorTile
 
@@ -31,10 +31,10 @@ class NarrowGradient(Config):
 class Accumulators:
     """Those of a block: for each bundle a matrix of (tap, channel) by filter, which its warps share out."""
 
-    def __init__(self, config: NarrowGradient, layer: GroupedLayer) -> None:
-        self.config, self.layer, self.is_tf32 = config, layer, layer.x.dtype == dtypes.FLOAT32
+    def __init__(self, config: NarrowGradient, layer: GroupedLayer, scheme: Scheme) -> None:
+        self.config, self.layer, self.scheme = config, layer, scheme
         self.vector_width = VECTOR_BYTES // layer.x.dtype.itemsize
-        self.step_pixels = 16 if self.is_tf32 else 32  # that a warp adds at a time
+        self.step_pixels = 16 if self.scheme.slicing else 32  # that a warp adds at a time
         # The warps that have the same accumulators and other pixels.
         self.slices = WARPS // (config.bundles * config.row_warps * config.column_warps)
         row_vectors = layer.taps * ceil_div(config.merged * config.channels, self.vector_width)
@@ -52,7 +52,7 @@ class Accumulators:
     def registers(self, gathers: bool = False) -> int:
         """The accumulators and their rows' offsets, and what either the products or the loader need beside them."""
         rows, columns = self.row_tiles, self.column_tiles
-        working = 36 + 12 * columns if self.is_tf32 else 43 + 2 * columns
+        working = 36 + 12 * columns if self.scheme.slicing else 43 + 2 * columns
         return estimate_registers(4 * (4 * rows * columns + rows), max(working, 64 * gathers))
 
 

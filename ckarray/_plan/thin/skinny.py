@@ -11,7 +11,7 @@ from ..._problem.views import VECTOR_BYTES, View, contiguous_strides
 from .. import split
 from ..arguments import Axes, config_struct, index_type, launch, only
 from ..family import MAX_BLOCKS, Config, Family, Fit, ceil_div, estimate_registers, vector_width
-from ..packing import aligned
+from ..packing import aligned_copy
 from ..steps import Address, Step
 from ..target import LINE_BYTES, Target
 from ..workspace import Workspace
@@ -168,7 +168,8 @@ class SkinnyFit(Fit):
         x, w = problem.x, problem.w
         packing: list[Step] = []
         if self.config.packs_w:
-            w, *packing = aligned(w, range(w.ndim), workspace, "lays the narrow operand along the sum")
+            copy = aligned_copy(w, range(w.ndim), workspace, "lays the narrow operand along the sum")
+            w, packing = copy.packed, [copy.launch()]
         output, reduction = split.split_output(problem, self.splits, workspace)
         index, tile_axes = index_type((x, w, *output.arrays), (), self.tiles, problem.depth), self._tile_axes(x, w)
         source = config_struct(

@@ -6,7 +6,6 @@ from ..._problem.problems import Product
 from ..._problem.views import VECTOR_BYTES, View, distinct_bytes, memory_order
 from .. import packing
 from ..family import round_up
-from ..steps import Launch
 from ..workspace import SPARE_BYTES, Workspace
 from .operands import Matrices, Operand
 
@@ -28,11 +27,11 @@ def packed(problem: Product, in_place: Matrices, workspace: Workspace) -> Matric
     itemsize, first = problem.x.dtype.itemsize, problem.batch_rank
     problem = problem if problem.windows else in_place.problem
     x, w, last, width = problem.x, problem.w, problem.x.ndim - 1, VECTOR_BYTES // itemsize
-    copies: list[tuple[View, View, Launch]] = []
+    copies: list[packing.Copy] = []
 
     def copy(view: View, order: list[int]) -> View:
-        copies.append((view, *packing.aligned(view, [*range(first), *order], workspace, "packs an operand")))
-        return copies[-1][1]
+        copies.append(packing.aligned_copy(view, [*range(first), *order], workspace))
+        return copies[-1].packed
 
     if not problem.windows:
         x, w = (
@@ -56,13 +55,12 @@ def packed(problem: Product, in_place: Matrices, workspace: Workspace) -> Matric
             k_major, filters = w.shape[k_axes[-1]] % width == 0, Matrices(replace(problem, x=x)).w
             if filters.width == 1 or (k_major and _wants_packing(filters)):
                 w = copy(w, [first, *k_axes] if k_major else [*k_axes, first])
-    copied = sum(made.span[1] - made.span[0] for _, made, _ in copies)
+    copied = sum(each.packed.span[1] - each.packed.span[0] for each in copies)
     given = problem.x.stored_bytes + problem.w.stored_bytes
     if problem.windows:  # a stem's three channels grow to eight, which is still small beside its result
         given += problem.out.stored_bytes
     if not copies or copied > 2 * given + SPARE_BYTES:
         return None
-    sources, targets, launches = zip(*copies, strict=True)
-    matrices = Matrices(replace(problem, x=x, w=w), targets)
-    matrices.packing, matrices.packing_bytes = launches, copied + distinct_bytes(*sources)
+    matrices = Matrices(replace(problem, x=x, w=w), [each.packed for each in copies])
+    matrices.packing, matrices.packing_bytes = copies, copied + distinct_bytes(*(each.source for each in copies))
     return matrices

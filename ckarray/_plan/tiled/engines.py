@@ -7,7 +7,7 @@ import numpy as np
 from ..._problem import dtypes
 from ..._problem.problems import Product
 from ..arguments import element_name
-from ..arithmetic import arithmetic_of
+from ..schemes import Scheme, scheme_of
 from ..target import Target
 from . import tiles
 from .operands import Matrices
@@ -17,8 +17,8 @@ _HALVES = (dtypes.FLOAT16, dtypes.BFLOAT16)
 _SINGLES = (dtypes.FLOAT32, dtypes.COMPLEX64)
 _DOUBLES = (dtypes.FLOAT64, dtypes.COMPLEX128)
 # In elements of K. A longer sum is taken in blocks, which costs shared memory and keeps its error down.
-_SINGLE_CHAIN, _TF32_CHAIN, _DOUBLE_CHAIN, _ANY_CHAIN = 128, 1 << 13, 1 << 16, 1 << 31
-_TF32_BYTES = 224  # of a thread's registers, for the TF32 slices of the fragments in use and for their products
+_SINGLE_CHAIN, _SLICED_CHAIN, _DOUBLE_CHAIN, _ANY_CHAIN = 128, 1 << 13, 1 << 16, 1 << 31
+_SLICE_BYTES = 224  # of a thread's registers, for the slices of the fragments in use and for their products
 
 
 class Engine(NamedTuple):
@@ -31,6 +31,7 @@ class Engine(NamedTuple):
     lean_tiles: Tiles = ()  # if they are not the same
     element_tiles: Tiles = ()
     takes_bools: bool = False
+    scheme: Scheme | None = None  # if it slices its factors
 
     @property
     def itemsize(self) -> int:
@@ -43,7 +44,7 @@ class Engine(NamedTuple):
 
     @property
     def repairs(self) -> bool:
-        return self.name == "mma_tf32"
+        return bool(self.scheme and self.scheme.repairs)
 
     @property
     def spreads(self) -> bool:
@@ -60,9 +61,10 @@ class Engine(NamedTuple):
         headers = f"arch/{'amd' if target.is_amd else 'nvidia'}_matrix", "engine/complex_matrix", "engine/matrix"
         instruction = self.instruction.format(tile.step_k << is_complex)
         if is_complex:
-            form = "InOneProduct" if self.repairs or target.is_hopper else "InFourProducts"
+            form = "InOneProduct" if self.scheme or target.is_hopper else "InFourProducts"
             instruction = f"{form}<{instruction}, Config::conjugate_w>"
         includes = "".join(f'#include "{header}.cuh"\n' for header in headers)
+        includes += self.scheme.declaration() if self.scheme else ""
         return f"{includes}using Engine = MatrixEngine<Config, XLayout, WLayout, {instruction}>;\n"
 
     def tiles_for(self, matrices: Matrices) -> Tiles:
@@ -84,7 +86,9 @@ class Engine(NamedTuple):
             fragments = (tile.warp_rows + tile.warp_columns) * tile.step_k // tile.lanes
         accumulators = tile.warp_rows * tile.warp_columns // tile.lanes
         steps = 2 + self.takes_bools  # and the ones in use again, as zeros and ones
-        return accumulators * max(self.itemsize, 4) + steps * fragments * self.itemsize + _TF32_BYTES * self.repairs
+        return (
+            accumulators * max(self.itemsize, 4) + steps * fragments * self.itemsize + _SLICE_BYTES * bool(self.scheme)
+        )
 
     def product_cycles(self, tile: Tile, target: Target) -> float:
         """For one multiply-add, with its share of reading the fragments."""
@@ -149,11 +153,11 @@ def engines_for(problem: Product, target: Target) -> tuple[Engine, ...]:
     if x == w == accumulator in _SINGLES:
         if peaks.single_matrix > peaks.single:
             return _mfma(x, target), _fma(x, target)
-        tf32 = None if target.is_hopper else arithmetic_of(problem, problem.depth)
-        if not tf32 or (peak := peaks.tf32_matrix / tf32.products) <= peaks.single:
+        scheme = None if target.is_hopper else scheme_of(problem, problem.depth)
+        if not scheme or (peak := peaks.tf32_matrix / len(scheme.products)) <= peaks.single:
             return (_fma(x, target),)
         shapes = tiles.MMA_COMPLEX_TF32_TILES if x.kind == "c" else tiles.MMA_TF32_TILES
-        return Engine("mma_tf32", f"MmaTf32<{tf32.products}>", x, peak, _TF32_CHAIN, shapes), _fma(x, target)
+        return Engine("mma_tf32", "MmaSlices<Scheme>", x, peak, _SLICED_CHAIN, shapes, scheme=scheme), _fma(x, target)
     if x == w == accumulator in _DOUBLES:
         # complex128 has no engine of multiply-adds, so a tie is enough for it.
         if peaks.double_matrix > peaks.double or (x.kind == "c" and peaks.double_matrix == peaks.double):

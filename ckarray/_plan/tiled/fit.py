@@ -164,7 +164,7 @@ class TiledFit(Fit):
             shared_bytes=self.shared_bytes,
             summary=f"tile {tile.rows}x{tile.columns}x{self.tile_k}, {stages} stages, split {self.splits}",
         )
-        return [*matrices.packing, product, *reduction]
+        return [*(copy.launch() for copy in matrices.packing), product, *reduction]
 
     def _store_width(self, out: View) -> int:
         """The columns that a thread finishes at once. Fast products need the cheaper stores of whole vectors."""

@@ -9,7 +9,7 @@ from ..._problem.problems import Product, Window
 from ..._problem.views import VECTOR_BYTES, Shape, View, distinct_bytes, memory_order, merge_axes
 from ..arguments import index_type
 from ..family import round_up
-from ..steps import Launch
+from ..packing import Copy
 from ..target import LINE_BYTES, SECTOR_BYTES
 
 _MARK_BITS = 31  # that `ZeroEdges` has for its fields
@@ -63,7 +63,7 @@ class Operand:
 class Matrices:
     """Rows and K both follow x's order in memory, and so do the rows of `problem`'s result."""
 
-    packing: Sequence[Launch] = ()  # that make the `packed` views
+    packing: Sequence[Copy] = ()  # that make the `packed` views
     packing_bytes: float = 0
 
     def __init__(self, problem: Product, packed: Sequence[View] = ()) -> None:
