@@ -13,9 +13,8 @@ struct Tf32 {
 #pragma unroll
     for (int i = 0; i < Count; ++i) {
       // Rounding can lose a NaN, which an unrounded last slice would carry.
-      found[i] = Rounded         ? (rest != rest ? __uint_as_float(0x7fc00000) : round(rest))
-                 : i < Count - 1 ? round(rest)
-                                 : rest;
+      if (Rounded) rest = rest == rest ? rest : __uint_as_float(0x7fc00000);
+      found[i] = Rounded || i < Count - 1 ? round(rest) : rest;
       rest -= found[i];
     }
     return found;
