@@ -5,6 +5,7 @@
 #pragma once
 #include "arch/mma.cuh"
 #include "engine/groups_fma.cuh"
+#include "tile/repair.cuh"
 
 template <class Config, class Accumulator, class Plain = FmaEngine<Config, Accumulator>>
 struct MmaEngine : Plain {
@@ -76,28 +77,22 @@ struct MmaEngine : Plain {
     float probe = 0;
 #pragma unroll
     for (int i = 0; i < count; ++i)
-      if (exists(i / outputs / columns, i / outputs % columns)) probe = fma(sum(i), 0.f, probe);
+      if (exists(i / outputs / columns, i / outputs % columns)) probe = poison(sum(i), probe);
     if (probe == 0) return;
-    // Registers cannot be indexed, so the accumulators rotate through the first one.
-#pragma unroll 1
-    for (int i = 0; i < count; ++i) {
+    repair_each<count>(sum, [&](int i, Accumulator found) {
       const int y = i / outputs / columns, x = i / outputs % columns, n = i % outputs;
-      Accumulator found = sum(0);
-      if (found * 0 != 0 && exists(y, x)) {
-        found = 0;
-        each_pass([&](const char* window, const char* taps) {
+      if (poison(found, 0) == 0 || !exists(y, x)) return found;
+      found = 0;
+      each_pass([&](const char* window, const char* taps) {
 #pragma unroll 1
-          for (int k = 0; k < Config::unrolled_rows * Across::taps; ++k) {
-            const char* const pixel =
-                window + Down::input(y, k / Across::taps) * pitch + Across::input(column(x), k % Across::taps) * 2;
-            multiply_add(found, widen(load<Tap>(pixel)), widen(load<Tap>(taps + k * Config::k_bytes + n * 2)));
-          }
-        });
-      }
-#pragma unroll
-      for (int j = 1; j < count; ++j) sum(j - 1) = sum(j);
-      sum(count - 1) = found;
-    }
+        for (int k = 0; k < Config::unrolled_rows * Across::taps; ++k) {
+          const char* const pixel =
+              window + Down::input(y, k / Across::taps) * pitch + Across::input(column(x), k % Across::taps) * 2;
+          multiply_add(found, widen(load<Tap>(pixel)), widen(load<Tap>(taps + k * Config::k_bytes + n * 2)));
+        }
+      });
+      return found;
+    });
   }
 
  private:
