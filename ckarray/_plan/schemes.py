@@ -1,6 +1,6 @@
 """How each dtype meets a matrix instruction: one table, which every tensor-core family reads."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -90,5 +90,4 @@ def scheme_of(problem: Product | Adjoint, depth: float, is_stepwise: bool = Fals
 def warp_scheme_of(problem: Product, is_stepwise: bool = False) -> Scheme | None:
     """For the kernels on cuda_src/tile/warp_product.cuh, which takes real floats of 16 or 32 bits."""
     takes = problem.accumulator == FLOAT32 and problem.x.dtype.itemsize > 1
-    problem = replace(problem, precision="auto") if problem.precision == "tf32" else problem
     return scheme_of(problem, problem.depth, is_stepwise) if takes else None
