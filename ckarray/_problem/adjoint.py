@@ -56,7 +56,7 @@ class Adjoint(Fused, Compound):
         windows, shape, first = self.folded_windows, self.out.shape, self.batch_rank
         padded = [slice(-window.left, window.length + window.right) for window in windows]
         region = [*(slice(0, n) for n in shape[: first + 1]), *padded, slice(0, shape[-1])]
-        # Pads can make the sums far larger than the arrays. Pieces of them then take turns in one temporary.
+        # Pads can make the sums far larger than the arrays. Pieces of them then share one temporary.
         nbytes = math.prod(part.stop - part.start for part in region) * self.accumulator.itemsize
         room = sum(view.size * view.dtype.itemsize for view in (self.x, self.w, *[self.out] * 3))
         pieces = min(nbytes // max(room, _SMALL_SUMS_BYTES) + 1, _MOST_PIECES)
@@ -108,16 +108,16 @@ class Adjoint(Fused, Compound):
             if passes <= _MOST_PASSES * len(reached[axis]):
                 chosen[axis] = [single for run in reached[axis] for single in run.singles()]
         products = [self._product(runs, max(map(len, chosen)) > 1) for runs in itertools.product(*chosen)]
-        if not self.ds and self._is_finely_combed(reached):
-            return [self._empty_sum([_Comb(0, 1, 1, window.length, 1) for window in self.windows]), *products]
+        if not self.ds and self._is_finely_interleaved(reached):
+            return [self._empty_sum([_Indices(0, 1, 1, window.length, 1) for window in self.windows]), *products]
         # An element that no tap reaches belongs to the first axis on which that is so.
         for axis, window in enumerate(self.windows):
             before = [[run.positions for run in runs] for runs in reached[:axis]]
-            after = [[_Comb(0, 1, 1, later.length, 1)] for later in self.windows[axis + 1 :]]
+            after = [[_Indices(0, 1, 1, later.length, 1)] for later in self.windows[axis + 1 :]]
             products += map(self._empty_sum, itertools.product(*before, _unreached(window, reached[axis]), *after))
         return products
 
-    def _is_finely_combed(self, reached: Sequence[Sequence["_Run"]]) -> bool:
+    def _is_finely_interleaved(self, reached: Sequence[Sequence["_Run"]]) -> bool:
         """Whether elements that no tap reaches lie so close among the others that it is quicker to fill all."""
         strides = self.out.strides[self.batch_rank + 1 : -1]
         return any(
@@ -125,20 +125,20 @@ class Adjoint(Fused, Compound):
             for stride, window, runs in zip(strides, self.windows, reached, strict=True)
         )
 
-    def _combed(self, view: View, combs: Sequence["_Comb"]) -> View:
-        """The elements that `combs` name, with each axis of several residues as one more of the batch."""
+    def _selected(self, view: View, selection: Sequence["_Indices"]) -> View:
+        """The elements that `selection` names, with each axis of several residues as one more of the batch."""
         first = self.batch_rank
-        for axis, comb in reversed([*enumerate(combs, first + 1)]):
-            view = comb.of(view, axis)
+        for axis, indices in reversed([*enumerate(selection, first + 1)]):
+            view = indices.of(view, axis)
         starts = range(first + 1, view.ndim - 1, 2)
         batch = [axis for axis in (*range(first), *starts) if view.shape[axis] > 1]
         return view.arranged((*(batch or [None]), first, *(axis + 1 for axis in starts), -1))
 
     def _product(self, runs: Sequence["_Run"], is_residue: bool) -> Product:
-        out, *ds = (self._combed(view, [run.positions for run in runs]) for view in (self.out, *self.ds))
+        out, *ds = (self._selected(view, [run.positions for run in runs]) for view in (self.out, *self.ds))
         return Product(
-            x=self._combed(self.x, [run.sources for run in runs]),
-            w=self._combed(self.w, [run.taps for run in runs]),
+            x=self._selected(self.x, [run.sources for run in runs]),
+            w=self._selected(self.w, [run.taps for run in runs]),
             out=out,
             ds=tuple(ds),
             windows=tuple(run.window for run in runs),
@@ -151,9 +151,9 @@ class Adjoint(Fused, Compound):
             is_residue=is_residue,
         )
 
-    def _empty_sum(self, combs: Sequence["_Comb"]) -> Product:
+    def _empty_sum(self, selection: Sequence["_Indices"]) -> Product:
         """With no operands to follow, the axes go in out's order in memory."""
-        views = [self._combed(view, combs) for view in (self.out, *self.ds)]
+        views = [self._selected(view, selection) for view in (self.out, *self.ds)]
         views = [view.arranged(memory_order(views[0])) for view in views]
         shape, steps = zip(*merge_axes(views[0].shape, [view.strides for view in views]), strict=True)
         out, *ds = (
@@ -162,8 +162,8 @@ class Adjoint(Fused, Compound):
         )
         *batch, rows, columns = out.shape
         x, w = (
-            replace(operand, shape=(*batch, lines, 0), strides=(0,) * out.ndim)
-            for operand, lines in ((self.x, rows), (self.w, columns))
+            replace(operand, shape=(*batch, count, 0), strides=(0,) * out.ndim)
+            for operand, count in ((self.x, rows), (self.w, columns))
         )
         return Product(
             x=x, w=w, out=out, ds=tuple(ds), windows=(), accumulator=self.accumulator, epilogue=self.epilogue
@@ -176,8 +176,8 @@ def most_terms(window: Window) -> int:
     if window.boundary == "constant":
         return taps
     # The shortest stretch of a pad that may not hold an element twice.
-    sweep = 1 if window.boundary == "nearest" else window.length - (window.boundary == "mirror" and window.length > 2)
-    return taps * (1 + sum(-(-pad // sweep) for pad in (window.left, window.right)))
+    period = 1 if window.boundary == "nearest" else window.length - (window.boundary == "mirror" and window.length > 2)
+    return taps * (1 + sum(-(-pad // period) for pad in (window.left, window.right)))
 
 
 def _folded(window: Window) -> Window:
@@ -186,7 +186,7 @@ def _folded(window: Window) -> Window:
 
 
 @dataclass(frozen=True)
-class _Comb:
+class _Indices:
     """The indices `start + i * spacing + j * step` along an axis, for i below `residues` and j below `count`."""
 
     start: int
@@ -214,9 +214,9 @@ class _Comb:
 class _Run:
     """Residues of the stride whose `positions` in out are one `window` over the same `sources` in x."""
 
-    positions: _Comb
-    sources: _Comb
-    taps: _Comb
+    positions: _Indices
+    sources: _Indices
+    taps: _Indices
     window: Window
 
     def singles(self) -> Iterator["_Run"]:
@@ -231,36 +231,36 @@ def _reached(window: Window) -> list[_Run]:
 
     def form(tap: int) -> tuple[int, int, int]:
         """How many strides past its residue the tap lands, and that residue's number of taps and of positions."""
-        turns, residue = divmod(tap * window.dilation - window.left, stride)
-        return turns, len(range(tap, window.taps, period)), len(range(residue, window.length, stride))
+        shift, residue = divmod(tap * window.dilation - window.left, stride)
+        return shift, len(range(tap, window.taps, period)), len(range(residue, window.length, stride))
 
     runs = []
-    for (turns, taps, outputs), group in itertools.groupby(range(min(window.taps, period)), form):
+    for (shift, taps, outputs), group in itertools.groupby(range(min(window.taps, period)), form):
         tap, *others = group
         residues = 1 + len(others)
-        # Position j reads x at j - turns through the first tap, and a dilation earlier through each later one.
-        low, high = -turns - (taps - 1) * dilation, outputs - turns
+        # Position j reads x at j - shift through the first tap, and a dilation earlier through each later one.
+        low, high = -shift - (taps - 1) * dilation, outputs - shift
         start, stop = max(low, 0), min(high, window.outputs)
         if outputs and start < stop:
             run = _Run(
-                positions=_Comb(
+                positions=_Indices(
                     (tap * window.dilation - window.left) % stride, residues, window.dilation, outputs, stride
                 ),
-                sources=_Comb(start, residues, 0, stop - start, 1),
-                taps=_Comb(tap + (taps - 1) * period, residues, 1, taps, -period),
+                sources=_Indices(start, residues, 0, stop - start, 1),
+                taps=_Indices(tap + (taps - 1) * period, residues, 1, taps, -period),
                 window=Window(stop - start, taps, outputs, 1, dilation, start - low, high - stop).simplified(),
             )
             runs.append(run)
     return runs
 
 
-def _unreached(window: Window, reached: Sequence[_Run]) -> list[_Comb]:
+def _unreached(window: Window, reached: Sequence[_Run]) -> list[_Indices]:
     """The other residues, with neighbours together, so that their number follows the taps and not the stride."""
     length, stride = window.length, window.stride
     taken = sorted(run.positions.single(i).start for run in reached for i in range(run.positions.residues))
     longer = length % stride  # the residues below this have one position more
     return [
-        _Comb(start, stop - start, 1, len(range(start, length, stride)), stride)
+        _Indices(start, stop - start, 1, len(range(start, length, stride)), stride)
         for below, above in itertools.pairwise([-1, *taken, min(stride, length)])
         for start, stop in ((below + 1, min(above, longer)), (max(below + 1, longer), above))
         if start < stop

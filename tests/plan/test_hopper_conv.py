@@ -5,10 +5,11 @@ import pytest
 
 import ckarray as ck
 import ckarray.epilogue as ep
-from ckarray._plan.hopper import Hopper
+from ckarray._plan.hopper import Hopper, HopperFamily
 from ckarray._plan.planner import InPasses
+from ckarray._plan.target import H100
 from tests.support import check, laid_out, random
-from tests.support.families import forced, matching, schedule
+from tests.support.families import forced, matching, problem_of, schedule
 
 SMALL = {"tile_rows": 64, "cluster": 1}
 FIRST = {"layout": "channels_first"}
@@ -39,6 +40,8 @@ GRADIENTS = [
     ("float32", 32, (2, 9, 10, 32), (32, 3, 3, 32), {"padding": 1, "k_batch": 2}),
     ("float32", 16, (3, 24, 9, 11), (20, 12, 3, 2), {"groups": 2, "stride": (1, 2), "k_batch": 1, **FIRST}),
     ("float32", 8, (2, 70, 8), (16, 7, 8), {"padding": 3, "k_batch": 1}),
+    ("float16", 32, (40, 4, 4, 32), (16, 3, 3, 32), {"k_batch": 1}),  # dy has fewer pixels than the filter has taps
+    ("float32", 16, (70, 3, 2, 16), (16, 3, 2, 16), {"k_batch": 1}),
 ]
 
 
@@ -158,3 +161,24 @@ def test_aligned_half_precision_is_not_copied(stride, groups, channels):
         config = matching(schedule(function, *operands, **shape, **options).candidates, (Hopper, InPasses), {})[0]
         steps = schedule(function, *operands, config=config, **shape, **options).steps
         assert "pack" not in {step.kernel.name for step in steps}
+
+
+def test_another_layers_kernel_is_refused_or_given_a_legal_k_tile():
+    """In 3-D, a K tile past a group's 48 channels would read the next group. Five taps do not go in threes."""
+
+    def family(function, *shapes, **options):
+        return HopperFamily.of(problem_of(function, *(data(shape, "float16") for shape in shapes), **options), H100)
+
+    others = [
+        family(ck.gemm, (40, 256), (256, 512)),
+        family(ck.grouped_conv, (2, 20, 20, 64), (64, 3, 3, 64)),
+        family(ck.grouped_conv_bwd_weight, (2, 20, 20, 64), (2, 18, 18, 64), weight_shape=(64, 3, 3, 64)),
+    ]
+    foreign = [config for other in others for config in other.configs()]
+    assert all(
+        any(getattr(config, name) == value for config in foreign)
+        for name, value in [("stage_taps", 3), ("box_channels", 64), ("transposed", True)]
+    )
+    grouped = family(ck.grouped_conv, (2, 4, 9, 20, 96), (128, 2, 1, 5, 48), groups=2)
+    taken = [fit.config for config in foreign for fit in grouped.fits(config)]
+    assert {(each.tile_k, each.stage_taps, each.box_channels, each.transposed) for each in taken} == {(16, 1, 0, False)}

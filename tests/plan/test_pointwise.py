@@ -46,3 +46,11 @@ def test_the_images_are_no_more_splits_than_k_batch():
         return any(isinstance(config, AsGemm) for config in found)
 
     assert (is_offered(2), is_offered(3)) == (False, True)
+
+
+def test_partial_results_lie_past_a_staged_result(device):
+    """out overlaps a d without being it, so the workspace first holds the result."""
+    x, dy, out = data(3, 4, 50), data(3, 4, 50, seed=1), device.put(data(4, 4, 1))
+    wanted = np.einsum("nkp,ncp->kc", dy.astype("f8"), x)[..., None] + device.get(out)[::-1]
+    WEIGHT(device.put(x), device.put(dy), out=out, ds=[out[::-1]], epilogue=np.add, **FIRST)
+    np.testing.assert_allclose(device.get(out), wanted, atol=1e-4)
