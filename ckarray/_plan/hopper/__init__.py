@@ -129,7 +129,7 @@ class HopperFamily(Family[Hopper]):
             operands = _operands(self.problem, *key, Workspace())
             if operands and operands.copies and tiled.takes_in_half_precision(operands.products[0].given):
                 operands = None  # aligned half precision is promised no workspace but split-K's
-            self._forms[key] = operands and _Form(operands, is_gradient)
+            self._forms[key] = _Form(operands, is_gradient) if operands else None
         return self._forms[key]
 
     def _configs(self, transposed: bool, is_gradient: bool) -> Iterator[Hopper]:
@@ -208,7 +208,7 @@ def _split_counts(grid: Grid) -> list[int]:
     elif problem.windows and blocks > 2 * sms:
         return counts[:1]
     # More splits gain only by shortening the busiest SM's run of K tiles.
-    kept, shortest = [], 0
+    kept, shortest = list[int](), 0
     for splits in counts:
         k_tiles = ceil_div(blocks * splits, sms) * ceil_div(grid.k_tiles, splits)
         if not kept or k_tiles < _SPLIT_GAIN * shortest:

@@ -65,7 +65,7 @@ def _storer(out: Matrices | Images | None) -> tuple[int, Record]:
 
 
 def _product(
-    grid: Grid, destination: Destination, store: Store, splits: int, first_slot: int = 0, slots: int = 0
+    grid: Grid, destination: Destination, store: Store, first_slot: int = 0, splits: int = 1, slots: int = 0
 ) -> tuple[str, Record]:
     """The kernel's config for one product, and the arguments of its `Product`."""
     config, loads, operands, output = grid.config, grid.loads, grid.operands, destination.output
@@ -131,7 +131,7 @@ def _product(
 
 
 def share_a_kernel(grids: Sequence[Grid]) -> bool:
-    products = [_product(each, each.loads.destination, each.store(each.loads.destination, 1), 1) for each in grids]
+    products = [_product(each, each.loads.destination, each.store(each.loads.destination, 1)) for each in grids]
     sources, records = zip(*products, strict=True)
     return len(set(sources)) == 1 and record_bytes({"products": records}) <= _MOST_ARGUMENT_BYTES
 
@@ -145,7 +145,7 @@ def launch_of(grids: Sequence[Grid], destinations: Sequence[Destination], splits
     slots = max([start + count for start, count in zip(starts, tiles, strict=True)])
     stores = [grid.store(destination, splits) for grid, destination in zip(grids, destinations, strict=True)]
     products = zip(grids, destinations, stores, starts, strict=True)
-    sources, records = zip(*[_product(*each, splits, start, slots) for *each, start in products], strict=True)
+    sources, records = zip(*[_product(*each, splits, slots) for each in products], strict=True)
     assert len(set(sources)) == 1
     summary = "transposed im2col" if config.box_channels else "im2col" if first.loads.problem.windows else "dense"
     summary += f" tile {config.tile_rows}x{config.tile_columns}x{config.tile_k}" + " ping-pong" * config.ping_pong

@@ -154,7 +154,7 @@ def _pads_apart(window: Window, kept: bool) -> tuple[Window, Window]:
 
 def _packer(problem: Product | Adjoint, depth: float, workspace: Workspace) -> _Packer | None:
     scheme = scheme_of(problem, depth)
-    return scheme and _Packer(problem, scheme, workspace)
+    return _Packer(problem, scheme, workspace) if scheme else None
 
 
 def of_product(problem: Product, workspace: Workspace) -> Operands | None:
