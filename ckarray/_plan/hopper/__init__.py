@@ -57,8 +57,8 @@ def tile_shapes(scheme: Scheme, convolves: bool = False, is_gradient: bool = Fal
 
 
 def _runs(length: int, itemsize: int, whole: bool = False) -> list[int]:
-    """The longest runs that waste little on the last one of `length` elements, then those that are fewer than they."""
-    runs = [run for run_bytes in _RUN_BYTES if not (length % (run := run_bytes // itemsize) and whole)]
+    """The longest run whose multiple wastes little past `length` elements, then the longer ones that may pay."""
+    runs = [run for run in (run_bytes // itemsize for run_bytes in _RUN_BYTES) if not (whole and length % run)]
     thrifty = next(run for run in runs if round_up(length, run) <= 1.25 * round_up(length, runs[-1]))
     return [thrifty, *[run for run in runs if thrifty < run < 2 * length]]
 
@@ -201,7 +201,7 @@ def _is_legal(grid: Grid) -> bool:
 def _split_counts(grid: Grid) -> list[int]:
     problem, sms, blocks = grid.loads.problem, grid.target.sms, grid.tiles * grid.config.cluster
     if not problem.k_batch and not problem.windows and blocks > _SPLIT_GAIN * round_up(blocks, sms):
-        return [1]
+        return [1]  # the waves are full already
     counts = split.split_counts(problem, grid.k_tiles, blocks, sms)
     if grid.config.box_channels:  # its sum is long, so it always pays to fill the card
         counts = [splits for splits in counts if 2 * blocks * splits > sms] or counts[-1:]
