@@ -18,9 +18,12 @@ CK_DEVICE Sums add_partials(const char* start) {
 #pragma unroll
       for (int j = 0; j < width; ++j) accumulate(sums[j], partial[j]);
     }
-    if (Count == chain) return sums;
 #pragma unroll
-    for (int j = 0; j < width; ++j) accumulate(totals[j], sums[j]);
+    for (int j = 0; j < width; ++j)
+      if constexpr (Count == chain)
+        totals[j] = sums[j];
+      else
+        accumulate(totals[j], sums[j]);
   }
   return totals;
 }
