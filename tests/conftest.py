@@ -11,7 +11,7 @@ from hypothesis import settings
 
 from ckarray._front import devices
 from ckarray._plan.target import H100
-from ckarray._runtime import hiprtc, schedules
+from ckarray._runtime import hiprtc, schedules, sources
 from tests.emulator import EmulatedArray
 from tests.support.executors import EmulatorExecutor, Executor, GpuExecutor, NumpyExecutor, UnavailableError
 
@@ -81,6 +81,18 @@ def hopper_card(device: Executor) -> Executor:
     if not device.target.is_hopper:
         pytest.skip(f"the kernel is Hopper's, and this is {device.target.arch}")
     return device
+
+
+@pytest.fixture
+def plant(monkeypatch: pytest.MonkeyPatch) -> Callable[[str, str, str], None]:
+    """Edits a source file, for this test."""
+
+    def edit(name: str, old: str, new: str) -> None:
+        read = sources._read
+        assert read(name).count(old) == 1
+        monkeypatch.setattr(sources, "_read", lambda each: read(each).replace(old, new) if each == name else read(each))
+
+    return edit
 
 
 @pytest.fixture

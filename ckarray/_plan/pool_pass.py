@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -50,11 +50,12 @@ class Pass(Pooling):
 
     @property
     def views(self) -> tuple[View, ...]:
-        return self.x, *self.results
+        return self.x, *self.results, *self.ds
 
-    def _with(self, views: Sequence[View], divisors: Sequence[Window | None], **fields: tuple) -> Self:
-        x, out, *indices = views
-        return replace(self, x=x, out=out, indices=indices[0] if indices else None, divisors=tuple(divisors), **fields)  # type: ignore[arg-type]
+    def _with(self, views: Sequence[View], divisors: Sequence[Window | None], **fields: Any) -> Self:
+        x, out, *ds = views
+        indices = ds.pop(0) if self.indices else None
+        return replace(self, x=x, out=out, indices=indices, ds=tuple(ds), divisors=tuple(divisors), **fields)
 
     def arranged(self, axes: Sequence[int | None], windows: Sequence[Window]) -> Self:
         """As `View.arranged`, with these windows over the last axes."""
@@ -82,7 +83,7 @@ class Pass(Pooling):
             if not (window := _merged(windows[outer] if outer >= 0 else self.x.shape[axis], windows[outer + 1])):
                 return None
             windows[max(outer, 0) : outer + 2] = [window]
-        ravel = replace(self.x, strides=self.index_strides) if self.reduction.has_integer else self.x
+        ravel = replace(self.x, strides=self.index_strides) if self.reduction.indexed else self.x
         views = [view.merged(axis, axis + 2) for view in (ravel, *self.views)]
         if self.divisors[axis + 1] or (self.divisors[axis] and self.out.shape[axis + 1] > 1) or None in views:
             return None
@@ -97,7 +98,8 @@ class Pass(Pooling):
         return self.giving(partials, windows)
 
     def giving(self, partials: View, windows: Sequence[Window]) -> Self:
-        return replace(self, out=partials, indices=None, windows=tuple(windows), divisors=(None,) * partials.ndim)
+        unfinished = replace(self, out=partials, indices=None, ds=(), epilogue=None)
+        return replace(unfinished, windows=tuple(windows), divisors=(None,) * partials.ndim)
 
     def halves(self) -> "list[Pass]":
         """Of a pass that takes partial results, along its longest axis that is not pooled. Vectors stay whole."""
@@ -130,6 +132,11 @@ def identity(length: int) -> Window:
 def overlap(window: Window) -> float:
     """How often an element is read."""
     return max(min(window.taps / window.stride, window.outputs), 1)
+
+
+def copies(window: Window) -> bool:
+    """Whether it reads elements again in its padding."""
+    return window.reads_padding and window.boundary != "constant"
 
 
 def _divisor(problem: Pooling, window: Window) -> Window | None:

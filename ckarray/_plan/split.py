@@ -9,6 +9,7 @@ from .._problem.views import View
 from .arguments import Axes, config_struct, index_type, launch, only
 from .family import MAX_BLOCKS, Config, OneWay, ceil_div, round_up
 from .output import Output
+from .reduction import ROWS, Reduction
 from .steps import Address, Launch, Step
 from .target import Target
 from .workspace import Workspace
@@ -84,17 +85,17 @@ def _reducer(problem: Product, sums: View) -> Launch:
     splits, batches, rows, columns = sums.shape
     output, width, vectors = Output.of(problem), _width(problem), _vectors(problem)
     index, sharers = index_type(output.arrays), _sharers(vectors, splits)
-    lanes = _LANES[sharers]
+    lanes, reduction = _LANES[sharers], Reduction(ROWS["sum"], sums.dtype, sums.dtype, sums.dtype)
     axes = Axes((batches, rows, columns // width), [only(0, 1, 3), only(1, 1, 3), only(2, width, 3)])
     config = config_struct(
         ["tile/axes.cuh"], Index=index, vector_rank=axes.rank, lanes=lanes, sharers=sharers, in_flight=_IN_FLIGHT
     )
     return launch(
-        "reduce_parts",
-        config + output.declaration(index, width),
+        "reduce_splits",
+        config + reduction.declaration() + output.declaration(index, width),
         {
-            "parts": Address.of(sums) if splits else 0,
-            "part_count": splits,
+            "partials": Address.of(sums) if splits else 0,
+            "splits": splits,
             "vectors": vectors,
             "vector_axes": axes,
             "result": output.record(),
@@ -102,7 +103,7 @@ def _reducer(problem: Product, sums: View) -> Launch:
         blocks=min(ceil_div(vectors, lanes), MAX_BLOCKS),
         threads=lanes * sharers,
         shared_bytes=lanes * sharers * width * sums.dtype.itemsize * (sharers > 1),
-        summary=f"adds {splits} parts and runs the epilogue",
+        summary=f"adds {splits} splits and runs the epilogue",
     )
 
 

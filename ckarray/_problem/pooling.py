@@ -7,6 +7,7 @@ from typing import Any, Self
 
 from . import dtypes
 from .problems import Problem
+from .program import Program
 from .views import Shape, View
 
 EXTREMES = ("max", "min", "absmax")
@@ -14,17 +15,18 @@ POOL_OPS = (*EXTREMES, "sum", "mean", "sumsq", "l2")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Pooling(Problem):
-    """out[b, o] = op over t of x[b, position(o, t)], where b stands for the axes that are not pooled.
-
-    There are one to three windows. The accumulator is what is summed, or what is compared.
-    """
+class _OverWindows(Problem):
+    """There are one to three windows, over the last axes. `ds` have out's shape."""
 
     indices: View | None
-    index_strides: Shape  # what a step along each axis of x adds to a reported index
+    index_strides: Shape  # what a step along each axis of the pooling's input adds to an index
     op: str
     count_include_pad: bool = False
-    skip_nan: bool = False  # set only where x's dtype has NaNs
+    ds: tuple[View, ...] = ()
+    epilogue: Program | None = None
+
+    def with_inputs(self, change: Callable[[View], View]) -> Self:
+        return replace(self, x=change(self.x), ds=tuple(map(change, self.ds)))
 
     @property
     def batch_rank(self) -> int:
@@ -33,6 +35,16 @@ class Pooling(Problem):
     @property
     def taps(self) -> int:
         return math.prod(window.taps for window in self.windows)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pooling(_OverWindows):
+    """out[b, o] = epilogue(op over t of x[b, position(o, t)], ds[b, o]), where b stands for the unpooled axes.
+
+    The accumulator is what is summed, or what is compared.
+    """
+
+    skip_nan: bool = False  # set only where x's dtype has NaNs
 
     @property
     def squares_leave_range(self) -> bool:
@@ -43,19 +55,14 @@ class Pooling(Problem):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Unpooling(Problem):
-    """The gradient of a `Pooling` under max, min, sum or mean. x is dy, and out is dx."""
-
-    indices: View | None  # an input, as the pooling gave it
-    index_strides: Shape
-    op: str
-    count_include_pad: bool = False
+class Unpooling(_OverWindows):
+    """The gradient of a `Pooling` under max, min, sum or mean. x is dy, out is dx, and the indices are an input."""
 
     def with_inputs(self, change: Callable[[View], View]) -> Self:
-        return replace(self, x=change(self.x), indices=self.indices and change(self.indices))
+        return replace(super().with_inputs(change), indices=self.indices and change(self.indices))
 
     @property
     def forward(self) -> Pooling:
-        """The pooling, over arrays of the same layouts."""
+        """The pooling, over arrays of the same layouts. It carries the gradient's `ds` and epilogue."""
         fields: dict[str, Any] = vars(self) | {"x": self.out, "out": self.x}
         return Pooling(**fields)

@@ -1,74 +1,72 @@
-// The gradient of a pooling, as a gather. A thread owns a small patch of dx, `width` channels deep. It visits each
-// output whose window may reach the patch, in a fixed order, and reads its dy and its index once for the whole patch.
-// In the Grid, x is dx and out is dy. A small window's geometry is compiled in, and the patch is then whole strides
-// long, so that which output meets which element is known and every load can be in flight at once.
+// The gradient of a pooling, as a gather. A thread owns a small tile of dx, `lanes` channels deep. It visits each
+// output whose window may reach the tile, in a fixed order, and reads its dy and its index once for the whole tile. A
+// small window's geometry is compiled in, and the tile is then whole strides long, so that which output meets which
+// element is known and every load can be in flight at once.
 #include "operand/pool_grid.cuh"
 
-constexpr int threads = 256, width = Config::width, last = rank - 1;
-using Patch = Config::Patch;
-using Sum = Config::Partial;
-constexpr int elements = Config::elements, longest = Config::longest_side;
+using Tile = Config::Tile;
+using Total = Epilogue::Accumulator;
+constexpr int lanes = Config::lanes, elements = Config::elements, longest = Config::longest_side;
+constexpr int store_run = width / lanes;  // a store's vector runs along the channels, or else along the last axis
 
-// The position along an axis of the patch's element At, which counts in C order.
+// The position along an axis of the tile's element At, which counts in C order.
 template <int Axis, int At>
-constexpr int along = At / (Axis < last ? Patch::at(last) : 1) / (Axis + 1 < last ? Patch::at(1) : 1) % Patch::at(Axis);
+constexpr int along = At / (Axis < last ? Tile::at(last) : 1) / (Axis + 1 < last ? Tile::at(1) : 1) % Tile::at(Axis);
 
 struct Arguments {
-  Grid grid;
-  Step<Config::lane_moves> lane;
-  Step<Config::output_moves> output[rank];
+  Grid grid;  // its x is dy, and an origin's extra is an offset in `indices`
+  Step<Config::lane_mask> lane;
+  Step<Config::position_mask> position[rank];  // of dx
+  Step<Config::output_mask> output[rank];      // of dy
+  const char* indices;
 };
 
 struct Gatherer {
   const Arguments& arguments;
-  const Origin corner;  // its starts are the patch's position in x
-  Array<Sum, width> sums[elements];
-  int reads[rank][longest];  // how many taps of the present output meet each position of the patch
+  const Origin corner;  // its starts are the tile's position in dx
+  Array<Total, lanes> sums[elements];
+  int reads[rank][longest];  // how many taps of the present output meet each position of the tile
 
-  // From the image's start to an element, in dx's bytes or in x.ravel().
-  template <bool Ravelled, int At, int... Axis>
-  CK_DEVICE Index distance(Sequence<Axis...>) const {
-    const auto& windows = arguments.grid.windows;
-    return (
-        ((corner[starts + Axis] + along<Axis, At>)*Index(Ravelled ? windows[Axis].ravel_step : windows[Axis].step)) +
-        ...);
+  // `origin`, moved from the tile's first element to its element At.
+  template <int At, int... Axis>
+  CK_DEVICE Origin moved(Origin origin, Sequence<Axis...>) const {
+    ((origin = arguments.position[Axis](origin, along<Axis, At>)), ...);
+    return origin;
   }
 
   template <int At, int... Axis>
-  CK_DEVICE void add_to(const Array<Sum, width>& shares, const Array<Index, width>& winners, Sequence<Axis...> axes) {
+  CK_DEVICE void add_to(const Array<Total, lanes>& shares, const Array<Index, lanes>& winners, Sequence<Axis...> axes) {
     const int times = (reads[Axis][along<Axis, At>] * ...);
     if (!times) return;
-    const Index place = distance<true, At>(axes);
+    const Index index = moved<At>({}, axes)[in_ravel];
 #pragma unroll
-    for (int i = 0; i < width; ++i)
-      if constexpr (Config::copies && !Config::noted)
+    for (int i = 0; i < lanes; ++i)
+      if constexpr (Config::copies && !Config::indexed)
         multiply_add(sums[At][i], shares[i], Config::Factor(times));
-      else if (!Config::noted || winners[i] == place)
+      else if (!Config::indexed || winners[i] == index)
         accumulate(sums[At][i], shares[i]);
   }
 
   template <bool Whole, class T>
-  CK_DEVICE Vector<T, width> read(const char* array, const Origin& origin, int coordinate) const {
-    Vector<T, width> found;
-    if constexpr (Whole) found = load<Vector<T, width>>(array + origin[coordinate]);
+  CK_DEVICE Vector<T, lanes> read(const char* array, const Origin& origin, int coordinate) const {
+    Vector<T, lanes> found;
+    if constexpr (Whole) found = load<Vector<T, lanes>>(array + origin[coordinate]);
 #pragma unroll
-    for (int i = 0; i < width * !Whole; ++i) found[i] = load<T>(array + arguments.lane(origin, i)[coordinate]);
+    for (int i = 0; i < lanes * !Whole; ++i) found[i] = load<T>(array + arguments.lane(origin, i)[coordinate]);
     return found;
   }
 
   template <int... At>
   CK_DEVICE void add(const Origin& origin, bool exists, Sequence<At...>) {
-    const Grid& grid = arguments.grid;
-    const auto dy = read<Config::out_holds_vectors, Config::Element>(grid.out, origin, in_out);
-    Vector<i64, width> indices{};
-    if constexpr (Config::noted) indices = read<Config::indices_hold_vectors, i64>(grid.indices, origin, in_indices);
-    Array<Sum, width> shares;
-    Array<Index, width> winners;
+    const auto dy = read<Config::dy_holds_vectors, In>(arguments.grid.x, origin, in_x);
+    Vector<i64, lanes> indices{};
+    if constexpr (Config::indexed) indices = read<Config::indices_hold_vectors, i64>(arguments.indices, origin, extra);
+    Array<Total, lanes> shares;
+    Array<Index, lanes> winners;  // counted from the tile's first element
 #pragma unroll
-    for (int i = 0; i < width; ++i) {
-      shares[i] = convert<Sum>(dy[i]);
-      if constexpr (Config::op == Op::mean) shares[i] = divided(shares[i], grid.counted(origin));
-      if (!Config::noted && !exists) shares[i] = Sum{};
+    for (int i = 0; i < lanes; ++i) {
+      shares[i] = Reduction::finish(Reduction::start(dy[i], 0), arguments.grid.divisor(origin));
+      if (!Config::indexed && !exists) shares[i] = Total{};
       const bool fits = exists & (indices[i] == Index(indices[i]));
       winners[i] = fits ? Index(indices[i]) - arguments.lane(corner, i)[in_ravel] : -1;
     }
@@ -88,7 +86,7 @@ struct Gatherer {
   template <int Axis>
   CK_DEVICE void visit_known(const Origin& origin, bool exists) {
     constexpr int stride = Config::Strides::at(Axis), dilation = Config::Dilations::at(Axis);
-    constexpr int span = Config::Spans::at(Axis), left = Config::Lefts::at(Axis), side = Patch::at(Axis);
+    constexpr int span = Config::Spans::at(Axis), left = Config::Lefts::at(Axis), side = Tile::at(Axis);
     constexpr int most = (side - 1 + left) / stride, least = most - (most * stride - left + span - 1) / stride;
     const Index first = Word<sizeof(Index)>(corner[starts + Axis]) / stride,
                 outputs = arguments.grid.windows[Axis].outputs;
@@ -107,7 +105,7 @@ struct Gatherer {
   template <int Axis>
   CK_DEVICE void visit_any(const Origin& origin) {
     constexpr bool copies = Config::Boundaries::at(Axis) > int(Boundary::constant);
-    constexpr int side = Patch::at(Axis);
+    constexpr int side = Tile::at(Axis);
     const auto& window = arguments.grid.windows[Axis];
     const Index position = corner[starts + Axis], length = window.length, left = window.left, outputs = window.outputs;
     const Index stride = window.stride.value, dilation = window.dilation.value,
@@ -116,7 +114,7 @@ struct Gatherer {
       return min(window.stride.quotient(max(end + left, Index(0)) + stride - 1), outputs);
     };
     const Index begin = starting_before(position - span + 1), end = starting_before(position + side);
-    // The windows on either pad may hold copies of a patch that is near an end.
+    // The windows on either pad may hold copies of a tile that is near an end.
     const Index pad = max(left, Index(window.right));
     const bool copied = copies && (position <= pad || position + side >= length - pad);
     const Index left_end = copied ? starting_before(0) : 0,
@@ -146,26 +144,25 @@ struct Gatherer {
     }
   }
 
-  // A vector runs along the channels, or else along the patch's last axis.
   template <int At, int... Axis>
   CK_DEVICE void write_one(Sequence<Axis...> axes) const {
-    Array<Sum, Config::store_run * width> values;
+    Result::Sums values;
 #pragma unroll
-    for (int i = 0; i < Config::store_run * width; ++i) values[i] = sums[At + i / width][i % width];
+    for (int i = 0; i < width; ++i) values[i] = sums[At + i / lanes][i % lanes];
     if (((corner[starts + Axis] + along<Axis, At> < Index(arguments.grid.windows[Axis].length)) & ...))
-      store(arguments.grid.x + (corner[in_x] + distance<false, At>(axes)), convert_each<Config::Out>(values));
+      arguments.grid.put(values, moved<At>(corner, axes));
   }
 
   template <int... Run>
   CK_DEVICE void write(Sequence<Run...>) const {
-    (write_one<Run * Config::store_run>(CountTo<rank>()), ...);
+    (write_one<Run * store_run>(CountTo<rank>()), ...);
   }
 };
 
-CK_KERNEL(threads, 1) pool_gather(CK_ARGUMENTS Arguments arguments) {
-  for (i64 at = i64(blockIdx.x) * threads + threadIdx.x; at < arguments.grid.items; at += i64(gridDim.x) * threads) {
-    Gatherer gatherer{arguments, arguments.grid.origins.offsets(Index(at))};
-    gatherer.visit<0>(gatherer.corner, true);
-    gatherer.write(CountTo<elements / Config::store_run>());
-  }
+CK_KERNEL(Config::threads, 1) pool_gather(CK_ARGUMENTS Arguments arguments) {
+  arguments.grid.each_origin([&](const Origin& corner) {
+    Gatherer gatherer{arguments, corner};
+    gatherer.visit<0>(corner, true);
+    gatherer.write(CountTo<elements / store_run>());
+  });
 }

@@ -1,65 +1,82 @@
-// The geometry that pooling and its gradient share. ckarray/_plan/pooling/grid.py fills the words.
+// The arrays and windows of a pooling or of its gradient, as the kernels address them (ckarray/_plan/pooling/grid.py).
 #pragma once
 #include "generated/config.cuh"
 #include "operand/window.cuh"
-#include "tile/axes.cuh"
-#include "tile/reduction.cuh"
+#include "tile/partials.cuh"
 
 using Index = Config::Index;
-constexpr int rank = Config::Boundaries::size;
+using In = Reduction::Element;
+template <int Width>
+using Pool = Partials<Reduction, Width>;
+constexpr int rank = Config::Boundaries::size, last = rank - 1, width = Result::width;
 
-// An origin is what follows an output's position linearly: byte offsets, a place in x.ravel(), a number of the
-// kernel's own, and where the output's windows start in the padded axes. The pooled axes move the starts, and not
-// the offset or the place in x. Tallies are the windows whose share of a mean's divisor varies, in any of the passes.
+// An origin has the coordinates that follow an output's position linearly.
 enum {
-  in_x,
-  in_out,
-  in_indices,
-  in_ravel,
-  own,
-  starts,
-  tallies = starts + rank,
-  coordinates = tallies + Config::tallies
+  in_x,      // a byte offset, to which taps add their own
+  in_ravel,  // the same for an index into x.ravel()
+  extra,     // for the kernel's own use
+  sink_column,
+  in_sink,                            // a byte offset into each of the sink's arrays
+  starts = in_sink + Result::arrays,  // of the output's windows in the padded axes
+  divisor_starts = starts + rank,     // the same for each window, of any pass, whose share of a mean's divisor varies
+  coordinates = divisor_starts + Config::divisors
 };
 using Origin = Array<Index, coordinates>;
 
-// A step along one axis. Moving has a bit for each coordinate that it may change.
-template <int Moving>
+// A step along one axis. Mask has a bit for each coordinate that it may change.
+template <u64 Mask>
 struct Step {
   i64 by[coordinates];
 
   CK_DEVICE Origin operator()(Origin origin, Index count) const {
 #pragma unroll
     for (int i = 0; i < coordinates; ++i)
-      if (Moving >> i & 1) origin[i] += count * Index(by[i]);
+      if (Mask >> i & 1) origin[i] += count * Index(by[i]);
     return origin;
   }
 };
 
-template <bool Whole, class T, int Width, class Offset>
-CK_DEVICE void write_lanes(char* array, Offset offset, const Vector<T, Width>& values, Index count) {
-  if constexpr (Whole) {
-    if (count > 0) store(array + offset(0), values);
-  } else {
+// A tap, placed along the axes so far. Its index leaves out the origin's, so that all lanes of a vector share it.
+struct Tap {
+  Index offset, index = 0;
+  bool exists = true;  // it is an element, or a copy of one
+
+  // The index as `Partials::of` takes it. The mask shows the compiler that only padding's is negative.
+  CK_DEVICE Index operator()(int) const { return exists ? index & Index(IntegerRange<Index>::highest) : -1; }
+};
+
+template <int Width>
+CK_DEVICE Vector<In, Width> load_or_pad(const char* address, bool exists) {
+  Vector<In, Width> padding;
 #pragma unroll
-    for (int i = 0; i < Width; ++i)
-      if (i < count) store(array + offset(i), values[i]);
-  }
+  for (int i = 0; i < Width; ++i) padding[i] = Reduction::padding();
+  auto words = bit_cast<Words<Vector<In, Width>>>(padding);
+  if (exists) words = load<decltype(words)>(address);
+  return bit_cast<Vector<In, Width>>(words);
 }
 
 struct Grid {
-  char *x, *out, *indices;
-  i64 items;  // what threads or blocks are dealt
+  const char* x;
+  i64 items;  // what threads, groups or blocks are dealt
   Axes<Index, Config::item_rank, coordinates> origins;
   struct {
     i64 length, taps, outputs, left, right, step, ravel_step;
     Divisor stride, dilation;
   } windows[rank];
-  i64 certain_taps;  // the factor of a mean's divisor that does not vary
+  i64 fixed_divisor;
   struct {
     i64 taps, begin, end;  // a tap counts from `begin` up to `end` of the padded axis
     Divisor dilation;
-  } tallied[Config::tallies ? Config::tallies : 1];
+  } divisors[Config::divisors ? Config::divisors : 1];
+  Result sink;
+
+  // Deals the items to the launch's threads.
+  template <class Visit>
+  CK_DEVICE void each_origin(Visit visit) const {
+    constexpr int threads = Config::threads;
+    for (i64 at = i64(blockIdx.x) * threads + threadIdx.x; at < items; at += i64(gridDim.x) * threads)
+      visit(origins.offsets(Index(at)));
+  }
 
   // Moves `position` to the element that it copies, and says whether there is one.
   CK_DEVICE bool find(int axis, Index& position) const {
@@ -68,19 +85,69 @@ struct Grid {
     return fold(boundary, position, Index(windows[axis].length)) && padded;
   }
 
-  CK_DEVICE Index counted(const Origin& origin) const {
-    Index product = certain_taps;
+  // `tap`, placed at `distance` from the start of the origin's window along one more axis.
+  CK_DEVICE Tap moved(Tap tap, const Origin& origin, int axis, Index distance) const {
+    const auto& window = windows[axis];
+    Index position = origin[starts + axis] + distance - Index(window.left);
+    const bool exists = find(axis, position);
+    return {tap.offset + position * Index(window.step), tap.index + position * Index(window.ravel_step),
+            tap.exists && exists};
+  }
+
+  // Visits the window's rows, from the last to the first. Taps has 0 for an axis that is not compiled in.
+  template <class Taps, int Axis = 0, class Visit>
+  CK_DEVICE void each_row(const Origin& origin, const Tap& outer, Visit visit) const {
+    if constexpr (Axis == last) {
+      visit(outer);
+    } else {
+      constexpr int known = Taps::at(Axis), unrolled = known ? known : 1;
+#pragma unroll unrolled
+      for (int tap = (known ? known : int(windows[Axis].taps)) - 1; tap >= 0; --tap)
+        each_row<Taps, Axis + 1>(origin, moved(outer, origin, Axis, tap * Index(windows[Axis].dilation.value)), visit);
+    }
+  }
+
+  template <int Width = width>
+  CK_DEVICE Pool<Width> read(const Tap& tap) const {
+    return Pool<Width>::of(load_or_pad<Width>(x + tap.offset, tap.exists), tap);
+  }
+
+  // The taps that count in a mean.
+  CK_DEVICE Index divisor(const Origin& origin) const {
+    Index product = fixed_divisor;
 #pragma unroll
-    for (int i = 0; i < Config::tallies; ++i) {
-      const auto& tally = tallied[i];
+    for (int i = 0; i < Config::divisors; ++i) {
+      const auto& window = divisors[i];
       const auto taps_before = [&](Index position) {
-        const Index distance = max(position - origin[tallies + i], Index(0));
+        const Index distance = max(position - origin[divisor_starts + i], Index(0));
         const Index taps =
-            Config::dilated ? tally.dilation.quotient(distance + Index(tally.dilation.value - 1)) : distance;
-        return min(taps, Index(tally.taps));
+            Config::dilated ? window.dilation.quotient(distance + Index(window.dilation.value - 1)) : distance;
+        return min(taps, Index(window.taps));
       };
-      product *= taps_before(tally.end) - taps_before(tally.begin);
+      product *= taps_before(window.end) - taps_before(window.begin);
     }
     return product;
+  }
+
+  CK_DEVICE void put(const Result::Sums& accumulators, const Origin& origin) const {
+    Result::Row row;
+#pragma unroll
+    for (int i = 0; i < Result::arrays; ++i) row[i] = sink.bases[i] + origin[in_sink + i];
+    // The offsets lead to the origin's own element, so this sink's columns count from there.
+    Result rest = sink;
+    rest.columns = Config::overhangs ? Index(sink.columns) - origin[sink_column] : width;
+    if (rest.columns > 0) rest.put(accumulators, row, 0);
+  }
+
+  // Finishes the pool's windows into the sink. `lane(i)` is the origin of window i.
+  template <class Found, class Lane>
+  CK_DEVICE void write(Found pool, Lane lane) const {
+    Result::Sums accumulators;
+#pragma unroll
+    for (int i = 0; i < width; ++i) {
+      if constexpr (Config::adds_ravel) pool[i].integer += pool[i].integer < 0 ? 0 : lane(i)[in_ravel];
+      accumulators[i] = Reduction::finish(pool[i], divisor(lane(i)));
+    }
+    put(accumulators, lane(0));
   }
 };

@@ -154,7 +154,7 @@ def test_large_layers_plan_quickly_and_split_their_sums(param, layout, dtype):
         planned = schedule(bwd_weight, x, dy, param, layout=layout)
     assert pstats.Stats(profile).total_calls < 600_000  # under half a second, and the same on a busy machine
     assert planned.workspace_bytes <= 3 * param.total_bytes(dtype) + (64 << 20)
-    assert planned.steps[-1].kernel.name == "reduce_parts"
+    assert planned.steps[-1].kernel.name == "reduce_splits"
 
 
 @pytest.mark.parametrize(

@@ -121,4 +121,4 @@ def test_the_planner_chooses_it(layout):
     param = layer(96, 32, (56, 56), 3)
     x, dy = np.empty(param.input_shape(layout), "float32"), np.empty(param.output_shape(layout), "float32")
     steps = schedule(ck.grouped_conv_bwd_weight, x, dy, param, layout=layout).steps
-    assert [step.kernel.name for step in steps] == ["depthwise_gradient", "reduce_parts"]
+    assert [step.kernel.name for step in steps] == ["depthwise_gradient", "reduce_splits"]

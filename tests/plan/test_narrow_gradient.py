@@ -107,7 +107,7 @@ def test_float32_keeps_its_low_bits_and_ieee_keeps_off_the_tensor_cores(device):
 def test_the_planner_chooses_it_for_narrow_groups():
     x = np.empty((64, 56, 56, 128), "float16")
     steps = schedule(ck.grouped_conv_bwd_weight, x, x, weight_shape=(128, 3, 3, 8), groups=16, padding=1).steps
-    assert [step.kernel.name for step in steps] == ["narrow_gradient", "reduce_parts"]
+    assert [step.kernel.name for step in steps] == ["narrow_gradient", "reduce_splits"]
 
 
 @pytest.mark.parametrize("device", ["gpu"], indirect=True)

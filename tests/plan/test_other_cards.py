@@ -8,7 +8,6 @@ import ckarray as ck
 from ckarray._plan.hopper import Hopper
 from ckarray._plan.target import ARCHITECTURES, Target
 from ckarray._problem.views import View
-from ckarray._runtime import sources
 from tests.emulator import KernelFault
 from tests.support.families import schedule
 from tests.support.random_layers import check_a_layer
@@ -18,18 +17,6 @@ from tests.support.tiled import check_matrix
 ON_HOPPER = {name for name, (_, family, *_) in SAMPLES.items() if family is Hopper}
 BY_MMA = {"bundled", "narrow gradient", "tf32 gradient", "taps by mma", "banded"}
 PORTABLE = [name for name in SAMPLES if name not in ON_HOPPER | BY_MMA | {"tiled half"}]
-
-
-@pytest.fixture
-def plant(monkeypatch):
-    """Edits a source file, for this test."""
-
-    def edit(name, old, new):
-        read = sources._read
-        assert read(name).count(old) == 1
-        monkeypatch.setattr(sources, "_read", lambda each: read(each).replace(old, new) if each == name else read(each))
-
-    return edit
 
 
 @pytest.mark.parametrize("arch", [*ARCHITECTURES, "sm_61", "sm_95", "sm_121", "sm_190", "gfx950", "gfx1201"])

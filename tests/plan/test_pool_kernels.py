@@ -42,9 +42,10 @@ def test_sums_in_each_pooling_kernel(device, pool, op, dtype):
     check(device, pool, random((2, 1000), dtype), 600, op=op, axes=1, **options)
 
 
+@pytest.mark.parametrize("splits", [1, 21])
 @pytest.mark.parametrize("boundary", BOUNDARIES[1:])
-def test_a_block_reports_the_first_tap_under_any_boundary(device, boundary):
-    pool = forced(ck.pool, GroupPerWindow)
+def test_a_block_reports_the_first_tap_under_any_boundary(device, boundary, splits):
+    pool = forced(ck.pool, GroupPerWindow, splits=splits)
     check(device, pool, tied(300, "float32"), 700, stride=250, padding=500, boundary=boundary, return_indices=True)
 
 
@@ -178,6 +179,12 @@ def test_the_last_two_of_three_passes_go_in_halves(device, options):
 def huge(*shape):
     """Memory that is never touched."""
     return np.lib.stride_tricks.as_strided(np.empty(4, "f4"), shape, np.cumprod((4, *shape[:0:-1]))[::-1].tolist())
+
+
+@pytest.mark.parametrize("side", [20, 40, 72])
+def test_tiles_cut_a_small_image_evenly(side):
+    tile = schedule(ck.pool, huge(256, side, side, 256), 13, layout="channels_last", **SAME).fits[0].config
+    assert -side % tile.columns <= side // 5
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""The reducer of split sums, where several threads share a vector's parts."""
+"""The reducer of split sums, where several threads share a vector's splits."""
 
 import numpy as np
 import pytest
@@ -10,10 +10,10 @@ from tests.support import check, random
 from tests.support.families import forced, schedule
 
 
-@pytest.mark.parametrize(("parts", "columns", "threads"), [(21, 7, 128), (70, 2, 256), (530, 1, 512)])
-def test_many_parts_of_a_small_result(device, parts, columns, threads):
-    a, b = random((19, 32 * parts), "int32"), random((32 * parts, columns), "int32")
-    options = {"k_batch": parts, "ds": [random((19, columns), "int32")], "epilogue": ep.add}
+@pytest.mark.parametrize(("splits", "columns", "threads"), [(21, 7, 128), (70, 2, 256), (530, 1, 512)])
+def test_many_splits_of_a_small_result(device, splits, columns, threads):
+    a, b = random((19, 32 * splits), "int32"), random((32 * splits, columns), "int32")
+    options = {"k_batch": splits, "ds": [random((19, columns), "int32")], "epilogue": ep.add}
     assert schedule(ck.gemm, a, b, config=_general(a, b, **options), **options).steps[-1].threads == threads
     check(device, forced(ck.gemm, General), a, b, **options)
 

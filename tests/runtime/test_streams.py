@@ -36,7 +36,7 @@ def assert_all(result, value):
     np.testing.assert_allclose(result.get(), value, rtol=1e-5)
 
 
-@pytest.mark.parametrize(("name", "kernel"), [("split sum", "reduce_parts"), ("packed", "pack"), ("fft", "fft_pad")])
+@pytest.mark.parametrize(("name", "kernel"), [("split sum", "reduce_splits"), ("packed", "pack"), ("fft", "fft_pad")])
 def test_the_calls_are_what_their_names_say_on_an_h100(name, kernel):
     function, shapes, options = CALLS[name]
     steps = schedule(function, *(np.empty(shape, "float32") for shape in shapes), **options).steps

@@ -10,15 +10,15 @@ from ..._problem.problems import Problem, Window
 from ..._problem.views import VECTOR_BYTES, memory_order
 from .. import search
 from ..family import Config, Fit, OneWay, ceil_div
-from ..pool_pass import Pass, identity, overlap
+from ..pool_pass import Pass, copies, identity, overlap
 from ..search import Families, Scored
 from ..steps import Address, Step
 from ..target import Target
 from ..workspace import Workspace
 from .direct import RunFamily, ThreadFamily
 from .family import PassFamily, access_cycles
-from .gradient import GatherFamily, copies
-from .grid import Grid, Stride, tiles
+from .gradient import GatherFamily
+from .grid import Grid, tiles
 from .group import GroupFamily, SplitGroupFamily
 from .sliding import SlidingFamily
 
@@ -120,22 +120,23 @@ class LongWindowFamily(PassFamily[Config], OneWay):
         (window,) = self.problem.windows
         runs, whole = ceil_div(window.outputs, _RUN), window.taps // _RUN - 1
         totals = self.problem.into_partials([replace(window, taps=_RUN, stride=_RUN, outputs=runs + whole)], workspace)
+        # The last kernel adds the batch's share of an index.
+        totals = replace(totals, index_strides=(*[0] * totals.batch_rank, totals.index_strides[-1]))
         later = totals.out.cut(totals.out.ndim - 1, slice(1, runs + whole))
         return totals, replace(totals, x=later).into_partials([Window(runs + whole - 1, whole, runs)], workspace)
 
     def cycles(self) -> float:
         problem, width, rates, (window,) = self.problem, self.width, self.rates, self.problem.windows
         reads = 2 * _RUN + window.taps % _RUN
-        sizes = [width * view.dtype.itemsize for view in problem.views]
-        x, *results = [
-            (size, size * _RUN ** view.is_dense(-1)) for size, view in zip(sizes, problem.views, strict=True)
-        ]
+        # The bytes of each array's access, and those between neighbouring threads.
+        sizes = [(width * view.dtype.itemsize, _RUN if view.is_dense(-1) else 1) for view in problem.views]
+        (size, gap), *stores = ((size, size * apart) for size, apart in sizes)
         joins = (reads + _RUN) * width * problem.reduction.join_instructions(width)
         writes = _RUN * self.write_instructions(width)
         return sum(_best(POOLING, each, self.target).cycles for each in self.earlier) + self.thread_cycles(
             problem.out.size // (window.outputs * width) * ceil_div(window.outputs, _RUN),
             instructions=rates.gather_instructions + rates.read_instructions * reads + joins + writes,
-            cache=reads * access_cycles(x[1], x[0]) + sum(self.store_cycles(_RUN, *each) for each in results),
+            cache=reads * access_cycles(gap, size) + sum(self.store_cycles(_RUN, *each) for each in stores),
             trips=3,
             l2_bytes=problem.out.size * problem.x.dtype.itemsize * reads / _RUN,
         )
@@ -143,14 +144,12 @@ class LongWindowFamily(PassFamily[Config], OneWay):
     def steps(self, workspace: Workspace) -> list[Step]:
         problem, (totals, middles) = self.problem, self._earlier_passes(workspace)
         steps = [step for each in (totals, middles) for step in _steps(POOLING, each, self.target, workspace)]
-        last, strides = problem.x.ndim - 1, middles.out.strides
-        walk = [
-            each._replace(extra=strides[each.axis or 0] * (1 if each.axis == last else each.outputs))
-            for each in tiles(problem, {self.lanes: self.width, last: _RUN})
-        ]
-        grid = Grid(problem, walk, self.width, self.lanes, lane=Stride(self.lanes), window=Stride(last))
-        grid.guard(0)
-        grid.arguments |= {"middle": Address.of(middles.out), "middle_end": problem.taps // _RUN * _RUN}
+        last, (*strides, middle_step) = problem.x.ndim - 1, middles.out.strides
+        walk = tiles(problem.x, {self.lanes: self.width, last: _RUN})
+        grid = Grid(problem, walk, self.width, [self.lanes], {"lane": self.lanes, "window": last}, [*strides, 0])
+        grid.guard_last_axis()
+        middle_end = problem.taps // _RUN * _RUN
+        grid.arguments |= {"middle": Address.of(middles.out), "middle_step": middle_step, "middle_end": middle_end}
         return [*steps, grid.launch("pool_long", f"width {self.width}", run=_RUN)]
 
 
@@ -171,12 +170,12 @@ class AsPoolingFamily(OneWay):
     def of(cls, problem: Problem, target: Target) -> Self | None:
         if not isinstance(problem, Unpooling) or problem.indices or any(w.stride > 1 for w in problem.windows):
             return None
-        return cls(problem, target) if math.prod(w.taps for w in problem.windows) > 9 else None
+        return cls(problem, target) if problem.taps > 9 else None
 
     def _passes(self, workspace: Workspace) -> list[tuple[Families, Problem]]:
         problem, forward = self.problem, Pass.of(self.problem.forward, self.target)
         dy, dx, total, op = problem.x, problem.out, problem.accumulator, problem.op
-        plain = replace(problem.forward, x=dy, count_include_pad=True)
+        plain = replace(problem.forward, x=dy, count_include_pad=True, ds=(), epilogue=None)
         before, after = [], []
         if any(forward.divisors):
             dy, op = workspace.array(total, dy.shape, memory_order(dy)), "sum"
@@ -193,6 +192,8 @@ class AsPoolingFamily(OneWay):
         if any(w.outputs != w.length for w in folds):
             dx = workspace.array(total, (*dx.shape[: -len(sums)], *(w.outputs for w in sums)), memory_order(dx))
             after = [replace(problem, x=dx, windows=tuple(folds), op="sum")]
+        else:
+            plain = replace(plain, ds=problem.ds, epilogue=problem.epilogue)
         summed = Pass.of(replace(plain, x=dy, out=dx, windows=tuple(sums), op=op), self.target)
         passes: list[tuple[Families, Problem]] = [(POOLING, each.simplified()) for each in (*before, summed)]
         return passes + [((GatherFamily,), each) for each in after]

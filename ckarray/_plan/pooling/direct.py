@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from ..._problem.pooling import EXTREMES
 from ..._problem.views import VECTOR_BYTES, View
 from ..family import Config, Fit, ceil_div
 from ..pool_pass import Pass
@@ -10,7 +11,7 @@ from ..steps import Step
 from ..target import Target
 from ..workspace import Workspace
 from .family import PassFamily, access_cycles
-from .grid import Grid, Stride, tiles
+from .grid import Grid, tiles
 
 _MOST_COMPILED_TAPS = 27  # a larger window is looped over, and so needs no kernel of its own
 _MOST_ROW_TAPS = 16  # of such a window's last axis, which is still compiled in
@@ -69,7 +70,7 @@ class ThreadFit(Fit):
         compiled = taps <= _MOST_COMPILED_TAPS
         evicted = gap > 2 * size and not compiled  # a cache line, before its last use
         tap = rates.tap_instructions + width * problem.reduction.join_instructions(width)
-        stored = (width * view.dtype.itemsize for view in problem.results)
+        stored = (width * view.dtype.itemsize for view in problem.views[1:])
         held = 4 * width * problem.reduction.has_integer
         return family.thread_cycles(
             problem.out.size // width,
@@ -82,18 +83,18 @@ class ThreadFit(Fit):
 
     def steps(self, workspace: Workspace) -> list[Step]:
         problem, width = self.family.problem, self.config.width
-        grid = Grid(problem, tiles(problem, {self.lanes: width}), width, self.lanes, lane=Stride(self.lanes))
-        levels = chain_levels(problem, problem.taps)
-        return [grid.launch("pool_thread", f"width {width}", Taps=_compiled_taps(problem), levels=levels)]
+        grid = Grid(problem, tiles(problem.x, {self.lanes: width}), width, [self.lanes], {"lane": self.lanes})
+        taps, levels = _compiled_taps(problem), chain_levels(problem, problem.taps)
+        reads_anywhere = problem.op in EXTREMES and problem.x.size > 0
+        return [grid.launch("pool_thread", f"width {width}", Taps=taps, levels=levels, reads_anywhere=reads_anywhere)]
 
 
 def _rows(view: View, channel_axis: int | None) -> View | None:
-    """The view with its channels merged into its last axis, if that makes a dense one."""
-    if channel_axis is not None:
-        order = [*(axis for axis in range(view.ndim) if axis != channel_axis), channel_axis]
-        merged = view.arranged(order).merged(view.ndim - 2, view.ndim)
-        return merged if merged and merged.is_dense(-1) else None
-    return view if view.is_dense(-1) else None
+    """The view with its channels merged into its last axis, if they merge."""
+    if channel_axis is None:
+        return view
+    order = [*(axis for axis in range(view.ndim) if axis != channel_axis), channel_axis]
+    return view.arranged(order).merged(view.ndim - 2, view.ndim)
 
 
 def _widest(rows: View | None, elements: int) -> int:
@@ -115,7 +116,8 @@ class RunFamily(PassFamily[ThreadPerRun]):
         super().__init__(problem, target)
         x = problem.x
         packed = [axis for axis in range(problem.batch_rank) if 1 < x.shape[axis] <= _MOST_PACKED_CHANNELS]
-        axes = {1 if axis is None else x.shape[axis]: axis for axis in (None, *packed) if _rows(x, axis)}
+        dense = (axis for axis in (None, *packed) if (rows := _rows(x, axis)) and rows.is_dense(-1))
+        axes = {1 if axis is None else x.shape[axis]: axis for axis in dense}
         # By the count of channels: their axis, and each view's rows.
         self.layouts = {n: (axis, [_rows(view, axis) for view in problem.views]) for n, axis in axes.items()}
 
@@ -151,26 +153,22 @@ class RunFit(Fit):
     load_width: int
     shift: int  # from the start of the first vector to that of the first window
     loads: int  # for each row
-    results: list[View | None]  # as rows
+    results: list[View | None]  # and ds, as rows
 
     def cycles(self) -> float:
         config, family, problem, rates = self.config, self.family, self.family.problem, self.family.rates
         window, outputs, size = problem.windows[-1], config.run * config.channels, problem.x.dtype.itemsize
         rows, widths = problem.taps // window.taps, [_widest(each, outputs) for each in self.results]
-        joins = (
-            outputs * window.taps * (problem.reduction.join_instructions(2) + rates.unpack_instructions * (size < 4))
-        )
-        row = rates.tap_instructions + rates.run_load_instructions * self.loads + joins
+        join = problem.reduction.join_instructions(2) + rates.unpack_instructions * (size < 4)
+        row = rates.tap_instructions + rates.run_load_instructions * self.loads + outputs * window.taps * join
         writes = family.write_instructions(outputs) + rates.run_store_instructions * outputs / widths[0]
-        stores = (
-            family.store_cycles(outputs / width, width * view.dtype.itemsize, outputs * view.dtype.itemsize)
-            for width, view in zip(widths, problem.results, strict=True)
-        )
+        cache = rows * self.loads * access_cycles(outputs * window.stride * size, self.load_width * size)
+        for width, view in zip(widths, problem.views[1:], strict=True):
+            cache += family.store_cycles(outputs / width, width * view.dtype.itemsize, outputs * view.dtype.itemsize)
         return family.thread_cycles(
             problem.out.size // (window.outputs * config.channels) * ceil_div(window.outputs, config.run),
             instructions=rates.thread_instructions + rows * row + writes,
-            cache=rows * self.loads * access_cycles(outputs * window.stride * size, self.load_width * size)
-            + sum(stores),
+            cache=cache,
             trips=1 if problem.taps <= _MOST_COMPILED_TAPS else rows,
             l2_bytes=family.reread_bytes(),
             waste=rates.output_share * outputs,
@@ -178,17 +176,16 @@ class RunFit(Fit):
 
     def steps(self, workspace: Workspace) -> list[Step]:
         config, problem = self.config, self.family.problem
-        last, window, indices = problem.x.ndim - 1, problem.windows[-1], self.results[-1]
-        width = _widest(self.results[0], config.run * config.channels)
-        walk = tiles(problem, {last: config.run, self.channel_axis: config.channels})
-        walk = [stride._replace(extra=config.run * (stride.axis == last)) for stride in walk]
-        grid = Grid(problem, walk, width, None, pixel=Stride(last), channel=Stride(self.channel_axis))
+        last, window, outputs = problem.x.ndim - 1, problem.windows[-1], config.run * config.channels
+        width, columns = _widest(self.results[0], outputs), [last, self.channel_axis]
+        if not all(self.results):
+            width, columns = 1, [last]
+        walk = tiles(problem.x, {last: config.run, self.channel_axis: config.channels})
+        grid = Grid(problem, walk, width, columns, {"pixel": last, "channel": self.channel_axis}, overhangs=True)
         kernel = grid.launch(
             "pool_run",
             f"runs of {config.run}, width {self.load_width}",
             Taps=_compiled_taps(problem, window.taps),
-            out_holds_vectors=True,
-            indices_hold_vectors=width == 1 or bool(indices and indices.holds_vectors(-1, width)),
             **vars(config),
             stride=window.stride,
             dilation=window.dilation,

@@ -8,7 +8,7 @@ from ..._problem.views import VECTOR_BYTES
 from ..family import C, Family, ceil_div, overlapped
 from ..pool_pass import Pass, overlap
 from ..target import LINE_BYTES, SECTOR_BYTES, Target
-from .grid import THREADS, count, tiles
+from .grid import THREADS, tiles
 
 _REGISTERS = 40  # of a typical thread
 
@@ -45,7 +45,8 @@ class PassFamily(Family[C]):
     def write_instructions(self, width: int) -> float:
         """To finish `width` windows and store them."""
         reduction, rates = self.problem.reduction, self.rates
-        finish = 0 if self.problem.gives_partials else reduction.finish_instructions
+        finish = reduction.row.finish_instructions * max(reduction.accumulator.itemsize // 4, 1)
+        finish *= not self.problem.gives_partials
         return rates.write_instructions + width * (finish + rates.index_instructions * reduction.has_integer)
 
     def reread_bytes(self) -> float:
@@ -57,10 +58,9 @@ class PassFamily(Family[C]):
         """Bytes between what neighbouring windows read, on average over a warp of them."""
         problem, spread, threads = self.problem, 0.0, 1
         strides = [*[1] * problem.batch_rank, *(window.stride for window in problem.windows)]
-        for stride in reversed(tiles(problem, {lanes: width})):
-            assert stride.axis is not None
-            steps = min(count(problem, stride), ceil_div(32, threads))
-            step = abs(problem.x.strides[stride.axis]) * strides[stride.axis] * stride.outputs
+        for axis, length in reversed(tiles(problem.x, {lanes: width}).items()):
+            steps = min(ceil_div(problem.out.shape[axis], length), ceil_div(32, threads))
+            step = abs(problem.x.strides[axis]) * strides[axis] * length
             if steps > 1:
                 spread, threads = steps * min(step, max(spread, LINE_BYTES)), threads * steps
         return spread / threads

@@ -1,31 +1,30 @@
 """The gradient of a pooling, as a gather (cuda_src/kernels/pool_gather.cu)."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
 from ..._problem import dtypes
 from ..._problem.pooling import Unpooling
-from ..._problem.problems import Problem, Window
-from ..._problem.views import VECTOR_BYTES, Shape
+from ..._problem.problems import Problem
+from ..._problem.program import Program
+from ..._problem.views import VECTOR_BYTES, Shape, View
+from ..arguments import only
 from ..family import Config, Fit, ceil_div
-from ..pool_pass import Pass, overlap
-from ..steps import Step
+from ..output import Output
+from ..pool_pass import Pass, copies, overlap
+from ..reduction import ROWS, Reduction
+from ..steps import Address, Step
 from ..target import Target
 from ..workspace import Workspace
 from .family import PassFamily, access_cycles
-from .grid import Grid, Stride, count, tiles
+from .grid import Grid, Walk, tiles
 
 _MOST_TILE_WORDS = 32
 _MOST_COMPILED_VISITS = 36  # outputs that a thread visits
 _MOST_COMPILED_SIZE = 16  # of a span, a stride or a pad
 _MOST_SINGLE_TERMS = 1024  # a longer sum is one chain too, and so is taken in double precision
-
-
-def copies(window: Window) -> bool:
-    """Whether it reads elements again in its padding."""
-    return window.reads_padding and window.boundary != "constant"
 
 
 @dataclass(frozen=True)
@@ -46,7 +45,8 @@ class GatherFamily(PassFamily[Gather]):
             total = dtypes.in_double(total, dtypes.FLOAT64)
         if len(forward.windows) == 1 and forward.batch_rank:  # short rows then make up whole vectors
             forward = forward.merged(forward.batch_rank - 1) or forward
-        reduction = replace(forward.reduction, element=problem.x.dtype, value=total, accumulator=total)
+        row = ROWS["mean" if problem.op == "mean" else "sum"]  # it gives each output's share of the gradient
+        reduction = Reduction(row, problem.x.dtype, total, total, forward.reduction.integer)
         super().__init__(replace(forward, reduction=reduction), target)
         self.lanes = dict(map(self.problem.lanes, (VECTOR_BYTES, 8, 4)))  # by width
 
@@ -78,6 +78,22 @@ class GatherFamily(PassFamily[Gather]):
             yield GatherFit(config, self, self.lanes[config.width], visits)
 
 
+class _GatherGrid(Grid):
+    """Its axes are those of dx, and then dy's pooled ones."""
+
+    def ends(self) -> tuple[View, Output]:
+        problem, total = self.problem, self.problem.reduction.accumulator
+        return problem.out, Output((problem.x, *problem.ds), 0, total, problem.epilogue or Program.identity(total))
+
+    def coordinates(self, extra: Sequence[int], sink: Sequence[Sequence[int]]) -> list[Sequence[int]]:
+        problem, first, none = self.problem, self.problem.batch_rank, [0] * len(self.problem.windows)
+        starts = (only(axis, 1, len(extra)) for axis in range(first, len(extra)))
+        divisors = (only(axis, w.stride, len(extra)) for axis, w in enumerate(problem.divisors) if w)
+        ravel, *of_dx = ([*by, *none] for by in (problem.index_strides, *sink, *starts))
+        dy, indices, *of_dy = ([*by[:first], *none, *by[first:]] for by in (problem.out.strides, extra, *divisors))
+        return [dy, ravel, indices, *of_dx, *of_dy]
+
+
 @dataclass
 class GatherFit(Fit):
     config: Gather
@@ -85,10 +101,10 @@ class GatherFit(Fit):
     lanes: int | None
     visits: int  # the most outputs that reach a tile
 
-    def _walk(self) -> list[Stride]:
-        sides = dict(enumerate(self.config.tile, self.family.problem.batch_rank))
-        walk = tiles(self.family.problem, {self.lanes: self.config.width})
-        return [Stride(each.axis, sides[each.axis], over_x=True) if each.axis in sides else each for each in walk]
+    def _walk(self) -> Walk:
+        problem = self.family.problem
+        sides = dict(enumerate(self.config.tile, problem.batch_rank))
+        return tiles(problem.x, {self.lanes: self.config.width, **sides})
 
     def _store_run(self) -> int:
         dx, row = self.family.problem.x, self.config.tile[-1]
@@ -111,7 +127,7 @@ class GatherFit(Fit):
             visit += rates.reach_instructions + rates.tap_instructions * config.tile[-1]
             ends += rates.gather_axis_instructions * len(config.tile)
         return family.thread_cycles(
-            math.prod(count(problem, stride) for stride in self._walk()),
+            math.prod(ceil_div(problem.x.shape[axis], side) for axis, side in self._walk().items()),
             instructions=ends + self.visits * visit + terms * width * (1 + 2 * indexed),
             cache=self.visits * loads + stores,
             trips=1 if config.compiled else self.visits,
@@ -121,17 +137,22 @@ class GatherFit(Fit):
     def steps(self, workspace: Workspace) -> list[Step]:
         config, problem = self.config, self.family.problem
         windows, total, compiled = problem.windows, problem.reduction.value, config.compiled
-        outputs = [Stride(axis) for axis in range(problem.batch_rank, problem.x.ndim)]
-        grid = Grid(problem, self._walk(), config.width, self.lanes, lane=Stride(self.lanes), output=outputs)
+        ndim, run, lanes = problem.x.ndim, self._store_run(), self.lanes
+        dy, indices, columns = problem.out, problem.results[-1], [ndim - 1 if run > 1 else lanes]
+        steps = {"lane": lanes, "position": range(problem.batch_rank, ndim), "output": range(ndim, ndim + len(windows))}
+        grid = _GatherGrid(problem, self._walk(), run * config.width, columns, steps, indices.strides)
+        grid.arguments["indices"] = Address.of(indices)
         kernel = grid.launch(
             "pool_gather",
             f"tile {' x '.join(map(str, config.tile))}, width {config.width}",
-            Out=problem.x.dtype,
+            lanes=config.width,
+            indexed=problem.indices is not None,
+            dy_holds_vectors=lanes is None or dy.holds_vectors(lanes, config.width),
+            indices_hold_vectors=lanes is None or indices.holds_vectors(lanes, config.width),
             Factor=dtypes.arithmetic(dtypes.REAL, dtypes.is_wide(total)) if total.kind == "c" else total,
-            Patch=config.tile,
+            Tile=config.tile,
             elements=math.prod(config.tile),
             longest_side=max(config.tile),
-            store_run=self._store_run(),
             copies=any(map(copies, windows)),
             compiled=compiled,
             Spans=tuple(w.span * compiled for w in windows),

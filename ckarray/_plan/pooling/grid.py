@@ -1,119 +1,130 @@
-"""The geometry that all pooling kernels are given (cuda_src/operand/pool_grid.cuh)."""
+"""The arrays and windows that every pooling kernel is given (cuda_src/operand/pool_grid.cuh)."""
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from dataclasses import replace
+from typing import Any
 
-from ..._problem import dtypes
-from ..arguments import Axes, Record, boundary_names, config_struct, divisor, element_name, index_type, launch
+from ..._problem.dtypes import INT64
+from ..._problem.program import Node, Program
+from ..._problem.views import View, memory_order
+from ..arguments import Axes, Record, boundary_names, config_struct, divisor, index_type, launch, only
 from ..family import MAX_BLOCKS, ceil_div
+from ..output import Output
 from ..pool_pass import Pass, identity
 from ..steps import Address, Launch
 
 THREADS = 256
-_ALWAYS_MOVING = 0b1111  # the offsets and the index, whose steps are seldom zero
+
+Walk = dict[int, int]  # the length of a tile along each axis, from the slowest axis to the fastest
 
 
-class Stride(NamedTuple):
-    """Steps of `outputs` each along an axis. Each also adds `extra` to the coordinate that the kernel defines."""
-
-    axis: int | None
-    outputs: int = 1
-    extra: int = 0
-    over_x: bool = False  # the steps count positions of a pooled axis, and move nothing but its start
-
-
-def tiles(problem: Pass, lengths: Mapping[int | None, int]) -> list[Stride]:
-    """The walk over tiles of these lengths, in x's order in memory."""
-    order = sorted(range(problem.x.ndim), key=lambda axis: -abs(problem.x.strides[axis]))
-    return [Stride(axis, lengths.get(axis, 1)) for axis in order]
-
-
-def count(problem: Pass, stride: Stride) -> int:
-    view = problem.x if stride.over_x else problem.out
-    return 1 if stride.axis is None else ceil_div(view.shape[stride.axis], stride.outputs)
-
-
-def _step(problem: Pass, stride: Stride) -> list[int]:
-    """What one step adds to each coordinate of an origin."""
-    axis, first = stride.axis, problem.batch_rank
-    windows = (*enumerate(problem.windows, first), *enumerate(problem.divisors))
-    starts = [window.stride * (a == axis) for a, window in windows if window]
-    if axis is None or stride.over_x:
-        return [0, 0, 0, 0, stride.extra, *(stride.outputs * (at + first == axis) for at in range(len(starts)))]
-    x, ravel = (problem.x.strides[axis], problem.index_strides[axis]) if axis < first else (0, 0)
-    steps = [x, problem.out.strides[axis], problem.results[-1].strides[axis], ravel, 0, *starts]
-    return [stride.extra if at == 4 else step * stride.outputs for at, step in enumerate(steps)]
+def tiles(x: View, lengths: Mapping[Any, int]) -> Walk:
+    """In x's order in memory."""
+    return {axis: lengths.get(axis, 1) for axis in sorted(range(x.ndim), key=lambda axis: -abs(x.strides[axis]))}
 
 
 class Grid:
-    """A kernel's config and arguments: a `Grid` whose items are `walk`, and then a `Step` for each of `steps`."""
+    """A kernel's config and arguments: a `Grid` of the tiles of `walk`, then a `Step` along each axis of `steps`.
+
+    The sink's columns are the axes `columns`, which must merge, and of which a thread finishes `width` at a time.
+    If it `overhangs` them, the sink drops what is past their end. `extra` has the step along each axis of the
+    coordinate that is the kernel's own.
+    """
 
     def __init__(
         self,
         problem: Pass,
-        walk: Sequence[Stride],
+        walk: Walk,
         width: int,
-        lanes: int | None,
+        columns: Sequence[int | None],
+        steps: Mapping[str, int | range | None],
+        extra: Sequence[int] = (),
+        overhangs: bool = False,
         least_rank: int = 1,
-        **steps: Stride | list[Stride],
     ) -> None:
-        x, out, indices, reduction = problem.x, problem.out, problem.results[-1], problem.reduction
-        divisors = [window for window in problem.divisors if window]
-        counts = [count(problem, stride) for stride in walk]
-        origins = Axes(counts, [*zip(*(_step(problem, stride) for stride in walk), strict=True)], least_rank=least_rank)
-        taps = 4 * problem.taps, problem.fixed_divisor * math.prod(window.taps for window in divisors)
-        index = index_type((x.without_broadcast(), *problem.results), [*problem.windows, *divisors], *taps)
+        self.problem, self.divisors = problem, [window for window in problem.divisors if window]
+        x, sink = self.ends()
+        out, across = sink.out, [axis for axis in columns if axis is not None]
+        down = [axis for axis in memory_order(out) if axis not in across]
+        offsets = [array.strides for array in sink.arrays]
+        coordinates = self.coordinates(extra or [0] * out.ndim, [_flat_steps(out, across), *offsets])
+        arrays = (array.arranged([*down, None, *across]).merged(len(down), out.ndim + 1) for array in sink.arrays)
+        sink = replace(sink, arrays=tuple(filter(None, arrays)))
+        counts = [ceil_div(out.shape[axis], length) for axis, length in walk.items()]
+        tile_steps = [[by[axis] * length for axis, length in walk.items()] for by in coordinates]
+        origins = Axes(counts, tile_steps, least_rank=least_rank)
+
+        taps = 4 * problem.taps, problem.fixed_divisor * math.prod(window.taps for window in self.divisors)
+        views = problem.x.without_broadcast(), *problem.views[1:]
+        index = index_type(views, [*problem.windows, *self.divisors], *taps)
+        index = INT64 if problem.reduction.integer == INT64 else index
         self.items = math.prod(counts)
+        self.declarations = problem.reduction.declaration(problem.takes_partials, problem.gives_partials)
+        self.declarations += sink.declaration(index, width)
         self.config: dict[str, Any] = {
-            "Index": dtypes.INT64 if reduction.integer == dtypes.INT64 else index,
-            "Element": reduction.element,
-            "Partial": f"ScaledSquares<{element_name(reduction.value)}>" if reduction.scaled else reduction.value,
-            "Accumulator": reduction.accumulator,
-            "Note": reduction.integer,
-            "Out": reduction.value if problem.gives_partials else out.dtype,
+            "Index": index,
             "Boundaries": boundary_names(problem.windows),
-            "op": f"Op::{reduction.op}",
-            "noted": reduction.has_integer,
-            "skip_nan": reduction.skip_nan,
-            "takes_cells": problem.takes_partials,
-            "gives_cells": problem.gives_partials,
-            "tallies": len(divisors),
-            "dilated": any(window.dilation > 1 for window in divisors),
-            "width": width,
-            "out_holds_vectors": width == 1 or (lanes is not None and out.holds_vectors(lanes, width)),
-            "indices_hold_vectors": width == 1 or (lanes is not None and indices.holds_vectors(lanes, width)),
-            "may_read_anywhere": x.size > 0,
+            "threads": THREADS,
             "item_rank": origins.rank,
+            "divisors": len(self.divisors),
+            "dilated": any(window.dilation > 1 for window in self.divisors),
+            "overhangs": overhangs,
+            "adds_ravel": problem.reduction.indexed and not problem.takes_partials,
         }
-        grid: Record = {
-            "x": Address.of(x),
-            "out": Address.of(out),
-            "indices": Address.of(indices),
-            "items": self.items,
-            "origins": origins,
-            "windows": [_window(problem, axis) for axis in range(-len(problem.windows), 0)],
-            "certain_taps": problem.fixed_divisor,
-            "tallied": [
-                {"taps": w.taps, "begin": w.left, "end": w.left + w.length, "dilation": divisor(w.dilation)}
-                for w in divisors or [identity(1)]
-            ],
-        }
-        self.arguments: Record = {"grid": grid}
-        for name, strides in steps.items():
-            each = [_step(problem, stride) for stride in (strides if isinstance(strides, list) else [strides])]
+        self.arguments: Record = {"grid": self._record(x, origins, sink)}
+        always = 0b111 | (2 ** len(offsets) - 1) << 4  # the offsets and the index, whose steps are 0 only by chance
+        for name, axes in steps.items():
+            along = axes if isinstance(axes, range) else [axes]
+            each = [[0 if axis is None else by[axis] for by in coordinates] for axis in along]
             moving = sum(any(by) << bit for bit, by in enumerate(zip(*each, strict=True)))
-            self.config[f"{name}_moves"] = _ALWAYS_MOVING | moving
+            self.config[f"{name}_mask"] = always | moving
             self.arguments[name] = each
 
-    def guard(self, axis: int) -> None:
-        """For a kernel whose last tile reads past the end of a window's axis."""
-        names = list(self.config["Boundaries"])
-        names[axis] = names[axis].replace("none", "constant")
-        self.config["Boundaries"] = tuple(names)
+    def ends(self) -> tuple[View, Output]:
+        """What the kernel reads, and its sink with the problem's axes."""
+        problem, accumulator = self.problem, self.problem.reduction.accumulator
+        if problem.gives_partials:
+            return problem.x, Output((problem.out,), 0, problem.out.dtype, Program.identity(problem.out.dtype))
+        arrays, program = problem.views[1:], problem.epilogue or Program.identity(accumulator)
+        if problem.indices:
+            return problem.x, Output(arrays, 0, (accumulator, INT64), program.also_storing(Node("acc", INT64, (1,))))
+        return problem.x, Output(arrays, 0, accumulator, program)
+
+    def coordinates(self, extra: Sequence[int], sink: Sequence[Sequence[int]]) -> list[Sequence[int]]:
+        """For each coordinate of an origin, its step along each axis."""
+        problem, first = self.problem, self.problem.batch_rank
+        x, ravel = ([*by[:first], *[0] * len(problem.windows)] for by in (problem.x.strides, problem.index_strides))
+        windows = (*enumerate(problem.windows, first), *enumerate(problem.divisors))
+        return [x, ravel, extra, *sink, *(only(axis, w.stride, len(x)) for axis, w in windows if w)]
+
+    def _record(self, x: View, origins: Axes, sink: Output) -> Record:
+        problem = self.problem
+        return {
+            "x": Address.of(x),
+            "items": self.items,
+            "origins": origins,
+            "windows": [
+                {name: getattr(w, name) for name in ("length", "taps", "outputs", "left", "right")}
+                | {"step": x.strides[axis], "ravel_step": problem.index_strides[axis]}
+                | {"stride": divisor(w.stride), "dilation": divisor(w.dilation)}
+                for axis, w in enumerate(problem.windows, problem.batch_rank)
+            ],
+            "fixed_divisor": problem.fixed_divisor,
+            "divisors": [
+                {"taps": w.taps, "begin": w.left, "end": w.left + w.length, "dilation": divisor(w.dilation)}
+                for w in self.divisors or [identity(1)]
+            ],
+            "sink": sink.record(),
+        }
+
+    def guard_last_axis(self) -> None:
+        """For a kernel whose last tile reads past the end of it."""
+        *others, last = self.config["Boundaries"]
+        self.config["Boundaries"] = (*others, last.replace("none", "constant"))
 
     def source(self, **config: Any) -> str:
-        return config_struct(["operand/window.cuh", "tile/reduction.cuh"], **self.config | config)
+        return config_struct(["operand/window.cuh", "tile/numbers.cuh"], **self.config | config) + self.declarations
 
     def launch(self, name: str, summary: str, item_threads: int = 1, **config: Any) -> Launch:
         """Of a kernel whose blocks loop over the items."""
@@ -121,12 +132,9 @@ class Grid:
         return launch(name, self.source(**config), self.arguments, blocks=blocks, threads=THREADS, summary=summary)
 
 
-def _window(problem: Pass, axis: int) -> Record:
-    window = problem.windows[axis]
-    return {
-        **{name: getattr(window, name) for name in ("length", "taps", "outputs", "left", "right")},
-        "step": problem.x.strides[axis],
-        "ravel_step": problem.index_strides[axis],
-        "stride": divisor(window.stride),
-        "dilation": divisor(window.dilation),
-    }
+def _flat_steps(view: View, axes: Sequence[int]) -> list[int]:
+    """Along each axis, of a count that runs over `axes` in C order."""
+    steps, step = [0] * view.ndim, 1
+    for axis in reversed(axes):
+        steps[axis], step = step, step * view.shape[axis]
+    return steps

@@ -5,18 +5,19 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from ..._problem import dtypes
 from ..._problem.problems import Window
 from ..._problem.views import VECTOR_BYTES
 from .. import search
 from ..arguments import Axes, only
 from ..family import Config, Fit, ceil_div
-from ..pool_pass import Pass
+from ..pool_pass import Pass, copies
 from ..steps import Step
 from ..target import SECTOR_BYTES, Target
 from ..workspace import Workspace
 from .direct import chain_levels
 from .family import PassFamily, access_cycles
-from .grid import THREADS, Grid, Stride, tiles
+from .grid import THREADS, Grid, Walk, tiles
 
 _MOST_PARTIAL_BYTES = 1 << 20
 _IN_FLIGHT = 4  # loads of a thread
@@ -50,9 +51,8 @@ class GroupFamily(PassFamily[GroupPerWindow]):
         along_taps = problem.out.size == width or along < across
         self.loads = {(width, 1): _Loads(lanes, taps, False, along_taps, along if along_taps else across)}
         if x.is_dense(-1) and window.dilation == 1 and window.boundary == "constant" and 1 < vector < 2 * window.taps:
-            grain = math.gcd(
-                vector, x.alignment(-1) // x.dtype.itemsize, window.left, window.stride * (window.outputs > 1)
-            )
+            starts = x.alignment(-1) // x.dtype.itemsize, window.left, window.stride * (window.outputs > 1)
+            grain = math.gcd(vector, *starts)
             masked = math.gcd(grain, window.taps) < vector or not x.holds_vectors(-1, vector)
             counts = [*taps[:-1], ceil_div(window.taps + vector - grain, vector)]
             self.loads[1, vector] = _Loads(None, counts, masked, True, along * vector)
@@ -95,13 +95,8 @@ class GroupFit(Fit):
     splits: int
 
     def cycles(self) -> float:
-        config, loads, family, problem, rates = (
-            self.config,
-            self.loads,
-            self.family,
-            self.family.problem,
-            self.family.rates,
-        )
+        config, loads, family = self.config, self.loads, self.family
+        problem, rates = family.problem, family.rates
         iterations = ceil_div(math.prod(loads.counts), self.splits * config.group * _IN_FLIGHT)
         elements, levels = config.width * config.tap_width, math.log2(config.group)
         size = elements * problem.x.dtype.itemsize
@@ -126,48 +121,50 @@ class GroupFit(Fit):
     def steps(self, workspace: Workspace) -> list[Step]:
         problem, lanes = self.family.problem, self.loads.lanes
         if self.splits == 1:
-            return [self._launch(problem, tiles(problem, {lanes: self.config.width}), lanes)]
+            return [self._launch(problem, tiles(problem.x, {lanes: self.config.width}), lanes)]
         # The splits are the outputs of one more axis, which the second pass pools.
-        partials, axes = (
-            workspace.array(problem.reduction.partial, (*problem.out.shape, self.splits)),
-            range(problem.x.ndim),
-        )
+        partials = workspace.array(problem.reduction.partial, (*problem.out.shape, self.splits))
+        axes = range(problem.x.ndim)
         second = replace(problem.arranged([*axes, None], [Window(self.splits, self.splits, 1)]), x=partials)
         joining = search.best((GroupFamily,), second.simplified(), self.family.target)
         assert joining, "a group takes any partial results"
         first = problem.arranged([None, *axes], problem.windows).giving(partials.arranged([-1, *axes]), problem.windows)
         first = replace(first, x=first.x.broadcast_to((self.splits, *problem.x.shape)))
         lanes = None if lanes is None else lanes + 1
-        walk = [stride for stride in tiles(first, {lanes: self.config.width}) if stride.axis]
-        return [self._launch(first, [Stride(0, extra=self._split_loads), *walk], lanes), *joining.fit.steps(workspace)]
+        walk = {0: 1} | tiles(first.x, {lanes: self.config.width})
+        return [self._launch(first, walk, lanes), *joining.fit.steps(workspace)]
 
-    @property
-    def _split_loads(self) -> int:
-        return ceil_div(math.prod(self.loads.counts), self.splits)
-
-    def _launch(self, problem: Pass, walk: list[Stride], lanes: int | None) -> Step:
+    def _launch(self, problem: Pass, walk: Walk, lanes: int | None) -> Step:
         config, loads, x, windows = self.config, self.loads, problem.x, problem.windows
         distances = [*(window.dilation for window in windows[:-1]), windows[-1].dilation * config.tap_width]
         axes = Axes(loads.counts, [only(axis, distance, len(windows)) for axis, distance in enumerate(distances)])
         vector, (begin, end) = config.tap_width * x.dtype.itemsize, x.span
-        grid = Grid(problem, walk, config.width, lanes, lane=Stride(lanes))
+        split_loads = ceil_div(math.prod(loads.counts), self.splits)
+        first_loads = only(0, split_loads * (self.splits > 1), x.ndim)
+        # Without indices, only the two zeros and the NaNs tell equals apart.
+        reduction = problem.reduction
+        ordered = reduction.indexed or (problem.op in ("max", "min") and dtypes.kind(reduction.element) == dtypes.REAL)
+        indices_rise = reduction.indexed and not problem.takes_partials and not any(map(copies, windows))
+        grid = Grid(problem, walk, config.width, [lanes], {"lane": lanes}, first_loads)
         grid.arguments |= {
-            "slots": math.prod(loads.counts),
-            "part_slots": self._split_loads,
+            "loads": math.prod(loads.counts),
+            "split_loads": split_loads,
             "x_begin": begin - x.offset,
             "vector_starts": max(end - begin - vector + 1, 0),
-            "slot_axes": axes,
+            "load_axes": axes,
         }
         return grid.launch(
             "pool_block",
             f"groups of {config.group}, width {config.width * config.tap_width}, split {self.splits}",
             config.group,
             group=config.group,
-            group_is_adjacent=loads.along_taps,
-            line_width=config.tap_width,
-            whole_slots=not loads.masked,
+            along_taps=loads.along_taps,
+            tap_width=config.tap_width,
+            masked=loads.masked,
             ragged=loads.masked and math.gcd(x.slot_alignment, begin, end) < vector,
-            slot_rank=axes.rank,
+            load_rank=axes.rank,
+            ordered=ordered,
+            numbers_loads=ordered and not indices_rise,
             in_flight=_IN_FLIGHT,
-            levels=chain_levels(problem, self._split_loads * config.tap_width // config.group),
+            levels=chain_levels(problem, split_loads * config.tap_width // config.group),
         )

@@ -16,7 +16,7 @@ from ..steps import Step
 from ..target import BANK_BYTES, LINE_BYTES, SECTOR_BYTES, Target
 from ..workspace import Workspace
 from .family import PassFamily
-from .grid import Grid, Stride, tiles
+from .grid import Grid, tiles
 
 _MOST_TAPS = 200  # along an axis; all are unrolled
 _MOST_PENDING_WORDS = 72  # registers for the planes that a window has yet to leave
@@ -58,10 +58,8 @@ class _Volume:
         axes: list[int | None] = [*range(first, x.ndim), *[inner] * (inner is not None and not as_channels)]
         while len(axes) < 3:
             axes.insert(0, batch.pop() if batch else None)
-        windows = [
-            identity(1) if a is None else identity(x.shape[a]) if a < first else problem.windows[a - first]
-            for a in axes
-        ]
+        by_axis = [*map(identity, x.shape[:first]), *problem.windows]
+        windows = [identity(1) if axis is None else by_axis[axis] for axis in axes]
         self.problem = problem.arranged([*batch, inner if as_channels else None, *axes], windows)
         x, (planes, rows, columns) = self.problem.x, windows
         size = max(problem.reduction.partial_bytes, x.dtype.itemsize)
@@ -112,12 +110,10 @@ class SlidingFamily(PassFamily[Sliding]):
         super().__init__(problem, target)
         x, inner = problem.x, problem.batch_rank - 1
         # An axis that lies within the last pooled one is a tile's channels, or else its columns.
-        if inner >= 0 and x.shape[inner] > 1 and abs(x.strides[inner]) < abs(x.strides[-1]):
-            volumes = [
-                _Volume(problem, inner, each) for each in ((True, False) if len(problem.windows) < 3 else (True,))
-            ]
-        else:
-            volumes = [_Volume(problem, None, False)]
+        has_channels = inner >= 0 and x.shape[inner] > 1 and abs(x.strides[inner]) < abs(x.strides[-1])
+        volumes = [_Volume(problem, inner, as_channels=True)] if has_channels else []
+        if not has_channels or len(problem.windows) < 3:
+            volumes.append(_Volume(problem, inner if has_channels else None, as_channels=False))
         self.volumes = {volume.channels: volume for volume in volumes}
 
     @staticmethod
@@ -143,7 +139,7 @@ class SlidingFamily(PassFamily[Sliding]):
         return (fit for config in self.configs() for fit in self._fitted(config))
 
     def fits(self, config: Sliding) -> Iterator[Fit]:
-        """The kernel itself, and on a small image also its like that cuts the image evenly."""
+        """The kernel itself, and on a small image the kernel of about its size that cuts the image evenly."""
         if not (volume := self.volumes.get(config.channels)):
             return
         outputs = volume.problem.windows[2].outputs
@@ -165,23 +161,22 @@ class _Tile:
     """A kernel's sizes on a volume, and the lengths of a block's march that fill the card."""
 
     def __init__(self, config: Sliding, family: SlidingFamily, volume: _Volume) -> None:
-        self.config, self.family, self.problem, self.staged = config, family, volume.problem, config.channels == 1
+        self.config, self.family, self.problem, self.has_halo = config, family, volume.problem, config.channels == 1
         problem, target, threads = volume.problem, family.target, config.threads
         (planes, rows, columns), size = problem.windows, problem.reduction.partial_bytes
-        self.lanes = 1 if self.staged else config.width  # of the first phase
+        self.lanes = 1 if self.has_halo else config.width  # of the first phase
         self.band_rows = config.rows + (rows.taps - 1) * (not config.marches_down)
         self.ring_rows = round_up(config.rows + rows.taps - 1, config.stack if config.marches_down else 1)
         self.ring_pitch = round_up(config.columns * config.channels * size, BANK_BYTES)
         x, outputs = volume.halo_x, (self.band_rows, config.columns)
         self.halo = PlaneHalo(x, volume.halo_windows, x.dtype, outputs, config.run, threads)
-        self.shared_bytes = self.ring_rows * self.ring_pitch + (self.halo.nbytes if self.staged else 0)
+        self.shared_bytes = self.ring_rows * self.ring_pitch + (self.halo.nbytes if self.has_halo else 0)
         self.blocks_per_sm = target.blocks_per_sm(threads, self._registers(), self.shared_bytes)
 
         down = ceil_div(rows.outputs, config.rows)
         steps, beside = (down, planes.outputs) if config.marches_down else (planes.outputs, down)
-        beside *= (
-            math.prod(x.shape[:-4]) * ceil_div(x.shape[-4], config.channels) * ceil_div(columns.outputs, config.columns)
-        )
+        beside *= math.prod(x.shape[:-4]) * ceil_div(x.shape[-4], config.channels)
+        beside *= ceil_div(columns.outputs, config.columns)
         slots, most = self.blocks_per_sm * target.sms, MAX_BLOCKS // ceil_div(threads, 256)
         lengths = (ceil_div(steps, max(waves * slots // beside, 1)) for waves in (1, 3) if slots)
         # By the steps of a block's march, the blocks.
@@ -190,7 +185,7 @@ class _Tile:
     def _registers(self) -> int:
         config, size = self.config, self.problem.reduction.partial_bytes
         across, down = (round_up(lanes * (size if size > 1 else 4), 4) for lanes in (self.lanes, config.width))
-        working = max(config.run * across * (1.5 if self.staged else 3), config.stack * down * 1.5)
+        working = max(config.run * across * (1.5 if self.has_halo else 3), config.stack * down * 1.5)
         return estimate_registers(working + (self.problem.windows[0].taps - 1) * config.stack * down, 40)
 
     def _instructions(self, runs: float, stacks: float, steps: float) -> float:
@@ -199,10 +194,9 @@ class _Tile:
         (planes, rows, columns), size = self.problem.windows, self.problem.x.dtype.itemsize
         reads = config.run + columns.taps - 1
         run = _joins(columns.taps, config.run) * reduction.join_instructions(self.lanes)
-        run = rates.run_instructions + self.lanes * (
-            run + rates.run_index_instructions * reduction.has_integer * config.run
-        )
-        if self.staged:
+        run += rates.run_index_instructions * reduction.has_integer * config.run
+        run = rates.run_instructions + self.lanes * run
+        if self.has_halo:
             run += (reads * size + config.run * reduction.partial_bytes) * rates.byte_instructions + reads * (size < 4)
         else:
             run += rates.read_instructions * reads + rates.run_store_instructions * config.run
@@ -210,7 +204,7 @@ class _Tile:
         stack = rates.stack_instructions + joins * config.width * reduction.join_instructions(config.width)
         stack += rates.ring_instructions * (config.stack + rows.taps - 1)
         stack += config.stack * self.family.write_instructions(config.width)
-        step = rates.step_instructions + (self.halo.instructions if self.staged else 0)
+        step = rates.step_instructions + (self.halo.instructions if self.has_halo else 0)
         return runs * run + stacks * stack + steps * step
 
     def cycles(self, march: int, blocks: int) -> float:
@@ -225,7 +219,7 @@ class _Tile:
             bands, stacks = steps, steps * threads
         runs = bands * round_up(self.band_rows * config.columns // config.run * config.channels // self.lanes, 32)
         issued = self._instructions(runs, stacks, steps * threads)
-        fetched = (steps if self.staged else bands) * self.band_rows * (config.columns + columns.taps - 1)
+        fetched = (steps if self.has_halo else bands) * self.band_rows * (config.columns + columns.taps - 1)
         fetched *= max(config.channels * size, min(abs(x.strides[-1]), SECTOR_BYTES))
         shared = fetched + runs * self.lanes * ((config.run + columns.taps - 1) * size + config.run * partial)
         shared += stacks * (2 * config.stack + rows.taps - 1) * max(config.width * partial, 4)
@@ -233,11 +227,10 @@ class _Tile:
         each = ceil_div(blocks, target.sms)
         together = min(self.blocks_per_sm, each)
         warps = together * threads / 32
-        if together == 1 and not self.staged:  # nothing fills its waits for x
+        if together == 1 and not self.has_halo:  # nothing fills its waits for x
             warps /= 2
-        halo = max(blocks * fetched / (x.size * size) - 1, 0) * (
-            rates.halo_share if self.staged else rates.border_share
-        )
+        missed = rates.halo_share if self.has_halo else rates.border_share
+        halo = missed * max(blocks * fetched / (x.size * size) - 1, 0)
         paging = rates.tile_row_bytes / (config.columns * config.channels * size) * (config.columns < columns.outputs)
         memory = target.memory_cycles(*self.problem.views)
         memory *= (rates.sliding_slowness + halo + paging) * min(each * target.sms / blocks, rates.tail_slowness)
@@ -250,13 +243,12 @@ class _Tile:
         config, problem = self.config, self.problem
         channels = problem.batch_rank - 1
         lengths = (1, config.rows * march) if config.marches_down else (march, config.rows)
-        walk = tiles(problem, dict(enumerate((config.channels, *lengths, config.columns), channels)))
-        walk = [stride._replace(extra=config.channels * (stride.axis == channels)) for stride in walk]
-        strides = {name: Stride(axis) for axis, name in enumerate(("plane", "row", "column"), problem.batch_rank)}
-        lanes = problem.x.ndim - 1 if self.staged else channels
-        grid = Grid(problem, walk, config.width, lanes, 3, **strides, channel=Stride(channels, extra=1))
-        if not self.staged:
-            grid.guard(2)
+        walk = tiles(problem.x, dict(enumerate((config.channels, *lengths, config.columns), channels)))
+        steps = {name: axis for axis, name in enumerate(("plane", "row", "column"), problem.batch_rank)}
+        lanes = [steps["column"] if self.has_halo else channels]
+        grid = Grid(problem, walk, config.width, lanes, steps | {"channel": channels}, overhangs=True, least_rank=3)
+        if not self.has_halo:
+            grid.guard_last_axis()
         source = grid.source(
             Taps=tuple(window.taps for window in problem.windows),
             **vars(config),
@@ -267,7 +259,7 @@ class _Tile:
         return launch(
             "pool_sliding",
             source + self.halo.declaration().removeprefix("#pragma once\n"),
-            grid.arguments | {"channels": problem.x.shape[channels], "steps": march, "halo": self.halo.record(0)},
+            grid.arguments | {"steps": march, "halo": self.halo.record(0)},
             blocks=grid.items,
             threads=config.threads,
             shared_bytes=self.shared_bytes,
