@@ -8,7 +8,7 @@ from .._problem.problems import Problem
 from .._problem.views import contiguous_strides, memory_order
 from .arguments import Axes, boundary_names, config_struct, index_type, launch, only
 from .family import MAX_BLOCKS, Config, OneWay, ceil_div
-from .output import Output
+from .sink import Sink
 from .steps import Address, Step
 from .target import Target
 from .workspace import Workspace
@@ -41,14 +41,14 @@ class FoldFamily(OneWay):
         order, windows = memory_order(problem.x), dict(enumerate(problem.windows, problem.batch_rank + 1))
         padded = {at: windows[axis] for at, axis in enumerate(order) if axis in windows and windows[axis].reads_padding}
         sums, *arrays = (view.arranged(order) for view in (problem.x, problem.out, *problem.ds))
-        output = Output(tuple(arrays), 0, problem.accumulator, problem.epilogue)
-        *rows, columns = output.out.shape
+        sink = Sink(tuple(arrays), 0, problem.accumulator, problem.epilogue)
+        *rows, columns = sink.out.shape
         rank, last = sums.ndim, sums.ndim - 1
 
         row_steps = [*contiguous_strides(tuple(rows), 1), 0]
         steps = [row_steps, only(last, 1, rank), sums.strides, *(only(axis, 1, rank) for axis in padded)]
         axes = Axes([*rows, ceil_div(columns, _WIDTH)], [[*step[:-1], step[-1] * _WIDTH] for step in steps])
-        vectors = output.out.size // columns * ceil_div(columns, _WIDTH)
+        vectors = sink.out.size // columns * ceil_div(columns, _WIDTH)
         first = sums.offset + sum(window.left * sums.strides[at] for at, window in padded.items())
 
         index = index_type((sums, *arrays), padded.values(), 4 * max(window.length for window in padded.values()))
@@ -62,7 +62,7 @@ class FoldFamily(OneWay):
         )
         fold = launch(
             "fold_padding",
-            config + output.declaration(index, _WIDTH),
+            config + sink.declaration(index, _WIDTH),
             {
                 "sums": Address(sums.slot, first),
                 "vectors": vectors,
@@ -71,7 +71,7 @@ class FoldFamily(OneWay):
                     {"length": window.length, "left": window.left, "right": window.right, "step": sums.strides[at]}
                     for at, window in padded.items()
                 ],
-                "result": output.record(),
+                "result": sink.record(),
             },
             blocks=min(ceil_div(vectors, _THREADS), MAX_BLOCKS),
             threads=_THREADS,

@@ -12,7 +12,7 @@ from . import split
 from .arguments import Axes, Record, boundary_names, config_struct, constant, index_type, launch, only
 from .family import MAX_BLOCKS, Config, Family, Fit, ceil_div, overlapped
 from .gather import gather
-from .output import Output
+from .sink import Sink
 from .steps import Step
 from .target import Target
 from .workspace import Workspace
@@ -81,9 +81,9 @@ class GeneralFit(Fit):
 
     def steps(self, workspace: Workspace) -> list[Step]:
         config, problem = self.config, self.problem
-        output, reduction = split.split_output(problem, self.splits, workspace)
+        sink, reduction = split.split_sink(problem, self.splits, workspace)
         thread_rows, thread_columns = _TILES[config.tile_rows, config.tile_columns]
-        index = index_type((problem.x, problem.w, *output.arrays), problem.windows, self.tiles, problem.depth)
+        index = index_type((problem.x, problem.w, *sink.arrays), problem.windows, self.tiles, problem.depth)
         tile_axes, (ranks, operands) = self._tile_axes(), gather(problem)
         source = config_struct(
             ["tile/numbers.cuh", "operand/window.cuh"],
@@ -103,15 +103,15 @@ class GeneralFit(Fit):
         )
         product = launch(
             "product_general",
-            source + output.declaration(index, thread_columns),
-            self._arguments(tile_axes, operands, output),
+            source + sink.declaration(index, thread_columns),
+            self._arguments(tile_axes, operands, sink),
             blocks=min(self.tiles, MAX_BLOCKS),
             threads=config.tile_rows // thread_rows * config.tile_columns // thread_columns,
             summary=f"tile {config.tile_rows}x{config.tile_columns}x{_TILE_K}, split {self.splits}",
         )
         return [product, *reduction]
 
-    def _arguments(self, tile_axes: Axes, operands: Record, output: Output) -> Record:
+    def _arguments(self, tile_axes: Axes, operands: Record, sink: Sink) -> Record:
         problem = self.problem
         split_k_tiles = ceil_div(ceil_div(problem.depth, _TILE_K), self.splits)
         # Blocks of about the square root of the sum's length make the two levels' errors equal.
@@ -125,7 +125,7 @@ class GeneralFit(Fit):
             "tile_axes": tile_axes,
             "operands": operands,
             "fill": constant(problem.fill, problem.accumulator),
-            "result": output.record(),
+            "result": sink.record(),
         }
 
     def _tile_axes(self) -> Axes:

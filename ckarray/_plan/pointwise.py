@@ -131,8 +131,8 @@ def _of_one_output(problem: Product, splits: int, workspace: Workspace) -> tuple
     if splits == 1:
         out, *ds = (view.arranged((*range(first + 1), -1)) for view in (problem.out, *problem.ds))
         return replace(problem, x=x, w=w, out=out, ds=tuple(ds), windows=()), []
-    output, reduction = split.split_output(problem, splits, workspace)
-    partials = output.out
+    sink, reduction = split.split_sink(problem, splits, workspace)
+    partials = sink.out
     padded = View.contiguous(partials.slot, partials.dtype, (*x.shape[:-1], partials.shape[-1]), partials.offset)
     out, identity = replace(padded, shape=(*x.shape[:-1], problem.columns)), Program.identity(problem.accumulator)
     k_batch = problem.k_batch and problem.k_batch // splits

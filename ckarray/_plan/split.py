@@ -8,8 +8,8 @@ from .._problem.program import Program
 from .._problem.views import View
 from .arguments import Axes, config_struct, index_type, launch, only
 from .family import MAX_BLOCKS, Config, OneWay, ceil_div, round_up
-from .output import Output
 from .reduction import ROWS, Reduction
+from .sink import Sink
 from .steps import Address, Launch, Step
 from .target import Target
 from .workspace import Workspace
@@ -72,19 +72,19 @@ def reducer_cycles(problem: Product, splits: int, target: Target) -> float:
     return rates.reducer_cycles + waiting + splits * _partial_bytes(problem) / (rates.partial_bytes * target.sms)
 
 
-def split_output(problem: Product, splits: int, workspace: Workspace) -> tuple[Output, list[Step]]:
+def split_sink(problem: Product, splits: int, workspace: Workspace) -> tuple[Sink, list[Step]]:
     """Where a kernel puts its sums, with the split as the first axis of the batches, and the steps that must follow."""
     if splits == 1:
-        return Output.of(problem), []
+        return Sink.of(problem), []
     shape = (splits, problem.batches, problem.rows, round_up(problem.columns, _width(problem)))
     sums = workspace.array(problem.accumulator, shape)
-    return Output((sums,), 2, problem.accumulator, Program.identity(problem.accumulator)), [_reducer(problem, sums)]
+    return Sink((sums,), 2, problem.accumulator, Program.identity(problem.accumulator)), [_reducer(problem, sums)]
 
 
 def _reducer(problem: Product, sums: View) -> Launch:
     splits, batches, rows, columns = sums.shape
-    output, width, vectors = Output.of(problem), _width(problem), _vectors(problem)
-    index, sharers = index_type(output.arrays), _sharers(vectors, splits)
+    sink, width, vectors = Sink.of(problem), _width(problem), _vectors(problem)
+    index, sharers = index_type(sink.arrays), _sharers(vectors, splits)
     lanes, reduction = _LANES[sharers], Reduction(ROWS["sum"], sums.dtype, sums.dtype, sums.dtype)
     axes = Axes((batches, rows, columns // width), [only(0, 1, 3), only(1, 1, 3), only(2, width, 3)])
     config = config_struct(
@@ -92,13 +92,13 @@ def _reducer(problem: Product, sums: View) -> Launch:
     )
     return launch(
         "reduce_splits",
-        config + reduction.declaration() + output.declaration(index, width),
+        config + reduction.declaration() + sink.declaration(index, width),
         {
             "partials": Address.of(sums) if splits else 0,
             "splits": splits,
             "vectors": vectors,
             "vector_axes": axes,
-            "result": output.record(),
+            "result": sink.record(),
         },
         blocks=min(ceil_div(vectors, lanes), MAX_BLOCKS),
         threads=lanes * sharers,
@@ -128,4 +128,4 @@ class EmptySumFamily(OneWay):
         return self.target.launch_cycles + self.target.memory_cycles(self.problem.out, *self.problem.ds)
 
     def steps(self, workspace: Workspace) -> list[Step]:
-        return split_output(self.problem, 0, workspace)[1]
+        return split_sink(self.problem, 0, workspace)[1]

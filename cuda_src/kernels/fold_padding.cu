@@ -90,6 +90,6 @@ CK_KERNEL(threads, 1) fold_padding(CK_ARGUMENTS Arguments arguments) {
       for (int i = 0; i < width; ++i) sums[i] = load<Accumulator>(address + i * sizeof(Accumulator));
     }
     const Result::Row row = result.row(0, offsets[0]);
-    result.write(result.finish(sums, row, column), row, column);
+    result.put(sums, row, column);
   }
 }

@@ -106,7 +106,7 @@ CK_KERNEL(threads, 1) product_general(CK_ARGUMENTS Arguments arguments) {
       if (down * thread_rows + i >= rows_left) break;
       const Result::Row row = result.row(out_batch, first_row + down * thread_rows + i);
       const Index column = first_column + across * thread_columns;
-      result.write(result.finish(totals[i], row, column), row, column);
+      result.put(totals[i], row, column);
     }
   }
 }

@@ -13,9 +13,9 @@ constexpr int lanes = Config::lanes, sharers = Config::sharers, in_flight = Conf
 constexpr int threads = lanes * sharers;
 
 struct Arguments {
-  const char* partials;  // by split, layer, row and column, with rows padded to whole vectors
+  const char* partials;  // by split, batch, row and column, with rows padded to whole vectors
   i64 splits, vectors;
-  Axes<Index, Config::vector_rank, 3> vector_axes;  // layer, row and column
+  Axes<Index, Config::vector_rank, 3> vector_axes;  // batch, row and column
   Result result;
 };
 

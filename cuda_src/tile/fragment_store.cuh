@@ -2,7 +2,7 @@
 // A lane holds pairs of registers, one pair in every four, of row lane / 4 and of the row eight below it. A pair is two
 // real columns, or one complex one.
 #pragma once
-#include "tile/output.cuh"
+#include "tile/sink.cuh"
 #include "tile/swizzle.cuh"
 
 enum class StoreBy {

@@ -2,7 +2,7 @@
 // They pass through the warp's buffer a chunk at a time, so that lanes can lie along whichever axis is contiguous.
 #pragma once
 #include "operand/vector_tile.cuh"
-#include "tile/output.cuh"
+#include "tile/sink.cuh"
 
 template <class Result, class Index, class Config, int Rank>
 struct PixelStore {

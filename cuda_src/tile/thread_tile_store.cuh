@@ -1,6 +1,6 @@
 // Takes each thread's Rows × Columns accumulators through the epilogue to the result. Threads lie Across to a row.
 #pragma once
-#include "tile/output.cuh"
+#include "tile/sink.cuh"
 
 // A thread whose tile is one vector wide stores it as it is. Wider tiles, and rows that take no vectors, would
 // scatter a warp's stores; so with StagingBytes (a thread's share of shared memory) the lanes first trade values, and

@@ -2,7 +2,7 @@
 // Neighbouring threads store neighbouring vectors, so `ds` and the result move in whole cache lines, however the
 // accumulators lay in registers. A run is a row of a tile, or a column of vectors if the result has its RowsAdjacent.
 #pragma once
-#include "tile/output.cuh"
+#include "tile/sink.cuh"
 
 // Threads take turns at the vectors, which suits runs of any length. With LongRuns, a thread instead keeps its position
 // in the run and takes neighbouring runs: it then finds half of each address once, and one miss in L1 fetches a column

@@ -10,12 +10,12 @@ from ckarray import reference
 from ckarray._front import intake
 from ckarray._plan import reduction
 from ckarray._plan.general import General
-from ckarray._plan.output import Output
 from ckarray._plan.pooling.compound import AsPooling, ByAxes, LongWindow
 from ckarray._plan.pooling.direct import ThreadPerRun, ThreadPerWindow
 from ckarray._plan.pooling.gradient import Gather
 from ckarray._plan.pooling.group import GroupPerWindow
 from ckarray._plan.pooling.sliding import Sliding
+from ckarray._plan.sink import Sink
 from ckarray._plan.steps import Schedule
 from ckarray._plan.workspace import Workspace
 from ckarray._problem.dtypes import FLOAT32, INT8, INT32, INT64
@@ -112,7 +112,7 @@ def test_a_product_and_its_reducer_store_two_results(device, monkeypatch, splits
     squares = replace(problem.out, slot=3, dtype=np.dtype("int16"), strides=(2, 38))
     arrays = problem.out, squares, replace(problem.out, slot=4, dtype=INT8, strides=(7, 1))
     nodes = Node("acc", INT64), Node("square", INT64, (0,)), Node("array", INT64, (0,)), Node("add", INT64, (1, 2))
-    monkeypatch.setattr(Output, "of", lambda problem: Output(arrays, 0, INT32, Program(nodes, results=(-4, -1))))
+    monkeypatch.setattr(Sink, "of", lambda problem: Sink(arrays, 0, INT32, Program(nodes, results=(-4, -1))))
     results = Fenced(device, blank((19, 7), INT32)), Fenced(device, blank((19, 7), "int16"), "transposed")
     run(device, problem, General, {"splits": splits}, [a, b, *results, d])
     sums = a.astype(INT64) @ b

@@ -12,8 +12,8 @@ from ..arguments import INDEX_LIMIT, Record, boundary_names, config_struct, divi
 from ..family import MAX_BLOCKS, Family, Fit, ceil_div
 from ..gather import repair
 from ..grouped import GroupedLayer
-from ..output import Output, row_rank
 from ..schemes import Scheme, warp_scheme_of
+from ..sink import Sink, row_rank
 from ..steps import Address, Step
 from ..target import Target
 from ..vector_tile import extents_record, output_tile
@@ -100,11 +100,9 @@ class BundledFit(Fit):
 
     def steps(self, workspace: Workspace) -> list[Step]:
         config, problem, tile, layer = self.config, self.problem, self.tile, self.tile.layer
-        output = Output(
-            (layer.y, *layer.ds), 0, problem.accumulator, problem.epilogue, least_row_rank=row_rank(problem)
-        )
+        sink = Sink((layer.y, *layer.ds), 0, problem.accumulator, problem.epilogue, least_row_rank=row_rank(problem))
         overhang = 2 * tile.count * math.prod(tile.x.outputs)
-        index = index_type((problem.x, problem.w, *output.arrays), (*problem.windows, *layer.windows), overhang)
+        index = index_type((problem.x, problem.w, *sink.arrays), (*problem.windows, *layer.windows), overhang)
         ranks, repair_record = repair(problem, merge=False)
         source = tile.x.declaration("XShape") + self.scheme.declaration()
         source += config_struct(
@@ -130,8 +128,8 @@ class BundledFit(Fit):
         extents = "x".join(map(str, tile.x.outputs))
         product = launch(
             "product_bundled",
-            source + output.declaration(index, tile.store_width()),
-            self._arguments(repair_record, output),
+            source + sink.declaration(index, tile.store_width()),
+            self._arguments(repair_record, sink),
             blocks=tile.channel_tiles * self.tile_step,
             threads=tile.x.threads,
             shared_bytes=tile.shared_bytes,
@@ -139,7 +137,7 @@ class BundledFit(Fit):
         )
         return [product]
 
-    def _arguments(self, repair_record: Record, output: Output) -> Record:
+    def _arguments(self, repair_record: Record, sink: Sink) -> Record:
         problem, w, tile, windows = self.problem, self.problem.w, self.tile, self.tile.layer.windows
         # The layer may have merged axes of one tap, but it keeps the others in their order.
         filtered = (step for taps, step in zip(w.shape[2:-1], w.strides[2:-1], strict=True) if taps > 1)
@@ -174,7 +172,7 @@ class BundledFit(Fit):
                 "outputs": [window.outputs for window in windows],
             },
             "repair": repair_record,
-            "result": output.record(),
+            "result": sink.record(),
         }
 
 

@@ -10,7 +10,7 @@ from .. import split
 from ..arguments import Axes, Record, config_struct, index_type, launch, only
 from ..family import MAX_BLOCKS, Config, Family, Fit
 from ..grouped import GroupedLayer
-from ..output import Output
+from ..sink import Sink
 from ..steps import Step
 from ..target import Target
 from ..workspace import Workspace
@@ -80,7 +80,7 @@ class DepthwiseGradientFit(Fit):
 
     def steps(self, workspace: Workspace) -> list[Step]:
         config, engine, gradient = self.config, self.engine, self.engine.gradient
-        output, reduction = split.split_output(gradient.problem, self.splits, workspace)
+        sink, reduction = split.split_sink(gradient.problem, self.splits, workspace)
         block_axes, tile_axes = self._block_axes(), self._tile_axes()
         arguments: Record = {
             "x": engine.x.record(),
@@ -91,11 +91,11 @@ class DepthwiseGradientFit(Fit):
             "filter_taps": [window.taps for window in gradient.windows],
             "block_axes": block_axes,
             "tile_axes": tile_axes,
-            "result": output.record(),
+            "result": sink.record(),
         }
         product = launch(
             "depthwise_gradient",
-            self._source(output, block_axes.rank, tile_axes.rank),
+            self._source(sink, block_axes.rank, tile_axes.rank),
             arguments,
             blocks=self.splits * engine.blocks,
             threads=engine.threads,
@@ -116,9 +116,9 @@ class DepthwiseGradientFit(Fit):
         images = [only(0, source.view.strides[0], 4) for source in (engine.gradient.x, engine.gradient.dy)]
         return Axes(engine.tile_grid, [*first_pixels, *images], least_rank=3)
 
-    def _source(self, output: Output, block_rank: int, tile_rank: int) -> str:
+    def _source(self, sink: Sink, block_rank: int, tile_rank: int) -> str:
         config, engine, gradient = self.config, self.engine, self.engine.gradient
-        views, windows = (gradient.x.view, gradient.dy.view, *output.arrays), gradient.problem.windows
+        views, windows = (gradient.x.view, gradient.dy.view, *sink.arrays), gradient.problem.windows
         overhang = 2 * max(side.extent * side.gap for side in engine.x.sides) + max(w.reach + w.left for w in windows)
         index = index_type(views, windows, overhang, config.stages * engine.k_tiles)
         source = config_struct(
@@ -145,4 +145,4 @@ class DepthwiseGradientFit(Fit):
             tile_rank=tile_rank,
         )
         source += engine.x.declaration("XShape") + engine.dy.declaration("DyShape")
-        return source + output.declaration(index, 1)
+        return source + sink.declaration(index, 1)

@@ -12,8 +12,8 @@ from ..._problem.problems import Product, Window
 from ..._problem.views import Shape, View
 from ..arguments import Axes, Record, boundary_names, config_struct, constant, divisor, index_type, launch, only
 from ..family import MAX_BLOCKS, ceil_div, round_up
-from ..output import Output
 from ..overlap_save import Cut
+from ..sink import Sink
 from ..steps import Address, Launch, Transform
 
 _THREADS, _MULTIPLY_THREADS = 256, 128
@@ -158,8 +158,8 @@ class Blocks:
         problem, rank, first = self.problem, len(self.cuts), self.problem.batch_rank + 1
         out, last = arrays[0], self.cuts[-1]
         order = (*range(first), out.ndim - 1, *range(first, out.ndim - 1))
-        output = Output(tuple(array.arranged(order) for array in arrays), 0, problem.accumulator, problem.epilogue)
-        row_steps = {axis: math.prod(output.out.shape[at + 1 : -1]) for at, axis in enumerate(order[:-1])}
+        sink = Sink(tuple(array.arranged(order) for array in arrays), 0, problem.accumulator, problem.epilogue)
+        row_steps = {axis: math.prod(sink.out.shape[at + 1 : -1]) for at, axis in enumerate(order[:-1])}
         point_bytes = self.dtype.itemsize // (1 + self.real)
         points = _THREAD_BYTES // point_bytes
         axes, lanes = _lane_axes(last.kept, points, out.strides[-2], 3 + rank)
@@ -185,7 +185,7 @@ class Blocks:
             "step": last.window.stride * point_bytes,
             "outputs": out.shape[first:-1],
             "thread_axes": threads,
-            "result": output.record(),
+            "result": sink.record(),
         }
-        config += output.declaration(index, 1)
+        config += sink.declaration(index, 1)
         return _launch("fft_crop", config, count, arguments, "crops, and runs the epilogue")

@@ -235,8 +235,8 @@ class HopperFit(Fit):
             grids, operands = [Grid(config, loads, placed, grids[0].target) for loads in placed.products], placed
         destinations, reduction = [grid.loads.destination for grid in grids], list[Step]()
         if self.splits > 1:
-            partials, reduction = split.split_output(grids[0].loads.problem, self.splits, workspace)
+            partials, reduction = split.split_sink(grids[0].loads.problem, self.splits, workspace)
             destinations = [Destination(partials)]
-        empty_sums = [step for each in operands.empty_sums for step in split.split_output(each, 0, workspace)[1]]
+        empty_sums = [step for each in operands.empty_sums for step in split.split_sink(each, 0, workspace)[1]]
         copies = [copy.launch() for copy in operands.copies]
         return [*empty_sums, *copies, launch_of(grids, destinations, self.splits), *reduction]

@@ -68,7 +68,7 @@ def _product(
     grid: Grid, destination: Destination, store: Store, first_slot: int = 0, splits: int = 1, slots: int = 0
 ) -> tuple[str, Record]:
     """The kernel's config for one product, and the arguments of its `Product`."""
-    config, loads, operands, output = grid.config, grid.loads, grid.operands, destination.output
+    config, loads, operands, sink = grid.config, grid.loads, grid.operands, destination.sink
     merge = len(operands.products) == 1  # several share their ranks
     out = destination.mapped if store.by is StoreBy.TMA else None
     (x_batch_rank, x_loader), (w_batch_rank, w_tap_rank, w_loader) = _x_loader(grid), loads.w.loader(merge)
@@ -110,7 +110,7 @@ def _product(
     transposed = grid.x_box_rows > 0, loads.w.transposed
     source += operands.scheme.declaration()
     source += macros(x_type, w_type, config.tile_columns, bool(operands.scheme.slicing), transposed)
-    source += output.declaration(index_type(output.arrays), 2 // operands.reals)
+    source += sink.declaration(index_type(sink.arrays), 2 // operands.reals)
     band = _BAND_ROWS // (config.tile_rows * config.cluster)
     return source, {
         "x_map": _map(grid.x, grid.x_rows, config.tile_k, grid.x_box_rows),
@@ -126,7 +126,7 @@ def _product(
         "out": storer,
         "row_map": {"period": divisor(grid.period), "used": grid.period - grid.gap, "count": grid.rows},
         "repair": repair_record,
-        "result": output.record(),
+        "result": sink.record(),
     }
 
 

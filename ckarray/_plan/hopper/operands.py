@@ -9,8 +9,8 @@ from ..._problem.problems import Product, Window
 from ..._problem.views import View, distinct_bytes
 from ...epilogue._emit import cost
 from .. import packing
-from ..output import Output
 from ..schemes import Scheme, reals_in, scheme_of
+from ..sink import Sink
 from ..workspace import SPARE_BYTES, Workspace
 from . import tensor_maps, wgmma
 from .store import Destination
@@ -29,7 +29,7 @@ class Loads:
         self.taps, self.channels = run or (given.taps, given.channels)
         self.batches, self.rows = given.batches, given.rows
         self.columns = given.columns * reals_in(given.accumulator)
-        self.destination, self.epilogue_instructions = Destination(Output.of(self.problem)), cost(given.epilogue)
+        self.destination, self.epilogue_instructions = Destination(Sink.of(self.problem)), cost(given.epilogue)
         # Whether the batches lie side by side within each row of x or of the result.
         self.interleaved = (
             not run and self.batches > 1 and (_interleaves(given, given.x) or _interleaves(given, given.out))

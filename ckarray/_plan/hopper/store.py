@@ -6,7 +6,7 @@ from typing import NamedTuple
 from ..._problem.problems import Window
 from ..._problem.views import VECTOR_BYTES, View
 from ..family import vector_width
-from ..output import Output
+from ..sink import Sink
 from ..target import LINE_BYTES, SECTOR_BYTES
 from . import tensor_maps
 from .tensor_maps import Images, Matrices
@@ -25,24 +25,22 @@ class Store(NamedTuple):
 
 
 class Destination:
-    """What the choice of a store needs to know of an `Output`, whatever the tile."""
+    """What the choice of a store needs to know of a `Sink`, whatever the tile."""
 
-    def __init__(self, output: Output) -> None:
-        out, *ds = output.arrays
-        self.output, self.itemsize, self.has_ds = output, out.dtype.itemsize, bool(ds)
+    def __init__(self, sink: Sink) -> None:
+        out, *ds = sink.arrays
+        self.sink, self.itemsize, self.has_ds = sink, out.dtype.itemsize, bool(ds)
         # In a chunk of 16 columns a thread has two pairs of each of two rows. Two chunks are held at once.
-        self._chunk_registers = sum(
-            [2 * max(d.dtype.itemsize, 2) * (1 + output.by_row(d)) for d in ds if d.strides[-1]]
-        )
+        self._chunk_registers = sum([2 * max(d.dtype.itemsize, 2) * (1 + sink.by_row(d)) for d in ds if d.strides[-1]])
         self._row_registers = sum([d.dtype.itemsize for d in ds if not d.strides[-1]])
-        self.mapped = _mapped(out, output.layer_rank)
+        self.mapped = _mapped(out, sink.batch_rank)
         self._without_tma = StoreBy.ROWS
         if not out.is_dense(-1):
             self._without_tma = StoreBy.COLUMNS if abs(out.strides[-2]) < abs(out.strides[-1]) else StoreBy.LANES
 
     def store(self, chunk: int, spare_registers: int, has_gaps: bool, is_unbuffered: bool) -> Store:
         """A chunk is a cache line of at most `chunk` columns, or less where that leaves registers to read ds ahead."""
-        out, itemsize, reads_ahead = self.output.out, self.itemsize, False
+        out, itemsize, reads_ahead = self.sink.out, self.itemsize, False
         chunk = min(chunk, LINE_BYTES // itemsize)
         for size in (chunk, chunk // 2, chunk // 4) if self.has_ds else ():
             has_room = size * self._chunk_registers <= 16 * (spare_registers - self._row_registers)

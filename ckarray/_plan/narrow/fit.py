@@ -5,7 +5,7 @@ import math
 from ..._problem.views import VECTOR_BYTES, Shape, contiguous_strides
 from ..arguments import Axes, Record, config_struct, divisor, index_type, launch, only
 from ..family import Fit, ceil_div
-from ..output import Output
+from ..sink import Sink
 from ..steps import Address, Step
 from ..workspace import Workspace
 from . import cost
@@ -21,7 +21,7 @@ class NarrowFit(BlockTile, Fit):
     def steps(self, workspace: Workspace) -> list[Step]:
         config, thread, layer = self.config, self.thread, self.layer
         problem, windows, results = layer.problem, thread.windows, layer.results
-        output = Output(results, 1 + layer.planar, problem.accumulator, problem.epilogue, 1 + layer.planar)
+        sink = Sink(results, 1 + layer.planar, problem.accumulator, problem.epilogue, 1 + layer.planar)
         tiles, taps, (low, high) = self._tile_axes(), self._tap_axes(), layer.x.span
         padding = sum((abs(w.left) + abs(w.reach)) * abs(layer.x.strides[at]) for at, w in enumerate(windows, 2))
         index = index_type((layer.x, layer.w, *results), windows, padding + high - low)
@@ -70,13 +70,13 @@ class NarrowFit(BlockTile, Fit):
             "taps": taps,
             "steps": steps,
             "halo": self.halo.record(),
-            "result": output.record(),
+            "result": sink.record(),
         }
         summary = f"tile {'x'.join(map(str, self.outputs))} of {config.tile_vectors * thread.groups} groups"
         return [
             launch(
                 "narrow_groups",
-                output.declaration(index, thread.store_width) + source + self.halo.declaration(),
+                sink.declaration(index, thread.store_width) + source + self.halo.declaration(),
                 arguments,
                 blocks=self.blocks,
                 threads=self.threads,

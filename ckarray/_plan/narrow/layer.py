@@ -53,7 +53,7 @@ class Layer:
         self.problem, self.windows = problem, windows
         self.x = x  # (groups, images, planes, rows, columns, channels)
         self.w = w  # (groups, filters, planes, rows, columns, channels)
-        self.results = tuple(results)  # out and ds, for `Output`: the last axis is the channels, or else the columns
+        self.results = tuple(results)  # out and ds, for `Sink`: the last axis is the channels, or else the columns
         self.planar = planar  # a channel's elements lie together, and not a pixel's
         self.groups, self.channels, self.filters = x.shape[0], x.shape[-1], w.shape[1]
         self.channel_planes, self.depth = self.channels if planar else 1, math.prod(w.shape[2:])

@@ -12,8 +12,8 @@ from ..arguments import Axes, Record, boundary_names, config_struct, index_type,
 from ..family import MAX_BLOCKS, Family, Fit, ceil_div, round_up
 from ..gather import repair
 from ..grouped import GroupedLayer
-from ..output import Output
 from ..schemes import Scheme, warp_scheme_of
+from ..sink import Sink
 from ..steps import Step
 from ..target import Target
 from ..vector_tile import extents_record, output_tile
@@ -98,9 +98,9 @@ class NarrowGradientFit(Fit):
 
     def steps(self, workspace: Workspace) -> list[Step]:
         config, problem, accumulators, stage = self.config, self.problem, self.stage.accumulators, self.stage
-        output, reduction = split.split_output(problem, self.splits, workspace)
+        sink, reduction = split.split_sink(problem, self.splits, workspace)
         counts = problem.depth, stage.k_tiles + self.stages * self.splits
-        index = index_type((problem.x, problem.w, *output.arrays), (*problem.windows, *stage.x.windows), *counts)
+        index = index_type((problem.x, problem.w, *sink.arrays), (*problem.windows, *stage.x.windows), *counts)
         ranks, repair_record = repair(problem, merge=False)
         source = stage.x.declaration("XShape") + stage.dy.declaration("DyShape") + accumulators.scheme.declaration()
         source += config_struct(
@@ -119,8 +119,8 @@ class NarrowGradientFit(Fit):
         )
         product = launch(
             "narrow_gradient",
-            source + output.declaration(index, problem.columns if problem.columns <= 2 else 4),
-            self._arguments(repair_record, output),
+            source + sink.declaration(index, problem.columns if problem.columns <= 2 else 4),
+            self._arguments(repair_record, sink),
             blocks=self.splits * accumulators.blocks,
             threads=THREADS,
             shared_bytes=stage.shared_bytes(self.stages),
@@ -128,7 +128,7 @@ class NarrowGradientFit(Fit):
         )
         return [product, *reduction]
 
-    def _arguments(self, repair_record: Record, output: Output) -> Record:
+    def _arguments(self, repair_record: Record, sink: Sink) -> Record:
         config, layer, stage = self.config, self.stage.accumulators.layer, self.stage
         firsts = 1, config.bundles * config.merged, config.channels, config.filters
         block_steps = [only(axis, step, 4) for axis, step in enumerate(firsts)]
@@ -150,7 +150,7 @@ class NarrowGradientFit(Fit):
             "strides": [window.stride for window in layer.windows],
             "dilations": [window.dilation for window in layer.windows],
             "repair": repair_record if stage.accumulators.scheme.repairs else 0,
-            "result": output.record(),
+            "result": sink.record(),
         }
 
 

@@ -12,9 +12,9 @@ from ..._problem.program import Program
 from ..._problem.views import VECTOR_BYTES, Shape, View
 from ..arguments import only
 from ..family import Config, Fit, ceil_div
-from ..output import Output
 from ..pool_pass import Pass, copies, overlap
 from ..reduction import ROWS, Reduction
+from ..sink import Sink
 from ..steps import Address, Step
 from ..target import Target
 from ..workspace import Workspace
@@ -81,9 +81,9 @@ class GatherFamily(PassFamily[Gather]):
 class _GatherGrid(Grid):
     """Its axes are those of dx, and then dy's pooled ones."""
 
-    def ends(self) -> tuple[View, Output]:
+    def ends(self) -> tuple[View, Sink]:
         problem, total = self.problem, self.problem.reduction.accumulator
-        return problem.out, Output((problem.x, *problem.ds), 0, total, problem.epilogue or Program.identity(total))
+        return problem.out, Sink((problem.x, *problem.ds), 0, total, problem.epilogue or Program.identity(total))
 
     def coordinates(self, extra: Sequence[int], sink: Sequence[Sequence[int]]) -> list[Sequence[int]]:
         problem, first, none = self.problem, self.problem.batch_rank, [0] * len(self.problem.windows)

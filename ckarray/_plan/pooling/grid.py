@@ -10,8 +10,8 @@ from ..._problem.program import Node, Program
 from ..._problem.views import View, memory_order
 from ..arguments import Axes, Record, boundary_names, config_struct, divisor, index_type, launch, only
 from ..family import MAX_BLOCKS, ceil_div
-from ..output import Output
 from ..pool_pass import Pass, identity
+from ..sink import Sink
 from ..steps import Address, Launch
 
 THREADS = 256
@@ -81,15 +81,15 @@ class Grid:
             self.config[f"{name}_mask"] = always | moving
             self.arguments[name] = each
 
-    def ends(self) -> tuple[View, Output]:
+    def ends(self) -> tuple[View, Sink]:
         """What the kernel reads, and its sink with the problem's axes."""
         problem, accumulator = self.problem, self.problem.reduction.accumulator
         if problem.gives_partials:
-            return problem.x, Output((problem.out,), 0, problem.out.dtype, Program.identity(problem.out.dtype))
+            return problem.x, Sink((problem.out,), 0, problem.out.dtype, Program.identity(problem.out.dtype))
         arrays, program = problem.views[1:], problem.epilogue or Program.identity(accumulator)
         if problem.indices:
-            return problem.x, Output(arrays, 0, (accumulator, INT64), program.also_storing(Node("acc", INT64, (1,))))
-        return problem.x, Output(arrays, 0, accumulator, program)
+            return problem.x, Sink(arrays, 0, (accumulator, INT64), program.also_storing(Node("acc", INT64, (1,))))
+        return problem.x, Sink(arrays, 0, accumulator, program)
 
     def coordinates(self, extra: Sequence[int], sink: Sequence[Sequence[int]]) -> list[Sequence[int]]:
         """For each coordinate of an origin, its step along each axis."""
@@ -98,7 +98,7 @@ class Grid:
         windows = (*enumerate(problem.windows, first), *enumerate(problem.divisors))
         return [x, ravel, extra, *sink, *(only(axis, w.stride, len(x)) for axis, w in windows if w)]
 
-    def _record(self, x: View, origins: Axes, sink: Output) -> Record:
+    def _record(self, x: View, origins: Axes, sink: Sink) -> Record:
         problem = self.problem
         return {
             "x": Address.of(x),

@@ -6,7 +6,7 @@ from ..._problem import dtypes
 from ..._problem.views import VECTOR_BYTES, contiguous_strides
 from ..arguments import Axes, Record, config_struct, index_type, launch
 from ..family import MAX_BLOCKS, Fit, ceil_div, estimate_registers, overlapped, vector_width
-from ..output import Output
+from ..sink import Sink
 from ..steps import Step
 from ..target import SECTOR_BYTES, Target
 from ..workspace import Workspace
@@ -119,7 +119,7 @@ class StencilFit(Fit):
     def steps(self, workspace: Workspace) -> list[Step]:
         config, axes, form = self.config, self.axes, self.form
         problem, windows = axes.problem, axes.windows
-        output = Output(axes.results, len(axes.batch) + 2, problem.accumulator, problem.epilogue)
+        sink = Sink(axes.results, len(axes.batch) + 2, problem.accumulator, problem.epilogue)
         index = index_type((problem.x, *axes.ws, *axes.results), windows)
         tile_axes, (filter_fields, filter_record) = self._tile_axes(), form.declaration(self.bank)
         source = config_struct(
@@ -144,7 +144,7 @@ class StencilFit(Fit):
             staging_bytes=self.staging_bytes,
             **filter_fields,
         )
-        source += form.halo.declaration() + output.declaration(index, self.store_width)
+        source += form.halo.declaration() + sink.declaration(index, self.store_width)
         arguments: Record = {
             "planes": form.planes.outputs,
             "run": self.run,
@@ -152,7 +152,7 @@ class StencilFit(Fit):
             "tile_axes": tile_axes,
             "halo": form.halo.record(problem.fill),
             "filter": filter_record,
-            "result": output.record(),
+            "result": sink.record(),
         }
         summary = f"{form.name}, tile {config.tile[0]}x{config.tile[1]}"
         if config.marching:

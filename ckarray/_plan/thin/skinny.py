@@ -170,8 +170,8 @@ class SkinnyFit(Fit):
         if self.config.packs_w:
             copy = aligned_copy(w, range(w.ndim), workspace, "lays the narrow operand along the sum")
             w, packing = copy.packed, [copy.launch()]
-        output, reduction = split.split_output(problem, self.splits, workspace)
-        index, tile_axes = index_type((x, w, *output.arrays), (), self.tiles, problem.depth), self._tile_axes(x, w)
+        sink, reduction = split.split_sink(problem, self.splits, workspace)
+        index, tile_axes = index_type((x, w, *sink.arrays), (), self.tiles, problem.depth), self._tile_axes(x, w)
         source = config_struct(
             ["tile/numbers.cuh"],
             Index=index,
@@ -189,13 +189,13 @@ class SkinnyFit(Fit):
             x_k_dense=x.is_dense(-1),
             w_k_dense=w.is_dense(-1),
             w_vectors=_holds_k_vectors(w, k_width),
-            out_rows_adjacent=rows_adjacent(output.out),
+            out_rows_adjacent=rows_adjacent(sink.out),
             tile_rank=tile_axes.rank,
         )
         tile = f"{self.row_lanes * self.thread_rows}x{problem.columns}x{self.k_lanes * self.thread_k}"
         product = launch(
             "product_skinny",
-            source + output.declaration(index, 1),
+            source + sink.declaration(index, 1),
             {
                 "tiles": self.tiles,
                 "depth": problem.depth,
@@ -207,7 +207,7 @@ class SkinnyFit(Fit):
                 **dict(zip(("row_step", "x_k_step"), x.strides[-2:], strict=True)),
                 **dict(zip(("column_step", "w_k_step"), w.strides[-2:], strict=True)),
                 "tile_axes": tile_axes,
-                "result": output.record(),
+                "result": sink.record(),
             },
             blocks=min(self.blocks, MAX_BLOCKS),
             threads=_THREADS,

@@ -10,7 +10,7 @@ from ..._problem.problems import Problem, Product
 from ..._problem.views import VECTOR_BYTES, View
 from ..arguments import Axes, Record, config_struct, index_type, launch, only
 from ..family import MAX_BLOCKS, Config, Family, Fit, ceil_div, estimate_registers, round_up, vector_width
-from ..output import Output
+from ..sink import Sink
 from ..steps import Address, Step
 from ..target import BANK_BYTES, Target
 from ..workspace import Workspace
@@ -135,9 +135,9 @@ class TinyFit(Fit):
         return family.streaming_cycles(target, blocks, max(instructions / thin.issued_instructions, banks), waiting)
 
     def steps(self, workspace: Workspace) -> list[Step]:
-        problem, output, tiles = self.family.problem, Output.of(self.family.problem), math.prod(self.grid)
+        problem, sink, tiles = self.family.problem, Sink.of(self.family.problem), math.prod(self.grid)
         tile_axes = Axes(self.grid, [only(0, self.count, 2), only(1, self.x.rows, 2)])
-        index = index_type((problem.x, problem.w, *output.arrays))
+        index = index_type((problem.x, problem.w, *sink.arrays))
         source = config_struct(
             ["tile/numbers.cuh"],
             Index=index,
@@ -155,8 +155,8 @@ class TinyFit(Fit):
             arguments[name] = {"base": Address.of(view), "row_step": row_step, "k_step": k_step, "batches": batches}
         product = launch(
             "product_tiny",
-            source + output.declaration(index, self.family.store_width),
-            arguments | {"result": output.record()},
+            source + sink.declaration(index, self.family.store_width),
+            arguments | {"result": sink.record()},
             blocks=min(tiles, MAX_BLOCKS),
             threads=_THREADS,
             shared_bytes=self.shared_bytes,

@@ -123,7 +123,7 @@ class TiledFit(Fit):
             assert copies
             matrices = copies
         problem, tile, stages, (x, w) = matrices.problem, self.config.tile, self.config.stages, self.loaders
-        output, reduction = split.split_output(problem, self.splits, workspace)
+        sink, reduction = split.split_sink(problem, self.splits, workspace)
         x_layout, x_record = x.arguments("XLayout", matrices.x.view)
         w_layout, w_record = w.arguments("WLayout", matrices.w.view)
         source = config_struct(
@@ -149,7 +149,7 @@ class TiledFit(Fit):
         k_tiles = ceil_div(matrices.depth, self.tile_k)
         product = launch(
             "product_tiled",
-            source + output.declaration(index_type(output.arrays), self._store_width(output.out)),
+            source + sink.declaration(index_type(sink.arrays), self._store_width(sink.out)),
             {
                 "order": tile_order(*self.grid, _BAND_ROWS // tile.rows, matrices.batches, self.splits, k_tiles),
                 "depth": matrices.depth,
@@ -157,7 +157,7 @@ class TiledFit(Fit):
                 "block_k_tiles": max(engine.longest_chain, math.isqrt(matrices.depth // self.splits)) // self.tile_k,
                 "x": x_record,
                 "w": w_record,
-                "result": output.record(),
+                "result": sink.record(),
             },
             blocks=self.tiles,
             threads=tile.threads,

@@ -1,4 +1,4 @@
-"""The sink in which every product and pooling kernel ends (cuda_src/tile/output.cuh)."""
+"""The sink in which every product and pooling kernel ends (cuda_src/tile/sink.cuh)."""
 
 import math
 from dataclasses import dataclass
@@ -16,14 +16,14 @@ from .steps import Address, Number
 
 
 @dataclass(frozen=True)
-class Output:
-    """The program's results and then its `ds`. Their axes are `layer_rank` of layers, the rows', and the columns."""
+class Sink:
+    """The program's results and then its `ds`. Their axes are `batch_rank` of batches, the rows', and the columns."""
 
     arrays: tuple[View, ...]
-    layer_rank: int
+    batch_rank: int
     accumulator: np.dtype | tuple[np.dtype, ...]
     program: Program
-    least_layer_rank: int = 1  # as in `Axes`
+    least_batch_rank: int = 1  # as in `Axes`
     least_row_rank: int = 1
 
     @classmethod
@@ -39,12 +39,11 @@ class Output:
         def walk(axes: slice, least_rank: int) -> Axes:
             return Axes(self.out.shape[axes], [array.strides[axes] for array in self.arrays], least_rank=least_rank)
 
-        return walk(slice(self.layer_rank), self.least_layer_rank), walk(
-            slice(self.layer_rank, -1), self.least_row_rank
-        )
+        first = self.batch_rank
+        return walk(slice(first), self.least_batch_rank), walk(slice(first, -1), self.least_row_rank)
 
     def by_row(self, array: View) -> bool:
-        return math.prod(array.without_broadcast().shape[self.layer_rank : -1]) > 1
+        return math.prod(array.without_broadcast().shape[self.batch_rank : -1]) > 1
 
     def _strided(self, array: View, width: int, by_row: bool) -> str:
         element = "Bool" if array.dtype == BOOL else type_name(array.dtype)
@@ -52,23 +51,23 @@ class Output:
 
     def declaration(self, index: np.dtype, width: int) -> str:
         """The source of `Epilogue` and `Result`, for a kernel whose threads finish `width` columns at a time."""
-        count, (layers, rows) = len(self.program.results), self._axes()
+        count, (batches, rows) = len(self.program.results), self._axes()
         results, ds = self.arrays[:count], self.arrays[count:]
         accumulators = self.accumulator if isinstance(self.accumulator, tuple) else (self.accumulator,)
         epilogue = emit(self.program, accumulators, [d.dtype for d in ds], [result.dtype for result in results])
         written = ", ".join(self._strided(result, width, True) for result in results)
         read = ", ".join(self._strided(d, width, self.by_row(d)) for d in ds)
-        parameters = f"{type_name(index)}, {width}, {layers.rank}, {rows.rank}, Tuple<{written}>, Tuple<{read}>"
-        return f'#include "tile/output.cuh"\n{epilogue}using Result = Output<Epilogue, {parameters}>;\n'
+        parameters = f"{type_name(index)}, {width}, {batches.rank}, {rows.rank}, Tuple<{written}>, Tuple<{read}>"
+        return f'#include "tile/sink.cuh"\n{epilogue}using Result = Sink<Epilogue, {parameters}>;\n'
 
     def record(self) -> Record:
-        layers, rows = self._axes()
+        batches, rows = self._axes()
         return {
-            "rows": math.prod(self.out.shape[self.layer_rank : -1]),
+            "rows": math.prod(self.out.shape[self.batch_rank : -1]),
             "columns": self.out.shape[-1],
             "bases": [*map(Address.of, self.arrays)],
             "column_steps": [array.strides[-1] for array in self.arrays],
-            "layer_axes": layers,
+            "batch_axes": batches,
             "row_axes": rows,
             "numbers": [Number(node.inputs[0], node.dtype) for node in self.program.numbers] or [0],
         }

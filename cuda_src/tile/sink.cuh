@@ -1,6 +1,6 @@
 // The sink, in which every product and pooling kernel ends. It takes the accumulators of Width neighbouring elements,
 // runs the epilogue on them and on the ds, and stores the results. An element may have several accumulators and several
-// results, which then come as a Tuple. It is named by its layer (the flat batch, below any split), flat row and column.
+// results, which then come as a Tuple. It is named by its flat batch (below any split), flat row and column.
 #pragma once
 #include "tile/axes.cuh"
 #include "tile/vocabulary.cuh"
@@ -16,13 +16,13 @@ struct Strided {
 };
 
 // Results and Ds are Tuples of Strided.
-template <class Epilogue, class Index, int Width, int LayerRank, int RowRank, class Results, class Ds>
-struct Output;
+template <class Epilogue, class Index, int Width, int BatchRank, int RowRank, class Results, class Ds>
+struct Sink;
 
-template <class Epilogue, class Index, int Width, int LayerRank, int RowRank, int... R, class... Results, int... D,
+template <class Epilogue, class Index, int Width, int BatchRank, int RowRank, int... R, class... Results, int... D,
           class... Ds>
-struct Output<Epilogue, Index, Width, LayerRank, RowRank, Fields<Sequence<R...>, Results...>,
-              Fields<Sequence<D...>, Ds...>> {
+struct Sink<Epilogue, Index, Width, BatchRank, RowRank, Fields<Sequence<R...>, Results...>,
+            Fields<Sequence<D...>, Ds...>> {
   static constexpr int results = sizeof...(Results), arrays = results + sizeof...(Ds);  // the results first
   static constexpr int width = Width;
   using Element = OneOrTuple<typename Results::Element...>;
@@ -37,16 +37,16 @@ struct Output<Epilogue, Index, Width, LayerRank, RowRank, Fields<Sequence<R...>,
   i64 rows, columns;
   char* bases[arrays];
   i64 column_steps[arrays];
-  Axes<Index, LayerRank, arrays> layer_axes;
+  Axes<Index, BatchRank, arrays> batch_axes;
   Axes<Index, RowRank, arrays> row_axes;
   typename Epilogue::Numbers numbers;
 
-  CK_DEVICE Row row(Index layer, Index row) const {
-    const auto of_layer = layer_axes.offsets(layer), of_row = row_axes.offsets(row);
+  CK_DEVICE Row row(Index batch, Index row) const {
+    const auto of_batch = batch_axes.offsets(batch), of_row = row_axes.offsets(row);
     using ByRow = Sequence<Results::by_row..., Ds::by_row...>;
     Row found;
 #pragma unroll
-    for (int i = 0; i < arrays; ++i) found[i] = bases[i] + (of_layer[i] + (ByRow::at(i) ? of_row[i] : 0));
+    for (int i = 0; i < arrays; ++i) found[i] = bases[i] + (of_batch[i] + (ByRow::at(i) ? of_row[i] : 0));
     return found;
   }
 
@@ -75,9 +75,9 @@ struct Output<Epilogue, Index, Width, LayerRank, RowRank, Fields<Sequence<R...>,
 
   // Calls `visit` for every 64 bytes that `count` columns of a row will read of those ds that are whole matrices.
   template <class Visit>
-  CK_DEVICE void each_sector_pair(Index layer, Index at_row, Index column, int count, Visit visit) const {
+  CK_DEVICE void each_sector_pair(Index batch, Index at_row, Index column, int count, Visit visit) const {
     if (arrays == results || at_row >= Index(rows)) return;
-    const Row starts = row(layer, at_row);
+    const Row starts = row(batch, at_row);
     const Index end = min(column + count, Index(columns));
     constexpr int sizes[] = {
         0 * R..., (Ds::columns == Columns::broadcast || !Ds::by_row ? 0 : int(sizeof(typename Ds::Element)))...};
