@@ -73,15 +73,18 @@ CK_DEVICE void store_if(bool wanted, char* target, const T& value) {
 
 // Starts a copy of 4, 8 or 16 bytes from global to shared memory. Cards before sm_80 do it at once.
 // Fetching 256 bytes into L2 at a time brings a memory-bound stencil 4% nearer to a copy.
+// As in `store_if`, a branch in place of `wanted` would make each copy of a row work out its addresses anew.
 template <int Bytes>
-CK_DEVICE void copy_async(char* target, const char* source) {
+CK_DEVICE void copy_async(char* target, const char* source, bool wanted = true) {
 #if CK_ARCH >= 800
-  if constexpr (Bytes == 16)
-    asm volatile("cp.async.cg.shared.global.L2::256B [%0], [%1], 16;" ::"r"(shared_address(target)), "l"(source));
-  else
-    asm volatile("cp.async.ca.shared.global [%0], [%1], %2;" ::"r"(shared_address(target)), "l"(source), "n"(Bytes));
+#define CK_COPY_IF(options)                                                                                        \
+  asm volatile("{.reg .pred p; setp.ne.u32 p, %0, 0; @p cp.async." options " [%1], [%2], %3;}" ::"r"(u32(wanted)), \
+               "r"(shared_address(target)), "l"(source), "n"(Bytes))
+  if constexpr (Bytes == 16) CK_COPY_IF("cg.shared.global.L2::256B");
+  if constexpr (Bytes < 16) CK_COPY_IF("ca.shared.global");
+#undef CK_COPY_IF
 #else
-  memcpy(__builtin_assume_aligned(target, Bytes), __builtin_assume_aligned(source, Bytes), Bytes);
+  if (wanted) memcpy(__builtin_assume_aligned(target, Bytes), __builtin_assume_aligned(source, Bytes), Bytes);
 #endif
 }
 

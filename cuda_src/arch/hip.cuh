@@ -61,8 +61,8 @@ CK_DEVICE void copy_async_or_zero(char* target, const char* source, bool exists)
   *reinterpret_cast<Piece*>(target) = piece;
 }
 template <int Bytes>
-CK_DEVICE void copy_async(char* target, const char* source) {
-  copy_async_or_zero<Bytes>(target, source, true);
+CK_DEVICE void copy_async(char* target, const char* source, bool wanted = true) {
+  if (wanted) copy_async_or_zero<Bytes>(target, source, true);
 }
 CK_DEVICE void commit_copies() {}
 template <int Pending>

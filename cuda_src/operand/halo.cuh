@@ -218,12 +218,17 @@ struct HaloTile {
     inside.ends[2] += width - 1;  // the last vector that is needed may go on past the reach
     const int begin = columns_before(walk, 0), data_end = columns_before(inside, axes[2].length);
     const int end = max(begin, int(u32(data_end) / width * width));
+    // A thread with one column of vectors checks it here, or the compiler would do so again for each row.
+    constexpr bool has_one_column = Shape::Unrolled::at(2) == 1;
+    if (has_one_column) walk.is_idle |= u32(walk.copier[2] * width - begin) >= u32(end - begin);
     // Copies that pass through registers need several rows in flight.
     each<is_asynchronous<width> ? 1 : 4>(Sequence<3, 0, 1>(), walk, origin, [&](const Copy& row) {
       const auto move_row = [&](bool exists) {
         each(Sequence<2>(), walk, row, [&](const Copy& copy) {
-          if (u32(copy.at[2] - begin + copy.known[2]) < u32(end - begin))
-            move<width>(target(tile, copy), source(copy), exists, prologue);
+          const bool is_inside = has_one_column || u32(copy.at[2] - begin + copy.known[2]) < u32(end - begin);
+          if constexpr (is_asynchronous<width>)
+            if (exists) return copy_async<width * sizeof(Element)>(target(tile, copy), source(copy), is_inside);
+          if (is_inside) move<width>(target(tile, copy), source(copy), exists, prologue);
         });
       };
       row.exists ? move_row(true) : move_row(false);  // one branch for the row, and none for each vector

@@ -30,9 +30,9 @@ CK_DEVICE void store_if(bool wanted, char* target, const T& value) {
 }
 
 template <int Bytes>
-CK_DEVICE void copy_async(char* target, const char* source) {
+CK_DEVICE void copy_async(char* target, const char* source, bool wanted = true) {
   static_assert(Bytes == 4 || Bytes == 8 || Bytes == 16);
-  emulator::copy_async(shared_address(target), source, Bytes);
+  if (wanted) emulator::copy_async(shared_address(target), source, Bytes);
 }
 
 template <int Bytes>
