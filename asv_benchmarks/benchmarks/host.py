@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from pathlib import Path
 
 import ckarray as ck
 from ckarray import epilogue as ep
@@ -144,6 +145,34 @@ class FirstCall:
     @unit("seconds")
     def track_from_the_disk_cache(self, *_):
         return self.cached
+
+
+GAUSSIANS = """
+for sigma in numpy.geomspace(0.5, 20, 30):
+    taps = cupy.zeros(2 * int(4 * sigma + 0.5) + 1, "float32")
+    ck.convolve_separable(image, [taps, taps], "same", boundary="reflect")
+"""
+
+
+class SweepOfGaussians:
+    """Thirty filters of 5 to 161 taps, with an empty disk cache."""
+
+    def setup_cache(self):
+        if not has_gpu():
+            return {}
+        arrays = 'import cupy, numpy, ckarray as ck\nimage = cupy.zeros((4096, 4096), "float32")'
+        with tempfile.TemporaryDirectory() as ours:
+            fresh_seconds(arrays, GAUSSIANS, CKARRAY_CACHE_DIR=ours)
+            return {"compiles": len(list(Path(ours).rglob("*.cubin")))}
+
+    setup_cache.timeout = 600
+
+    def setup(self, counts):
+        self.compiles = look_up(counts, "compiles")
+
+    @unit("kernels")
+    def track_compiles(self, _):
+        return self.compiles
 
 
 @unit("seconds")

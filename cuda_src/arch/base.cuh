@@ -19,6 +19,9 @@ constexpr int least_warp = 32;
 #include "arch/cuda.cuh"
 #endif
 
+// For a long lambda. AMD's compiler would call it, and keep the arrays that it captures in scratch memory.
+#define CK_INLINED __attribute__((always_inline))
+
 // No instruction: the compiler's front end moves no access past it. Left alone, it may gather the loads of a long
 // unrolled loop at its start, and spill.
 CK_DEVICE void keep_accesses_apart() { asm volatile("" ::: "memory"); }

@@ -11,32 +11,33 @@
 // whole bank of filters to its tile.
 //
 // Barriers. One in each iteration: it publishes the stage that has just landed, and frees the one that was read last.
+// A looped separable filter has a second, between its two axes.
 #include "generated/config.cuh"
 #include "tile/ring.cuh"
 #include "operand/halo.cuh"
-#include "tile/filters.cuh"
+#include "tile/looped_filter.cuh"
 #include "tile/thread_tile_store.cuh"
 
 using Index = Config::Index;
 using Accumulator = Epilogue::Accumulator;
 using Tile = HaloTile<HaloShape, Index>;
-using Filter = Choose<Config::form == Form::separable, SeparableFilter<Config, Tile, Accumulator>,
-                      DenseFilter<Config, Tile, Accumulator>>;
+constexpr bool looped = Config::form == Form::looped;
+using Filter = Choose<looped, LoopedFilter<Config, Tile, Accumulator>,
+                      Choose<Config::form == Form::separable, SeparableFilter<Config, Tile, Accumulator>,
+                             DenseFilter<Config, Tile, Accumulator>>>;
 using Store = ThreadTileStore<Result, Index, Config::thread_rows, Config::thread_columns, Config::threads_across,
                               Config::staging_bytes>;
 
-constexpr int stages = Config::stages, depth = Config::depth, filter_planes = Config::Lengths::at(0);
+constexpr int stages = Config::stages, depth = Config::depth, filter_planes = Config::filter_planes;
 constexpr bool marching = depth > 1;
 constexpr int plane_iterations = marching ? 1 : Config::channels * filter_planes;
 static_assert(!marching || (depth == filter_planes && Config::channels == 1));
 static_assert(Config::bank == 1 || (!marching && plane_iterations == 1));
 
-// Shared memory: the stages, the store's staging, the taps.
-constexpr int staging_at = stages * Tile::bytes, taps_at = staging_at + Config::threads * Config::staging_bytes;
-
 struct Arguments {
   i64 planes, run;  // of the result, and of a block
   i64 channel_step;
+  i64 halo_bytes;                               // read only for a looped filter
   Axes<Index, Config::tile_rank, 6> tile_axes;  // offsets in x and w; the first batch, plane, row and column
   Tile halo;
   Filter filter;
@@ -44,7 +45,10 @@ struct Arguments {
 };
 
 CK_KERNEL(Config::threads, Config::blocks_per_sm) stencil(CK_ARGUMENTS Arguments arguments) {
+  // Shared memory: the stages, the store's staging, the taps.
   char* const shared = shared_memory();
+  const int staging_at = looped ? int(arguments.halo_bytes) : stages * Tile::bytes;
+  const int taps_at = staging_at + Config::threads * Config::staging_bytes;
   const auto tile = arguments.tile_axes.offsets(Index(blockIdx.x));
   const Index first_plane = tile[3], first_row = tile[4], first_column = tile[5];
   const int outputs = stages == 1 ? 1 : min(Index(arguments.run), Index(arguments.planes) - first_plane);
@@ -72,7 +76,7 @@ CK_KERNEL(Config::threads, Config::blocks_per_sm) stencil(CK_ARGUMENTS Arguments
     const int slice = iteration % plane_iterations, output = iteration / plane_iterations - (depth - 1);
 #pragma unroll 1
     for (int filter = 0; filter < Config::bank; ++filter) {
-      Filter::apply(shared + stage + window, shared + taps_at, filter + slice, accumulators);
+      arguments.filter.apply(shared + stage, window, shared + taps_at, filter + slice, accumulators);
       if (slice < plane_iterations - 1) break;
       if constexpr (Config::bank > 1) sync_warp();  // or the compiler holds the whole window in registers, and spills
       if (output >= 0)

@@ -4,7 +4,7 @@
 #include "tile/axes.cuh"
 #include "tile/vocabulary.cuh"
 
-enum class Form { dense, separable };
+enum class Form { dense, separable, looped };
 
 // The taps wait in shared memory in the accumulator's precision, in rows that each start on a 16-byte vector.
 template <class Config, class Accumulator>
@@ -32,6 +32,40 @@ struct TapRows {
   }
 };
 
+// Brings taps of any layout to shared memory, by all of the block's threads.
+template <class Config, class Accumulator>
+struct TapCopy {
+  const char* w;
+  i64 count;
+  Axes<typename Config::Index, Config::tap_rank, 2> tap_axes;  // give a tap's offsets in w and in shared memory
+
+  CK_DEVICE void fetch(char* taps, typename Config::Index offset) const {
+#pragma unroll 2
+    for (int at = threadIdx.x; at < int(count); at += Config::threads) {
+      const auto offsets = tap_axes.offsets(at);
+      store(taps + offsets[1], TapRows<Config, Accumulator>::fetch(w + (offset + offsets[0])));
+    }
+  }
+};
+
+template <class T, int Count>
+CK_DEVICE void accumulate(T (&totals)[Count], const T (&terms)[Count]) {
+#pragma unroll
+  for (int i = 0; i < Count; ++i) accumulate(totals[i], terms[i]);
+}
+
+// `add` adds one chunk's products. In a long sum each chunk starts from zero, so that rounding errors do not pile up.
+template <bool IsLong, class Accumulators, class Add>
+CK_DEVICE void add_apart(Accumulators& accumulators, Add add) {
+  if constexpr (IsLong) {
+    Accumulators block = {};
+    add(block);
+    accumulate(accumulators, block);
+  } else {
+    add(accumulators);
+  }
+}
+
 // The positions along an axis that Taps taps reach from a thread's Outputs: one run, or a run for each tap where the
 // dilation leaves gaps. Unrolling over the gaps too would give the same code, but could take minutes to compile.
 template <class Config, int Axis, int Outputs, int Taps>
@@ -55,19 +89,12 @@ struct DenseFilter {
   static constexpr int rows = Config::Lengths::at(1), columns = Config::Lengths::at(2);
   static constexpr int row_bytes = Taps::row_bytes(columns), plane_bytes = rows * row_bytes;
 
-  const char* w;
-  i64 count;
-  Axes<Index, Config::tap_rank, 2> tap_axes;  // give a tap's offsets in w and in shared memory
+  TapCopy<Config, Accumulator> copy;
 
-  CK_DEVICE void fetch(char* taps, Index offset) const {
-#pragma unroll 2
-    for (int at = threadIdx.x; at < int(count); at += Config::threads) {
-      const auto offsets = tap_axes.offsets(at);
-      store(taps + offsets[1], Taps::fetch(w + (offset + offsets[0])));
-    }
-  }
+  CK_DEVICE void fetch(char* taps, Index offset) const { copy.fetch(taps, offset); }
 
-  static CK_DEVICE void apply(const char* window, const char* taps, int plane, Accumulators& accumulators) {
+  static CK_DEVICE void apply(const char* tile, int start, const char* taps, int plane, Accumulators& accumulators) {
+    const char* window = tile + start;
     constexpr int chunk = Config::chunk_rows;
     taps += plane * plane_bytes;
 #pragma unroll 1
@@ -90,21 +117,10 @@ struct DenseFilter {
     if constexpr (columns % chunk) apply_apart<Rows, columns % chunk>(window, taps, accumulators);
   }
 
-  // In a long sum each chunk starts from zero, so that rounding errors do not pile up.
   template <int Rows, int Columns>
   static CK_DEVICE void apply_apart(const char* window, const char* taps, Accumulators& accumulators) {
-    if constexpr (Config::sums_in_blocks) {
-      Accumulators block = {};
-      apply_chunk<Rows, Columns>(window, taps, block);
-#pragma unroll
-      for (int d = 0; d < Config::depth; ++d)
-#pragma unroll
-        for (int y = 0; y < Config::thread_rows; ++y)
-#pragma unroll
-          for (int x = 0; x < Config::thread_columns; ++x) accumulate(accumulators[d][y][x], block[d][y][x]);
-    } else {
-      apply_chunk<Rows, Columns>(window, taps, accumulators);
-    }
+    add_apart<Config::sums_in_blocks>(
+        accumulators, [&](Accumulators& into) CK_INLINED { apply_chunk<Rows, Columns>(window, taps, into); });
   }
 
   template <int Rows, int Columns>
@@ -161,7 +177,9 @@ struct SeparableFilter {
               factors[axis].taps ? Taps::fetch(factors[axis].taps + at * factors[axis].step) : convert<Tap>(1));
   }
 
-  static CK_DEVICE void apply(const char* window, const char* taps, int plane, Plane (&accumulators)[Config::depth]) {
+  static CK_DEVICE void apply(const char* tile, int start, const char* taps, int plane,
+                              Plane (&accumulators)[Config::depth]) {
+    const char* const window = tile + start;
     if constexpr (!Config::filters_planes) {
       apply_in_plane(window, taps, accumulators[0]);
     } else {

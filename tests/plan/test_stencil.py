@@ -214,3 +214,68 @@ def test_wide_integer_factors_do_not_wrap_in_a_floating_sum(executor):
 @pytest.mark.parametrize("taps", [3, 31, 57])
 def test_the_direct_route_allocates_only_its_result(shape, taps):
     assert schedule(ck.convolve, data(shape), data((taps, taps)), "same", method="direct").workspace_bytes == 0
+
+
+def kernels_of(calls):
+    return {step.kernel for call in calls for step in call.steps}
+
+
+def test_thirty_gaussians_share_eight_kernels():
+    x, lengths = np.empty((4096, 4096), "f4"), {2 * int(4 * sigma + 0.5) + 1 for sigma in np.geomspace(0.5, 20, 30)}
+    calls = (schedule(ck.convolve_separable, x, factors(n, n), "same", boundary="reflect") for n in lengths)
+    assert len(kernels_of(calls)) <= 8
+
+
+@pytest.mark.parametrize("dtype", ["float32", "complex128", "uint8"])
+def test_long_fir_filters_share_a_few_kernels(dtype):
+    x = np.empty(1 << 22, dtype)
+    calls = (schedule(ck.convolve, x, data(taps), "same", method="direct") for taps in range(140, 500, 23))
+    assert len(kernels_of(calls)) <= 3
+
+
+def with_nans(shape):
+    x = data(shape)
+    x[tuple(length // 2 for length in shape)] = x.flat[0] = x.flat[-1] = np.nan
+    return x
+
+
+# The reference has a NaN exactly where a window holds one. Each test's lengths span a chunk, at every alignment.
+@pytest.mark.parametrize(
+    ("axis", "thread_tile", "mode"), [(0, (16, 4), "valid"), (1, (1, 16), "same"), (1, (2, 4), "valid")]
+)
+def test_a_looped_filter_skips_its_spare_taps(device, axis, thread_tile, mode):
+    x = with_nans((200, 32) if axis == 0 else (20, 200))
+    fields = {"thread_rows": thread_tile[0], "thread_columns": thread_tile[1], "threads_across": 8}
+    correlate = forced(ck.correlate, Stencil, arrangement=1 - axis, **fields)
+    for taps in range(37, 71):
+        check(device, correlate, x, data(taps), mode, axes=axis)
+
+
+def test_a_looped_separable_filter_skips_its_spare_taps(device):
+    x, separable = with_nans((90, 100)), forced(ck.correlate_separable, Stencil, thread_rows=16, threads_across=16)
+    for columns in range(2, 38):
+        check(device, separable, x, factors(52 - columns, columns), "same", boundary="reflect")
+
+
+@pytest.mark.parametrize(
+    ("x", "w", "options"),
+    [
+        ("uint8", "float32", {"boundary": "wrap"}),
+        ("uint16", "float64", {"cval": 0.5}),
+        ("int8", "int8", {"boundary": "mirror"}),
+        ("float32", "complex64", {"cval": 1j}),
+        ("complex128", "complex128", {"boundary": "nearest"}),
+    ],
+)
+def test_looped_filters_of_other_dtypes(device, x, w, options):
+    image = data((50, 96), x)
+    check(device, SEPARABLE, image, factors(19, 22, dtype=w), "full", **options)
+    check(device, CORRELATE, image, data(45, w), "same", axes=0, **options)
+    check(device, CORRELATE, image[:, 1:], data(141, w), "full", axes=1, **options)
+
+
+@pytest.mark.parametrize("axis", [1, 2])
+def test_a_bank_of_looped_filters(device, axis):
+    x, bank = data((1, 300, 256)), data((4, 1, 41) if axis == 2 else (4, 41, 1))
+    fields = {"thread_rows": 2, "thread_columns": 4, "threads_across": 16, "arrangement": 2 - axis}
+    check(device, forced(ck.grouped_conv, Stencil, **fields), x[..., None], bank[..., None])

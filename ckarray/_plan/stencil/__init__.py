@@ -10,8 +10,9 @@ from ..family import Family, Fit, ceil_div
 from ..target import Target
 from .axes import Arrangement, arrangements
 from .config import THREADS, Stencil
-from .filters import DenseFilter, SeparableFilter
+from .filters import DenseFilter, Filter, SeparableFilter
 from .fit import StencilFit
+from .looped import LoopedFilter
 
 __all__ = ["Stencil", "StencilFamily"]
 
@@ -44,11 +45,10 @@ class StencilFamily(Family[Stencil]):
         if config.arrangement >= len(self.arrangements):
             return
         axes = self.arrangements[config.arrangement]
-        if config.marching and not axes.may_march:
-            return
-        form = SeparableFilter if isinstance(axes.problem, Separable) else DenseFilter
-        fit = StencilFit(form(config, axes), self.target)
-        if fit.is_legal:
+        form: type[Filter] = SeparableFilter if isinstance(axes.problem, Separable) else DenseFilter
+        if LoopedFilter.takes(axes):
+            form = LoopedFilter
+        if form.allows(config, axes) and (fit := StencilFit(form(config, axes), self.target)).is_legal:
             yield fit
 
 

@@ -30,12 +30,22 @@ class Filter(ABC):
     reads: float  # the vectors that they come in
     live_bytes: int  # in registers
     nbytes: int  # of its taps in shared memory
+    branches: float = 0
 
     def __init__(self, config: Stencil, axes: Arrangement) -> None:
         self.config, self.axes = config, axes
         self.planes, self.rows, self.columns = axes.windows
         self.depth = self.planes.taps if config.marching else 1  # planes of accumulators
-        self.halo = PlaneHalo(axes.x, axes.windows, axes.stored, config.tile, config.thread_columns, THREADS)
+        self.halo = self._halo()
+        self.halo_bytes = self.halo.nbytes
+
+    @staticmethod
+    def allows(config: Stencil, axes: Arrangement) -> bool:
+        return axes.may_march or not config.marching
+
+    def _halo(self) -> PlaneHalo:
+        axes, config = self.axes, self.config
+        return PlaneHalo(axes.x, axes.windows, axes.stored, config.tile, config.thread_columns, THREADS)
 
     @abstractmethod
     def declaration(self, bank: int) -> tuple[dict[str, Any], Record]:
@@ -64,7 +74,7 @@ class DenseFilter(Filter):
         self.multiply_adds = per_tap * rows * columns
         self.unrolled = per_tap * (chunk_rows + rows % chunk_rows) * (chunk_columns + columns % chunk_columns)
         self.nbytes = axes.channels * self.planes.taps * rows * self._row_bytes(columns)
-        self.sums_in_blocks = _sums_in_blocks(axes)
+        self.sums_in_blocks = sums_in_blocks(axes, axes.channels * self.planes.taps * rows * columns)
 
         height, span, vectors = self._window(*self.chunk)
         row_reads = rows / chunk_rows * columns / chunk_columns * height
@@ -96,8 +106,8 @@ class DenseFilter(Filter):
         in_shared = *contiguous_strides(lengths[:-1], self._row_bytes(lengths[-1])), axes.tap_bytes
         tap_axes = Axes(lengths, [in_w, in_shared])
         fields = {"chunk_rows": self.chunk[0], "chunk_columns": self.chunk[1], "sums_in_blocks": self.sums_in_blocks}
-        record: Record = {"w": Address.of(w), "count": math.prod(lengths), "tap_axes": tap_axes}
-        return fields | {"tap_rank": tap_axes.rank}, record
+        copy: Record = {"w": Address.of(w), "count": math.prod(lengths), "tap_axes": tap_axes}
+        return fields | {"Lengths": lengths[2:], "tap_rank": tap_axes.rank}, {"copy": copy}
 
 
 class SeparableFilter(Filter):
@@ -123,11 +133,11 @@ class SeparableFilter(Filter):
             {"taps": Address.of(factor), "step": factor.strides[0]} if factor else {"taps": 0, "step": 0}
             for factor in factors
         ]
-        return {"filters_planes": factors[0] is not None}, {"factors": records}
+        lengths = tuple(window.taps for window in self.axes.windows)
+        return {"Lengths": lengths, "filters_planes": factors[0] is not None}, {"factors": records}
 
 
-def _sums_in_blocks(axes: Arrangement) -> bool:
+def sums_in_blocks(axes: Arrangement, depth: int) -> bool:
     is_single_layer = axes.channels > 1 and axes.problem.out.dtype in (dtypes.FLOAT32, dtypes.COMPLEX64)
-    depth = axes.channels * math.prod([window.taps for window in axes.windows])
     is_long = depth >= (_LONG_LAYER_SUM if is_single_layer else _LONG_SUM)
     return is_long and dtypes.kind(axes.problem.accumulator) >= dtypes.REAL

@@ -12,6 +12,7 @@ from ..target import SECTOR_BYTES, Target
 from ..workspace import Workspace
 from .config import THREADS, Stencil
 from .filters import Filter
+from .looped import LoopedFilter
 
 _MOST_UNROLLED = 7000  # multiply-adds; compiling takes seconds beyond it
 _CACHED_UNROLLED = 2400  # as many as the instruction cache holds
@@ -42,10 +43,14 @@ class StencilFit(Fit):
         row_bytes = config.thread_columns * axes.accumulator_bytes
         is_staged = self.store_width < config.thread_columns
         self.staging_bytes = row_bytes + VECTOR_BYTES * (row_bytes > VECTOR_BYTES) if is_staged else 0
-        self.shared_bytes = self.stages * halo.nbytes + THREADS * self.staging_bytes + self.bank * form.nbytes
+        self.shared_bytes = self.stages * form.halo_bytes + THREADS * self.staging_bytes + self.bank * form.nbytes
 
         registers = estimate_registers(form.live_bytes, 36 + 12 * len(axes.problem.ds))
         self.blocks_per_sm = min(target.blocks_per_sm(THREADS, registers, self.shared_bytes), _MOST_BLOCKS_PER_SM)
+        # The launch bound, which must not follow a length that is an argument.
+        self.least_blocks = self.blocks_per_sm
+        if isinstance(form, LoopedFilter):
+            self.least_blocks = min(target.blocks_per_sm(THREADS, registers, 0), _MOST_BLOCKS_PER_SM)
         is_buildable = self.blocks_per_sm > 0 and form.unrolled <= _MOST_UNROLLED and registers <= _MOST_REGISTERS
         self.run = self._run() if is_buildable and not has_one_tile else 1
         self.blocks = self.plane_tiles // self.bank * ceil_div(planes.outputs, self.run)
@@ -104,7 +109,7 @@ class StencilFit(Fit):
         slowness = axes.real_bytes // 4 * (1 + (dtypes.kind(accumulator) == dtypes.INTEGER))
         computing = max(
             form.multiply_adds * slowness * self.target.slowness(accumulator),
-            form.multiply_adds + form.reads + tap_reads + converting,
+            form.multiply_adds + form.reads + tap_reads + converting + form.branches * rates.branch_instructions,
         )
         computing *= 1 + rates.uncached_code_share * (form.unrolled > _CACHED_UNROLLED)
 
@@ -127,12 +132,12 @@ class StencilFit(Fit):
             form=f"Form::{form.name}",
             Index=index,
             W=axes.ws[0].dtype,
-            Lengths=tuple(window.taps for window in windows),
+            filter_planes=form.planes.taps,
             Strides=tuple(window.stride for window in windows),
             Dilations=tuple(window.dilation for window in windows),
             conjugate_w=problem.conjugate_w,
             threads=THREADS,
-            blocks_per_sm=self.blocks_per_sm,
+            blocks_per_sm=self.least_blocks,
             threads_across=config.threads_across,
             thread_rows=config.thread_rows,
             thread_columns=config.thread_columns,
@@ -149,6 +154,7 @@ class StencilFit(Fit):
             "planes": form.planes.outputs,
             "run": self.run,
             "channel_step": problem.x.strides[-1],
+            "halo_bytes": form.halo_bytes,
             "tile_axes": tile_axes,
             "halo": form.halo.record(problem.fill),
             "filter": filter_record,
