@@ -56,7 +56,8 @@ class Passes(OneWay):
         passes = self.problem.passes(Workspace().array)
         # A pass that writes parts of sectors makes the memory read them first, and write all of them again.
         rewriting = sum(2 * (spread(each.out) - 1) * self.target.memory_cycles(each.out) for each in passes)
-        return rewriting + sum(choose(each, self.target).cycles for each in passes)
+        # What sharing kernels costs each pass would add up, and lose to a single kernel that is really slower.
+        return rewriting + sum(choose(each, self.target, shares=False).cycles for each in passes)
 
     def steps(self, workspace: Workspace) -> list[Step]:
         steps: list[Step] = []
@@ -115,14 +116,14 @@ def schedule(problem: Problem, target: Target, config: Config | None = None) -> 
     return Schedule(steps, workspace.nbytes, chosen.fit.config.route, chosen.cycles, misses_fft)
 
 
-def choose(problem: Problem, target: Target) -> Scored:
+def choose(problem: Problem, target: Target, shares: bool = True) -> Scored:
     problem = _simplified(problem, target)
     # An FFT's fixed cost is so high that one far behind on the stand-in can still win. So it has its own search.
     allows_fft = isinstance(problem, Product) and overlap_save.is_allowed(problem)
     by_fft = search.best((fft.FftFamily,), problem, target) if allows_fft else None
     if by_fft and _asks_for_fft(problem):
         return by_fft
-    chosen = search.best(FAMILIES, problem, target)
+    chosen = search.best(FAMILIES, problem, target, shares)
     assert chosen, "a general kernel takes what the others refuse"
     return by_fft if by_fft and by_fft.cycles < chosen.cycles else chosen
 

@@ -52,14 +52,14 @@ def ranked(families: Families, problem: Problem, target: Target) -> list[Scored]
     return sorted(found, key=_cycles)
 
 
-def best(families: Families, problem: Problem, target: Target) -> Scored | None:
-    """`None` if no family takes the problem."""
+def best(families: Families, problem: Problem, target: Target, shares: bool = True) -> Scored | None:
+    """`None` if no family takes the problem. With `shares`, a kernel that other sizes use too may beat a faster one."""
     shortlist = _shortlist(families, stand_in(problem), target)
     takers = _Takers(problem, target)
     found = _fitted(_by_waves(shortlist, takers), takers)
     found += _fitted((each for each in shortlist if not each.wave_cycles), takers, _FITS_PER_SIZE)
     found = found or ranked(families, problem, target)[:1]
-    return _preferred(found, shortlist) if found else None
+    return _preferred(found, shortlist if shares else ()) if found else None
 
 
 def count() -> int:

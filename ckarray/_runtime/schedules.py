@@ -18,6 +18,8 @@ _SLOTS = 1024  # a problem's key picks one of so many files, so nothing need be 
 _MOST_BYTES = 64 << 10  # of one
 _PLANNER_FOLDERS = ("_plan", "_problem", "epilogue")
 
+_last_needed_search = True
+
 
 def planned(problem: Problem, target: Target, config: "Config | None" = None) -> Schedule:
     from .._plan import planner
@@ -26,20 +28,30 @@ def planned(problem: Problem, target: Target, config: "Config | None" = None) ->
 
 
 def recalled(problem: Problem, target: Target) -> Schedule:
-    """What `planned` gives, from the cache if it is there. The cache returns only what this user wrote."""
-    key = hashlib.sha256(repr((problem, target, _planner_version())).encode()).digest()
-    path = cache.cache_dir() / f"{cache.user_id()}-{int.from_bytes(key) % _SLOTS}.schedule"
-    entry = cache.read(path)
-    if entry and entry.startswith(key):
-        return pickle.loads(entry.removeprefix(key))
+    """What `planned` gives, from the cache if it is there. The cache returns only what this user wrote.
+
+    With no search, planning is quicker than the disk. So only an answer that took one is written, and after one that
+    took none the next is not looked for: its size is most likely new too.
+    """
+    global _last_needed_search
+    if _last_needed_search:
+        key, path = _entry(problem, target)
+        if (content := cache.read(path)) and content.startswith(key):
+            return pickle.loads(content.removeprefix(key))
     from .._plan import search
 
     searches = search.count()
     schedule = planned(problem, target)
-    # With no search, planning is quicker than writing. A process that then has to search for it writes it.
-    if search.count() > searches and len(content := key + pickle.dumps(schedule)) <= _MOST_BYTES:
-        cache.keep(path, content)
+    if _last_needed_search := search.count() > searches:
+        key, path = _entry(problem, target)
+        if len(content := key + pickle.dumps(schedule)) <= _MOST_BYTES:
+            cache.keep(path, content)
     return schedule
+
+
+def _entry(problem: Problem, target: Target) -> tuple[bytes, Path]:
+    key = hashlib.sha256(repr((problem, target, _planner_version())).encode()).digest()
+    return key, cache.cache_dir() / f"{cache.user_id()}-{int.from_bytes(key) % _SLOTS}.schedule"
 
 
 @functools.cache

@@ -37,6 +37,7 @@ print("ckarray._plan.planner" in sys.modules, answer)
 def folder(tmp_path, monkeypatch):
     monkeypatch.setenv("CKARRAY_CACHE_DIR", str(tmp_path / "cache"))
     monkeypatch.setattr(search, "count", itertools.count().__next__)  # as if every problem needed a search
+    monkeypatch.setattr(schedules, "_last_needed_search", True)
     return tmp_path / "cache"
 
 
@@ -86,3 +87,11 @@ def test_a_file_that_others_could_have_written_is_not_unpickled(folder, monkeypa
 def test_a_recalled_answer_still_tells_of_the_fft(folder):
     problem = problem_of(ck.convolve, np.empty(50_000_000, "float32"), np.empty(40_001, "float32"))
     assert [recalled(problem, H100).misses_fft for _ in range(2)] == [True, True]
+
+
+def test_a_stream_of_new_sizes_leaves_the_disk_alone(tmp_path, monkeypatch):
+    monkeypatch.setenv("CKARRAY_CACHE_DIR", str(tmp_path))
+    for length in (40_000, 40_008):
+        recalled(pooling(length), H100)
+    monkeypatch.setattr(schedules, "_entry", lambda *_: pytest.fail("it went to the disk"))
+    assert recalled(pooling(40_016), H100) == planned(pooling(40_016), H100)

@@ -15,7 +15,7 @@ from tests.support import BOUNDARIES, FORMS, check, laid_out, random
 def any_fit(rng, choose):
     """Each tuned family is as likely as another, however many fits it has. Its first may be the planner's choice."""
 
-    def chosen(problem, target):
+    def chosen(problem, target, shares=True):
         simplified = problem.simplified() if isinstance(problem, Product) else problem
         fits = search.ranked(planner.FAMILIES, simplified, target)
         families = [*dict.fromkeys(each.family for each in fits if each.family is not GeneralFamily)]

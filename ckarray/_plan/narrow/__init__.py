@@ -92,6 +92,8 @@ class NarrowFamily(Family[Narrow]):
 
     def _fits(self, thread: ThreadTile, vectors: int, blocks: tuple[tuple[int, int], ...]) -> list[NarrowFit]:
         config, pixels = Narrow.of(thread, vectors), thread.pixels(vectors)
+        if self.target.blocks_per_sm(256, thread.registers, 0) < 2 and not self.is_3d:  # it would have an SM to itself
+            blocks = tuple((size, 128) for size, _ in blocks)
         shapes = dict.fromkeys((even_tile(thread, pixels.pixel_bytes, size << 10), n) for size, n in blocks)
         fits = (NarrowFit(config, thread, pixels, tile, threads, self.target) for tile, threads in shapes)
         return [fit for fit in fits if fit.is_legal]

@@ -18,6 +18,7 @@ _LONGEST_COMPILED = 7  # taps
 _LONGEST_COMPILED_VECTORS = 8  # for a 1-D filter across, whose small thread tile hides its branches worst
 _CHUNK = 32  # taps
 _CODE_MULTIPLY_ADDS = 2048  # in all the chunks' code, which must fit in the instruction cache
+_MOST_THREAD_ROWS = 8  # the cost model would take 16, which measures about a tenth slower
 _WARP_ROWS = 8  # that a warp filters in place at a time, in quarters
 
 
@@ -38,12 +39,17 @@ class LoopedFilter(Filter):
 
     @staticmethod
     def allows(config: Stencil, axes: Arrangement) -> bool:
+        if config.marching or config.thread_rows > _MOST_THREAD_ROWS:
+            return False
         if isinstance(axes.problem, Separable):  # with one factor it is left to its only pass
             is_one_vector = config.thread_columns * axes.accumulator_bytes == VECTOR_BYTES
-            return is_one_vector and len(axes.ws) == 2 and not config.marching
+            # A longer filter's halo leaves an SM so few blocks that two passes are faster.
+            columns, alignment = axes.windows[2], _alignment(axes)
+            is_short = max(axes.windows[1].taps, -columns.left % alignment + columns.taps) <= _CHUNK + 2 * alignment
+            return is_one_vector and is_short and len(axes.ws) == 2
         # Across, a thread's rows share no inputs, so a larger thread tile would only be one more kernel.
         is_small = config.thread_tile * axes.accumulator_bytes <= 4 * VECTOR_BYTES
-        return (is_small or axes.windows[1].taps > 1) and not config.marching
+        return is_small or axes.windows[1].taps > 1
 
     def __init__(self, config: Stencil, axes: Arrangement) -> None:
         _, rows, columns = axes.windows
