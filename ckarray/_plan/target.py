@@ -21,7 +21,7 @@ _RESERVED_BYTES = 1024  # of shared memory, for each block on NVIDIA's cards
 
 
 class Peaks(NamedTuple):
-    """For a processor and a cycle: bytes of memory, then multiply-adds.
+    """For an SM and a cycle: bytes of memory, then multiply-adds.
 
     A matrix rate is that of mma.sync or MFMA, and 0 where there is no such instruction or we use none.
     """
@@ -39,7 +39,7 @@ class Peaks(NamedTuple):
 class Architecture(NamedTuple):
     lanes: int  # of a warp or a wave
     shared_kibibytes: int  # the most that one block may ask for
-    threads: int  # that a processor holds
+    threads: int  # that an SM holds
     peaks: Peaks
 
 
@@ -54,7 +54,7 @@ ARCHITECTURES = {
     "sm_120": Architecture(32, 99, 1536, Peaks(3.9, 128, 2, 256, 128, 0, 2, 1024)),  # RTX 5090
     "gfx90a": Architecture(64, 64, 2048, Peaks(7.4, 64, 64, 512, 0, 128, 128)),  # MI210
     "gfx942": Architecture(64, 64, 2048, Peaks(6.6, 64, 64, 1024, 0, 128, 128)),  # MI300X
-    "gfx1100": Architecture(32, 64, 2048, Peaks(7.2, 128, 4)),  # RX 7900 XTX, whose processor is a pair of units
+    "gfx1100": Architecture(32, 64, 2048, Peaks(7.2, 128, 4)),  # RX 7900 XTX, whose SM is a pair of units
 }
 # With no matrix rate it gets the general kernels, which are right for waves of any width.
 _UNKNOWN = Architecture(32, 48, 1024, Peaks(6, 64, 16))

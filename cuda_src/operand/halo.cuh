@@ -171,7 +171,8 @@ struct HaloTile {
 
   static CK_DEVICE char* target(char* tile, Copy copy) {
     constexpr int stride = Shape::Copiers::at(2) * Shape::copy_width;
-    const bool splits_segment = copy.known[2] % Shape::segment && (!stride || Shape::segment % stride);
+    constexpr bool divides_segment = stride && Shape::segment % (stride ? stride : 1) == 0;
+    const bool splits_segment = copy.known[2] % Shape::segment && !divides_segment;
     const bool adds = Shape::swizzle == 1 && !(Shape::spare_bytes && splits_segment);
 #pragma unroll
     for (int axis = 0; axis < 4; ++axis) copy.at[axis] += adds ? 0 : copy.known[axis];

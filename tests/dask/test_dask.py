@@ -391,7 +391,7 @@ def test_query_planning_is_refused_by_name():
 def test_a_mix_of_devices_is_refused(device):
     w = np.ones(3)
     with pytest.raises(TypeError, match=r"w is on the CPU.*x is on a GPU.*cupy\.asarray\(w\)"):
-        ckd.convolve(chunked(device, w, 2), w)
+        ckd.grouped_conv(chunked(device, w.reshape(1, 3, 1), 2), w.reshape(1, 3, 1))
     with pytest.raises(TypeError, match=r"x is on the CPU.*ds\[0\] is on a GPU.*x\.map_blocks\(cupy\.asarray\)"):
         ckd.convolve(X, w, "same", ds=[device.put(w[:1])], epilogue=np.add)
 

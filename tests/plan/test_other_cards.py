@@ -50,11 +50,7 @@ def test_a_random_layer(emulate, monkeypatch, seed, arch):
     ("dtype", "right", "wrong"),
     [
         ("float64", "Digits<Along<16>, Down<4>>, Digits<Down<4, 4>>", "Digits<Along<16>, Down<4, 4>>, Digits<Down<4>>"),
-        (
-            "float32",
-            "float, Layout<Digits<Along<16>, Down<4, 4>>, Digits<Down<4>>",
-            "float, Layout<Digits<Along<16>, Down<4>>, Digits<Down<4, 4>>",
-        ),
+        ("float32", "float, MfmaAccumulators>", "float, Layout<Digits<Along<16>, Down<4>>, Digits<Down<4, 4>>>>"),
         (
             "float16",
             "Digits<Down<16>, Along<4, 4>>, Digits<Along<4>>",

@@ -10,7 +10,6 @@ import ckarray as ck
 from ckarray._plan import planner, search
 from ckarray._plan.stand_ins import at_standard_sizes, stand_in
 from ckarray._plan.target import H100
-from ckarray._problem.problems import Product
 from tests.support import random_calls
 from tests.support.families import problem_of
 
@@ -73,7 +72,7 @@ def test_a_stand_in_is_a_whole_problem_with_the_same_alignment(seed):
     problem = problem_of(function, *operands, **{name: value for name, value in options.items() if name != "form"})
     if not problem.out.size or not problem.x.size:
         pytest.skip("nothing is searched for")
-    problem = problem.simplified() if isinstance(problem, Product) else problem
+    problem = planner._simplified(problem, H100)
     for each in stand_in(problem), *(at_standard_sizes(problem) if problem.windows else ()):
         assert search.ranked(planner.FAMILIES, each, H100)
     for axis, is_dense in enumerate(map(problem.x.is_dense, range(problem.x.ndim))):

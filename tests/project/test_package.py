@@ -36,7 +36,7 @@ def from_a_wheel(folder):
     """Builds the sdist, and the wheel from that."""
     run(sys.executable, "-m", "build", "--no-isolation", "--outdir", folder, ROOT, cwd=folder)
     (sdist,), (wheel,) = folder.glob("*.tar.gz"), folder.glob("*.whl")
-    python, kernels = files("ckarray", "*.py", "py.typed"), files("cuda_src", "*.cu", "*.cuh")
+    python, kernels = files("ckarray", "*.py", "py.typed", "*.toml"), files("cuda_src", "*.cu", "*.cuh")
     assert "ckarray/py.typed" in python
 
     with zipfile.ZipFile(wheel) as archive:
