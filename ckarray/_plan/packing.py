@@ -63,7 +63,7 @@ class Copy(NamedTuple):
         reach = source.span[1] - source.span[0] + tile_rows * max(map(abs, row_steps)) + tile_k * abs(k_step)
         windows, (ranks, padded) = (reads.windows, gather(reads)) if reads else ((), ({}, 0))
         config = config_struct(
-            ["operand/window.cuh", "tile/numbers.cuh", "tile/slicing.cuh"],
+            ["operand/window.cuh", "tile/numbers.cuh", *(["tile/slicing.cuh"] if self.scheme else [])],
             Index=index_type((source, target, *([reads.x] if reads else ())), windows, reach),
             Boundaries=boundary_names(windows),
             Element=source.dtype,

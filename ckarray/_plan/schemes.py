@@ -19,6 +19,7 @@ class Scheme:
     accumulator: np.dtype = FLOAT32
     precisions: tuple[str, ...] = ("auto", "ieee", "tf32")
     slicing: str = ""  # the struct in cuda_src/tile/slicing.cuh that cuts a factor, if it is cut
+    slice_dtype: np.dtype = FLOAT32  # what the instruction then multiplies, with float32 for TF32
     products: tuple[tuple[int, int], ...] = ((0, 0),)  # a slice of x by a slice of w, the smallest product first
     # Tensor cores truncate as they add. With this they sum only short runs, which the ordinary cores then add.
     promotes: bool = False
@@ -67,6 +68,18 @@ SCHEMES = (
         least_stepwise_depth=16,
         repairs=True,
     ),
+    Scheme("1 x TF32", (FLOAT32,), precisions=("tf32",), slicing="OneTf32", promotes=True),
+    Scheme(
+        "6 x bfloat16",
+        (FLOAT32,),
+        precisions=("auto",),
+        slicing="ThreeBfloats",
+        slice_dtype=BFLOAT16,
+        products=((2, 0), (0, 2), (1, 1), (1, 0), (0, 1), (0, 0)),
+        promotes=True,
+        least_depth=64,
+        least_stepwise_depth=16,
+    ),
 )
 
 
@@ -74,12 +87,16 @@ def reals_in(dtype: np.dtype) -> int:
     return 2 if dtype.kind == "c" else 1
 
 
-def scheme_of(problem: Product | Adjoint, depth: float, is_stepwise: bool = False) -> Scheme | None:
+def scheme_of(
+    problem: Product | Adjoint, depth: float, is_stepwise: bool = False, may_repair: bool = True
+) -> Scheme | None:
     """`depth` is the mean length of a sum. complex64 goes as float32, with twice the terms."""
     x, w, accumulator = problem.x.dtype, problem.w.dtype, problem.accumulator
     if x == w == accumulator == COMPLEX64:
         x, w, accumulator, depth = FLOAT32, FLOAT32, FLOAT32, 2 * depth
     for scheme in SCHEMES:
+        if scheme.repairs and not may_repair:
+            continue
         takes_dtypes = x in scheme.operands and w in scheme.operands and accumulator == scheme.accumulator
         least_depth = scheme.least_stepwise_depth if is_stepwise else scheme.least_depth
         if takes_dtypes and problem.precision in scheme.precisions and depth >= least_depth:

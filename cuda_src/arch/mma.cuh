@@ -70,3 +70,14 @@ CK_DEVICE void load_matrices(u32 (&words)[4], u32 row) {
                  : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
                  : "r"(row));
 }
+
+// ---- For cutting float32 into the instructions' types. None overflows, and each turns any NaN into one of all ones.
+
+// Two bfloat16 values in a word, rounded toward zero. An infinity becomes the largest finite value of its sign.
+CK_DEVICE u32 truncate_to_finite_bfloats(float low, float high) {
+  u32 pair;
+  asm("cvt.rz.satfinite.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  return pair;
+}
+
+CK_DEVICE float fma_toward_zero(float a, float b, float c) { return __fmaf_rz(a, b, c); }

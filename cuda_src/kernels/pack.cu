@@ -10,7 +10,6 @@
 // two real ones, (re, -im) and (im, re), whose products with (re, im) are a complex product's two parts.
 #include "generated/config.cuh"
 #include "operand/gather.cuh"
-#include "tile/slicing.cuh"
 
 using Index = Config::Index;
 using Element = Config::Element;

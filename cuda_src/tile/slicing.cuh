@@ -1,7 +1,41 @@
 // Cuts a float32 into slices that tensor cores can multiply, the leading bits first. ckarray/_plan/schemes.py says
 // which struct a product uses, how many slices it takes, and which pairs of them are multiplied.
 #pragma once
+#include "arch/mma.cuh"
 #include "tile/containers.cuh"
+
+// A struct's `slices` turns `terms` values into a word of each slice, with the first value in the low bits.
+//
+// No finite value has a slice that overflows. An infinity lands in the last slice, which meets only the other factor's
+// first, and that is zero only if the factor is. So the products give plain arithmetic's infinities and NaNs.
+
+// All 24 bits, 8 in a slice. Truncation leaves each slice the value's sign, so the products of an infinity's earlier
+// slices, which hold the largest bfloat16, can overflow only toward the infinity that is due.
+struct ThreeBfloats {
+  static constexpr int terms = 2;
+
+  static CK_DEVICE Array<u32, 3> slices(Array<float, 2> rest) {
+    Array<u32, 3> found;
+#pragma unroll
+    for (int i = 0; i < 2; ++i) {
+      found[i] = truncate_to_finite_bfloats(rest[0], rest[1]);
+      rest[0] -= __uint_as_float(found[i] << 16);
+      rest[1] -= __uint_as_float(found[i] & 0xffff0000);
+    }
+    found[2] = __byte_perm(__float_as_uint(rest[0]), __float_as_uint(rest[1]), 0x7632);
+    return found;
+  }
+};
+
+// 11 bits. Tensor cores drop the other 13, so adding half of the last place first rounds to nearest.
+struct OneTf32 {
+  static constexpr int terms = 1;
+
+  static CK_DEVICE Array<u32, 1> slices(Array<float, 1> value) {
+    const float power_of_two = __uint_as_float(__float_as_uint(value[0]) & 0xff800000);
+    return {{__float_as_uint(fma_toward_zero(power_of_two, 0x1p-11f, value[0]))}};
+  }
+};
 
 // 11 significant bits in a slice. With two, a · b is within 2^-21 of a[0] · b[0] + a[0] · b[1] + a[1] · b[0].
 // An infinity, or a value that rounds to one, then gives NaN, and the kernel recomputes that sum (tile/repair.cuh).

@@ -28,3 +28,15 @@ template <bool Transposed>
 CK_DEVICE void load_matrices(u32 (&words)[4], u32 row) {
   emulator::load_matrices(Transposed, words, row);
 }
+
+CK_DEVICE u32 truncate_to_finite_bfloats(float low, float high) {
+  const auto cut = [](float x) { return x != x ? 0x7fff : (__float_as_uint(x) >> 16) - (__builtin_isinf(x) != 0); };
+  return cut(low) | cut(high) << 16;
+}
+
+// Only for sums that a double holds exactly.
+CK_DEVICE float fma_toward_zero(float a, float b, float c) {
+  const double exact = double(a) * b + c;
+  const float nearest = exact;
+  return __uint_as_float(exact != exact ? 0x7fffffff : __float_as_uint(nearest) - (fabs(nearest) > fabs(exact)));
+}
