@@ -130,11 +130,17 @@ def choose(problem: Problem, target: Target, shares: bool = True) -> Scored:
 
 def fits(problem: Problem, target: Target) -> list[Scored]:
     """The planner's choice, and then every legal fit by its estimate."""
+    found = ranked(problem, target)
+    return found and [choose(_staged(problem, Workspace())[0], target), *found]
+
+
+def ranked(problem: Problem, target: Target) -> list[Scored]:
+    """Every legal fit, by its estimate."""
     if not problem.out.size:
         return []
     problem = _simplified(_staged(problem, Workspace())[0], target)
     transforms = search.ranked((fft.FftFamily,), problem, target) if _asks_for_fft(problem) else []
-    return [choose(problem, target), *(transforms or search.ranked(FAMILIES, problem, target))]
+    return transforms or search.ranked(FAMILIES, problem, target)
 
 
 def candidates(problem: Problem, target: Target) -> tuple[Config, ...]:

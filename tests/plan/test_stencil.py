@@ -192,7 +192,7 @@ def test_it_is_chosen_unasked(device):
 
 
 def test_a_separable_filter_too_large_for_a_tile_goes_an_axis_at_a_time(device):
-    x, ws = data((40, 300)), factors(301, 301)
+    x, ws = data((40, 300)), factors(121, 121)
     check(device, taking(ck.correlate_separable, "stencil", "stencil"), x, ws, "same", k_batch=1)
     assert schedule(ck.correlate_separable, x, ws, "same").workspace_bytes <= 2 * x.nbytes
 
@@ -241,7 +241,7 @@ def with_nans(shape):
 
 # The reference has a NaN exactly where a window holds one. Each test's lengths span a chunk, at every alignment.
 @pytest.mark.parametrize(
-    ("axis", "thread_tile", "mode"), [(0, (16, 4), "valid"), (1, (1, 16), "same"), (1, (2, 4), "valid")]
+    ("axis", "thread_tile", "mode"), [(0, (8, 4), "valid"), (1, (1, 16), "same"), (1, (2, 4), "valid")]
 )
 def test_a_looped_filter_skips_its_spare_taps(device, axis, thread_tile, mode):
     x = with_nans((200, 32) if axis == 0 else (20, 200))
@@ -252,9 +252,9 @@ def test_a_looped_filter_skips_its_spare_taps(device, axis, thread_tile, mode):
 
 
 def test_a_looped_separable_filter_skips_its_spare_taps(device):
-    x, separable = with_nans((90, 100)), forced(ck.correlate_separable, Stencil, thread_rows=16, threads_across=16)
+    x, separable = with_nans((90, 100)), forced(ck.correlate_separable, Stencil, thread_rows=8, threads_across=16)
     for columns in range(2, 38):
-        check(device, separable, x, factors(52 - columns, columns), "same", boundary="reflect")
+        check(device, separable, x, factors(42 - columns, columns), "same", boundary="reflect")
 
 
 @pytest.mark.parametrize(

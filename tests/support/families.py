@@ -15,11 +15,11 @@ def matching(candidates, family, fields):
     return [config for config in candidates if isinstance(config, family) and vars(config).items() >= fields.items()]
 
 
-def matching_fits(problem, target, family, fields, fits=planner.fits):
+def matching_fits(problem, target, family, fields):
     """The best first. A field is the config's, or else the fit's own."""
     return [
         each
-        for each in fits(problem, target)
+        for each in planner.ranked(problem, target)
         if isinstance(config := each.fit.config, family)
         and all(getattr(config if hasattr(config, name) else each.fit, name) == value for name, value in fields.items())
     ]
@@ -32,12 +32,13 @@ def forced(function, family, **fields):
     def run(*operands, **options):
         request = REQUESTS[function](*operands, **options)
         problem, target = problem_of(function, *operands, **options), Binding(request).device.target
-        found = matching_fits(problem, target, family, fields)
+        fits = functools.cache(functools.partial(matching_fits, family=family, fields=fields))
+        found = fits(problem, target)
         if not found and matching_fits(problem, Target.of(H100.arch, target.sms), family, fields):
             pytest.skip(f"{target.arch} lacks the instructions or the room for {family.__name__} with {fields}")
         assert found, f"no {family.__name__} with {fields} among {planner.candidates(problem, target)}"
         # A fit belongs to one problem, and the plan's differs from this one where out overlaps an input.
-        with mock.patch.object(planner, "fits", functools.partial(matching_fits, family=family, fields=fields)):
+        with mock.patch.object(planner, "fits", fits):
             plan = ck.plan(function, *operands, config=found[0].fit.config, **options)
             assert str(plan).startswith(family.route)
             if function in (ck.pool, ck.pool_bwd):

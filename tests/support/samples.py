@@ -23,7 +23,7 @@ from ckarray._plan.thin.skinny import Skinny
 from ckarray._plan.thin.tiny import Tiny
 from ckarray._plan.tiled import Tiled
 from tests.support import check, laid_out, random
-from tests.support.families import forced, matching, schedule
+from tests.support.families import forced, matching_fits, problem_of, schedule
 
 
 def data(*shape, dtype="float32"):
@@ -149,8 +149,8 @@ def large_launches(target):
 def config_for(target, name):
     """The sample's config, or None where the target lacks the instructions for it."""
     function, family, fields, operands, options = SAMPLES[name]
-    candidates = schedule(function, *operands, target=target, **options).candidates
-    return next(iter(matching(candidates, family, fields)), None)
+    found = matching_fits(problem_of(function, *operands, **options), target, family, fields)
+    return found[0].fit.config if found else None
 
 
 def launches_for(target, names=SAMPLES):
