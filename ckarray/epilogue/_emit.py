@@ -7,10 +7,14 @@ import numpy as np
 from .._problem import dtypes
 from .._problem.dtypes import DEVICE_NAMES, INT32, INT64
 from .._problem.program import Node, Program
+from ._size import node_size, size
 from ._vocabulary import OPERATIONS, Rule
 
-# A kernel repeats its epilogue for up to 128 sums. Past this cost it calls one copy, or compiling would take minutes.
-_MOST_INLINED = 100
+# A kernel repeats its epilogue for up to 128 sums, or far fewer in double precision. Past these sizes it calls one
+# copy, or compiling would take many seconds.
+_MOST_INLINED, _MOST_INLINED_IN_DOUBLE = 72, 180
+# Past the first size even one copy is slow to compile, and so calls each function that has at least the second.
+_MOST_IN_ONE_FUNCTION, _LEAST_CALLED = 1500, 25
 # Integers wrap, as NumPy's do. C++ promises that only of unsigned ones.
 _MAY_OVERFLOW = ("add", "subtract", "multiply", "negative", "square")
 _KEEP_ORDER = ("maximum", "minimum", "relu", "where")
@@ -27,7 +31,7 @@ def _cost(node: Node) -> int:
 
 
 def cost(program: Program) -> int:
-    """Roughly, the instructions for one element."""
+    """Roughly, the instructions that run for one element."""
     return sum(map(_cost, program.nodes))
 
 
@@ -49,6 +53,27 @@ def _expression(place: int, node: Node) -> str:
         return OPERATIONS[node.op].device.format(*operands)
     source = {"acc": "item<{}>(acc)", "array": "d{}", "cast": "v{}"}[node.op].format(_source(node))
     return f"convert<{type_name(node.dtype)}>({source})"
+
+
+def _statements(program: Program) -> tuple[str, str]:
+    """Those that define each value `v`, and the functions that they call."""
+    nodes, lines, functions = program.nodes, [], {}
+    calls = size(program) > _MOST_IN_ONE_FUNCTION
+    for place, node in enumerate(nodes):
+        result, value = type_name(node.dtype), _expression(place, node)
+        if calls and node_size(program, node) >= _LEAST_CALLED:
+            parameters = ", ".join(f"{type_name(nodes[at].dtype)} v{i}" for i, at in enumerate(node.inputs))
+            signature = f"{result} call_{node.op}({parameters})"
+            functions[signature] = _expression(place, node._replace(inputs=tuple(range(len(node.inputs)))))
+            value = f"call_{node.op}({', '.join(f'v{at}' for at in node.inputs)})"
+        lines.append(f"    [[maybe_unused]] const {result} v{place} = {value};\n")
+    defined = (f"  static CK_OUTLINED {signature} {{ return {value}; }}\n" for signature, value in functions.items())
+    return "".join(lines), "".join(defined)
+
+
+def _is_inlined(program: Program, accumulator: np.dtype) -> bool:
+    in_double = accumulator in (dtypes.FLOAT64, dtypes.COMPLEX128)
+    return size(program) <= (_MOST_INLINED_IN_DOUBLE if in_double else _MOST_INLINED)
 
 
 def _clamped(program: Program, accumulators: Sequence[np.dtype], ds: Sequence[np.dtype]) -> str:
@@ -88,9 +113,7 @@ def emit(
     nodes = list(enumerate(program.nodes))
     numbers = "".join(f" Number<{type_name(n.dtype)}> n{at};" for at, n in nodes if n.op == "number")
     parameters = "".join(f", {type_name(dtype)} d{place}" for place, dtype in enumerate(ds))
-    body = "".join(
-        f"    [[maybe_unused]] const {type_name(n.dtype)} v{at} = {_expression(at, n)};\n" for at, n in nodes
-    )
+    body, functions = _statements(program)
     values, types = [], []
     for (at, node), result in zip((nodes[at] for at in program.results), results, strict=True):
         is_clamped = node.dtype == INT64 and dtypes.kind(result) == dtypes.INTEGER and not dtypes.is_wide(result)
@@ -99,14 +122,14 @@ def emit(
     if any(value[0] == "s" for value in values):
         body += _clamped(program, accumulators, ds)
     returned = values[0] if len(values) == 1 else "{{" + "}, {".join(values) + "}}"
-    linkage = "CK_DEVICE" if cost(program) <= _MOST_INLINED else "CK_OUTLINED"
+    linkage = "CK_DEVICE" if _is_inlined(program, accumulators[0]) else "CK_OUTLINED"
     coarse = all(dtypes.kind(result) == dtypes.REAL and result.itemsize <= 2 for result in results)
     return f"""struct Epilogue {{
   static constexpr bool coarse = {coarse:d};
   using Accumulator = OneOrTuple<{", ".join(map(type_name, accumulators))}>;
   using Value = OneOrTuple<{", ".join(map(type_name, types))}>;
   struct alignas(8) Numbers {{{numbers} }};
-  static {linkage} Value apply(Accumulator acc, const Numbers& numbers{parameters}) {{
+{functions}  static {linkage} Value apply(Accumulator acc, const Numbers& numbers{parameters}) {{
 {body}    return {returned};
   }}
 }};

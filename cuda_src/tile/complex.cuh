@@ -5,6 +5,10 @@
 #define CK_COMPLEX   \
   template <class T> \
   CK_DEVICE Complex<T>
+// For the long functions on which the others build. One copy of each keeps an epilogue that uses many quick to compile.
+#define CK_CALLED    \
+  template <class T> \
+  CK_OUTLINED Complex<T>
 
 constexpr double ln2 = 0.6931471805599453, half_pi = 1.5707963267948966;
 
@@ -87,7 +91,7 @@ CK_COMPLEX sign(Complex<T> z) {
   return {z.re * scale / size, z.im * scale / size};
 }
 
-CK_COMPLEX exp(Complex<T> z) {
+CK_CALLED exp(Complex<T> z) {
   if (is_infinite(z.re) && !is_finite(z.im)) return z.re < 0 ? Complex<T>{0, 0} : Complex<T>{z.re, z.im - z.im};
   return times_exp<T>({cos(z.im), sin(z.im)}, z.re);
 }
@@ -103,7 +107,7 @@ CK_DEVICE T log_magnitude(Complex<T> z) {
   return log(hypot(z.re * scale, z.im * scale)) + by_size<T>(z, -60 * ln2, 0, 2 * ln2);
 }
 
-CK_COMPLEX log(Complex<T> z) { return {log_magnitude(z), atan2(z.im, z.re)}; }
+CK_CALLED log(Complex<T> z) { return {log_magnitude(z), atan2(z.im, z.re)}; }
 CK_COMPLEX log2(Complex<T> z) { return times(log(z), T(1 / ln2)); }
 CK_COMPLEX log10(Complex<T> z) { return times(log(z), T(0.43429448190325183)); }
 
@@ -118,7 +122,7 @@ CK_COMPLEX log1p(Complex<T> z) {
   return {log1p(z.re * (2 + z.re) + z.im * z.im) / 2, atan2(z.im, 1 + z.re)};
 }
 
-CK_COMPLEX sqrt(Complex<T> z) {
+CK_CALLED sqrt(Complex<T> z) {
   if (z.re == 0 && z.im == 0) return {0, z.im};
   if (is_infinite(z.im)) return {fabs(z.im), z.im};
   const Complex<T> half = times(z, by_size<T>(z, 0x1p59, 0.5, 0.125));
@@ -141,14 +145,14 @@ CK_COMPLEX power(Complex<T> base, Complex<T> exponent) {
   return exponent.re < 0 ? one / result : result;
 }
 
-CK_COMPLEX sinh(Complex<T> z) {
+CK_CALLED sinh(Complex<T> z) {
   if (!is_finite(z.im) && (z.re == 0 || is_infinite(z.re))) return {z.re, z.im - z.im};
   const T cosine = cos(z.im), sine = sin(z.im);
   if (fabs(z.re) > most_exponent<T>) return times_exp<T>({z.re < 0 ? -cosine : cosine, sine}, fabs(z.re), 0.5);
   return {sinh(z.re) * cosine, scaled(sine, cosh(z.re))};
 }
 
-CK_COMPLEX cosh(Complex<T> z) {
+CK_CALLED cosh(Complex<T> z) {
   if (!is_finite(z.im) && z.re == 0) return {z.im - z.im, 0};
   if (!is_finite(z.im) && is_infinite(z.re)) return {fabs(z.re), z.im - z.im};
   const T cosine = cos(z.im), sine = sin(z.im);
@@ -157,7 +161,7 @@ CK_COMPLEX cosh(Complex<T> z) {
 }
 
 // From here on the formulas are Kahan's, which lose no digits near the branch points.
-CK_COMPLEX tanh(Complex<T> z) {
+CK_CALLED tanh(Complex<T> z) {
   if (!is_finite(z.im)) {
     if (is_infinite(z.re)) return {copysign(T(1), z.re), 0};
     return {scaled(z.re, z.im - z.im), z.im - z.im};
@@ -174,14 +178,14 @@ CK_DEVICE bool is_far(Complex<T> z) {
   return has_part_over(z, T(0x1p32));
 }
 
-CK_COMPLEX asin(Complex<T> z) {
+CK_CALLED asin(Complex<T> z) {
   if (is_far(z)) return {atan2(z.re, fabs(z.im)), copysign(log_magnitude(z) + T(ln2), z.im)};
   if (z.re == 0 && is_nan(z.im)) return z;
   const Complex<T> a = sqrt(plus(-z, 1)), b = sqrt(plus(z, 1));
   return {atan2(z.re, fabs((a * b).re)), copysign(asinh((conjugate(a) * b).im), z.im)};
 }
 
-CK_COMPLEX acosh(Complex<T> z) {
+CK_CALLED acosh(Complex<T> z) {
   if (is_far(z)) return {log_magnitude(z) + T(ln2), atan2(z.im, z.re)};
   if (z.re == 0 && is_nan(z.im)) return {z.im, T(half_pi)};
   const Complex<T> a = sqrt(plus(z, -1)), b = sqrt(plus(z, 1));
@@ -193,7 +197,7 @@ CK_COMPLEX acos(Complex<T> z) {
   return {fabs(rotated.im), copysign(rotated.re, -z.im)};
 }
 
-CK_COMPLEX atanh(Complex<T> z) {
+CK_CALLED atanh(Complex<T> z) {
   if (is_far(z)) {
     if (is_infinite(z)) return {copysign(T(0), z.re), is_nan(z.im) ? z.im : copysign(T(half_pi), z.im)};
     const T half_size = hypot(z.re / 2, z.im / 2);
@@ -213,3 +217,4 @@ CK_COMPLEX asinh(Complex<T> z) { return over_i(asin(times_i(z))); }
 CK_COMPLEX atan(Complex<T> z) { return over_i(atanh(times_i(z))); }
 
 #undef CK_COMPLEX
+#undef CK_CALLED

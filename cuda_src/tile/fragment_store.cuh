@@ -83,7 +83,7 @@ struct FragmentStore {
 #pragma unroll
         for (int j = 0; j < width; ++j) pair[j] = accumulators[done / 2 + i * width + j];
         chunk[i / 2][i % 2] =
-            result.finish(pair, ReadsAhead ? inputs[i] : result.read(rows[i % 2], column + i / 2 * 4 * width));
+            ReadsAhead ? result.finish(pair, inputs[i]) : result.finish(pair, rows[i % 2], column + i / 2 * 4 * width);
       }
       if constexpr (How == StoreBy::tma) {
         send(chunk, chunk_column, target);

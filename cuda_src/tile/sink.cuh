@@ -60,7 +60,10 @@ struct Sink<Epilogue, Index, Width, BatchRank, RowRank, Fields<Sequence<R...>, R
   }
 
   CK_DEVICE Values finish(const Sums& sums, const Row& row, Index column) const {
-    return finish(sums, read(row, column));
+    if constexpr (sizeof...(Ds) > most_inlined_ds)
+      return finish_in_one_copy(sums, row, column);
+    else
+      return finish(sums, read(row, column));
   }
 
   // Columns past the last are dropped.
@@ -89,6 +92,12 @@ struct Sink<Epilogue, Index, Width, BatchRank, RowRank, Fields<Sequence<R...>, R
   }
 
  private:
+  static constexpr int most_inlined_ds = 8;  // the reads of more, repeated for each vector, take seconds to compile
+
+  CK_OUTLINED Values finish_in_one_copy(Sums sums, const Row& row, Index column) const {
+    return finish(sums, read(row, column));
+  }
+
   template <class Of>
   CK_DEVICE Input<Of> read_one(const char* row, Index step, Index column) const {
     using T = typename Of::Element;

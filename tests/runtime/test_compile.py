@@ -15,6 +15,7 @@ from ckarray._plan.target import ARCHITECTURES, H100, Target
 from ckarray._runtime import compiler, sources
 from ckarray._runtime.driver import UnsupportedCardError
 from tests.support.builds import assert_builds_cleanly
+from tests.support.epilogues import ANALYTIC
 from tests.support.families import schedule
 from tests.support.requirements import pinned_nvrtc
 from tests.support.samples import large_launches, launches_for, like
@@ -51,6 +52,29 @@ def test_no_im2col_rank_spills(rank):
     (kernel,) = kernels(ck.grouped_conv, x, w, padding=1, k_batch=1)
     assert kernel.name == "product_hopper"
     assert_builds_cleanly(kernel, "sm_90a")
+
+
+def every_function(acc):
+    for function, _ in ANALYTIC.values():
+        acc = function(acc, acc)
+    return acc
+
+
+@pytest.mark.parametrize(
+    ("dtype", "epilogue", "ds"),
+    [
+        ("float16", lambda acc: sum(ep.sin(k * acc) / k for k in (1, 3, 5, 7)), []),
+        ("float16", lambda acc, *ds: sum(ds, acc), [like((4096, 4096))] * 16),
+        ("complex128", lambda acc: every_function(every_function(acc)), []),
+    ],
+    ids=["sines", "arrays", "complex functions"],
+)
+def test_a_heavy_epilogue_makes_little_code(dtype, epilogue, ds):
+    """The time to compile follows the code's size, which a busy machine does not change."""
+    a = like((4096, 4096), dtype)
+    binary = compiler.build(kernels(ck.gemm, a, a, ds=ds, epilogue=epilogue)[-1], "sm_90a")
+    assert len(binary.code) < 200_000
+    assert "Performance Loss" not in binary.log
 
 
 def test_a_wide_dilation_compiles_as_quickly_as_a_narrow_one():
