@@ -15,6 +15,7 @@ from .target import Target
 from .workspace import Workspace
 
 _MOST_LANE_BYTES = 64  # of the partial results of the windows that a thread takes side by side
+_LEAST_SLIDING_OVERLAP = 16
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -91,6 +92,16 @@ class Pass(Pooling):
         divisors = self.divisors[: axis + 1] + self.divisors[axis + 2 :]
         return self._with(merged, divisors, index_strides=ravel.strides, windows=tuple(windows))
 
+    def by_residues(self, dilations: Sequence[int], windows: Sequence[Window]) -> Self:
+        """Each pooled axis as a batch of its residues by its dilation, with one of `windows` along each."""
+        views, first = [replace(self.x, strides=self.index_strides), *self.views], self.batch_rank
+        for axis, dilation in reversed(list(enumerate(dilations, first))):
+            views = [view.split(axis, view.shape[axis] // dilation) for view in views]
+        pooled = range(first, views[0].ndim, 2)
+        ravel, *views = (view.arranged([*range(first), *(axis + 1 for axis in pooled), *pooled]) for view in views)
+        divisors = *self.divisors[:first], *[None] * len(windows), *self.divisors[first:]
+        return self._with(views, divisors, index_strides=ravel.strides, windows=tuple(windows))
+
     def into_partials(self, windows: Sequence[Window], workspace: Workspace) -> Self:
         """A pass over the same x, with these windows on its last axes, into a temporary."""
         shape = (*self.x.shape[: self.x.ndim - len(windows)], *(window.outputs for window in windows))
@@ -132,6 +143,11 @@ def identity(length: int) -> Window:
 def overlap(window: Window) -> float:
     """How often an element is read."""
     return max(min(window.taps / window.stride, window.outputs), 1)
+
+
+def slides(windows: Sequence[Window]) -> bool:
+    """Whether they read each element so often that a temporary of about x's size is worth its memory."""
+    return math.prod(map(overlap, windows)) > _LEAST_SLIDING_OVERLAP
 
 
 def copies(window: Window) -> bool:

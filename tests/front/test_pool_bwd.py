@@ -9,8 +9,10 @@ from ckarray import reference
 from ckarray._cpu import blocks
 from ckarray._plan.pooling.compound import AsPooling
 from ckarray._plan.pooling.gradient import Gather
+from ckarray._plan.pooling.scatter import Scatter
 from tests.support import BOUNDARIES, assert_equal, check, laid_out, random, strategies
 from tests.support.families import forced, schedule
+from tests.support.samples import like
 
 STEM = {"stride": 2, "padding": 1, "layout": "channels_last"}
 
@@ -113,6 +115,62 @@ def test_a_sliding_mean_goes_as_a_sliding_sum(device):
     options = {"stride": 1, "padding": [(3, 2), (4, 1)], "boundary": ("constant", "reflect")}
     args, options = gradient_of(random((20, 24), "f4"), (6, 5), "mean", **options)
     check(device, forced(ck.pool_bwd, AsPooling), *args, **options)
+
+
+def test_a_strided_mean_goes_as_a_sliding_sum(device):
+    options = {"stride": (2, 1), "padding": [(15, 14), (4, 1)], "boundary": ("constant", "wrap"), "ceil_mode": True}
+    args, options = gradient_of(random((20, 24), "f4"), (12, 5), "mean", **options)
+    check(device, forced(ck.pool_bwd, AsPooling), *args, **options)
+
+
+@pytest.mark.parametrize("boundary", [("constant", "mirror"), ("nearest", "wrap"), ("reflect", "constant")], ids=str)
+def test_a_scatter_takes_just_the_indices_that_each_window_reaches(device, boundary):
+    rng, shape = np.random.default_rng(0), (2, 7, 30, 2)
+    for padding in ([(2, 3), (9, 8)], [(17, 9), (40, 3)]):
+        options = {"axes": (1, 2), "stride": (1, 2), "dilation": (2, 3), "padding": padding, "ceil_mode": True}
+        (dy, window), options = gradient_of(random(shape, "f4"), (5, 9), "max", boundary=boundary, **options)
+        indices = options["indices"]
+        indices[0], indices[1, ::2] = rng.integers(-9, 500, indices[0].shape), indices[1, ::2] + 2**32
+        check(device, forced(ck.pool_bwd, Scatter), dy, window, **options)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "complex128", "int8"])
+def test_a_scatter_rounds_each_sum_once(device, dtype):
+    if dtype == "int8":
+        sums = [([-128, -128, 5], -251), ([127, 127], 254)]
+    else:
+        real = np.finfo(dtype)
+        ulp, least, inf = real.eps, real.smallest_subnormal, np.inf
+        finite = [([1 + ulp], 1 + ulp), ([1, *[ulp / 8] * 8], 1 + ulp), ([least, -4 * least], -3 * least)]
+        finite += [([real.max, real.max, -real.max], real.max), ([-3, 3], 0), ([real.max] * 2, inf)]
+        sums = [*finite, ([1, inf, inf], inf), ([-inf, 2], -inf), ([inf, 0, -inf], np.nan), ([1, np.nan], np.nan)]
+    dy, indices = np.zeros((len(sums), 20), dtype), np.full((len(sums), 20), -1)
+    expected = np.zeros((len(sums), 39), "int64" if dtype == "int8" else dtype)
+    for row, (terms, total) in enumerate(sums):
+        places = slice(0, 2 * len(terms), 2)  # so that they meet within a thread's run, and between runs
+        dy[row, places], indices[row, places], expected[row, 19] = terms, 39 * row + 19, total
+    if dtype == "complex128":
+        dy.imag, expected.imag[:, 19] = 1, [len(terms) for terms, _ in sums]
+    options = {"axes": 1, "stride": 1, "input_shape": expected.shape, "indices": device.put(indices)}
+    assert_equal(device.get(forced(ck.pool_bwd, Scatter)(device.put(dy), 20, **options)), expected)
+
+
+@pytest.mark.parametrize(
+    ("shape", "window", "options"),
+    [
+        ((4096, 4096), 61, {}),
+        ((10**7,), 100_001, {"dilation": 2}),
+        ((10**7,), 5001, {"op": "mean", "stride": 2, "boundary": "reflect"}),
+        ((4096, 4096), 201, {"op": "sum", "stride": 3, "dilation": 2}),
+    ],
+    ids=str,
+)
+def test_a_large_window_costs_about_what_its_forward_pass_does(shape, window, options):
+    options, has_indices = {"stride": 1, "padding": "same"} | options, "op" not in options
+    forward = schedule(ck.pool, like(shape, "f4"), window, return_indices=has_indices, **options)
+    dy, indices = (like(forward.problem.out.shape, dtype) for dtype in ("f4", "i8"))
+    backward = schedule(ck.pool_bwd, dy, window, input_shape=shape, indices=indices if has_indices else None, **options)
+    assert backward.cycles < 5 * forward.cycles
 
 
 def test_a_divisor_past_2_to_the_31_is_counted_in_64_bits():

@@ -5,7 +5,7 @@ import pytest
 
 import ckarray as ck
 from ckarray._plan import arguments, reduction
-from ckarray._plan.pooling.compound import ByAxes, LongWindow
+from ckarray._plan.pooling.compound import AsDense, ByAxes, LongWindow
 from ckarray._plan.pooling.direct import ThreadPerRun, ThreadPerWindow
 from ckarray._plan.pooling.group import GroupPerWindow
 from ckarray._plan.pooling.sliding import Sliding
@@ -170,10 +170,26 @@ def test_an_axis_at_a_time(device, options):
 )
 def test_the_last_two_of_three_passes_go_in_halves(device, options):
     x, window = random((40, 40, 70), "float32"), (20, 20, 5)
-    options = {"stride": (1, 1, 2), "padding": (12, 13, 2), "dilation": (2, 2, 1), **options}
+    options = {"stride": (1, 1, 2), "padding": (12, 13, 2), "dilation": (3, 3, 1), **options}
     config = ByAxes(cut=2)
     assert len(ck.plan(ck.pool, device.put(x), window, config=config, **options).kernels) == 5
     check(device, forced(ck.pool, ByAxes, cut=2), x, window, **options)
+
+
+@pytest.mark.parametrize(
+    ("shape", "window", "options", "passes"),
+    [
+        ((60, 4), 20, {"axes": 0, "dilation": 2, "padding": 4, "return_indices": True}, 1),
+        ((60, 4), 20, {"axes": 0, "dilation": 2, "padding": 3, "op": "mean", "skip_nan": True}, 2),
+        ((13, 31), (6, 8), {"stride": (2, 1), "dilation": (1, 3), "boundary": "mirror", "return_indices": True}, 3),
+    ],
+    ids=["residues", "picked", "copied"],
+)
+def test_a_stride_and_a_dilation_as_dense_windows(device, shape, window, options, passes):
+    x, options = tied(shape, "float32"), {"stride": 1, "padding": 4, "ceil_mode": True} | options
+    x[np.isinf(x)], x[5, 1] = -3, np.nan
+    assert len(schedule(ck.pool, x, window, config=AsDense(), **options).steps) == passes
+    check(device, forced(ck.pool, AsDense), x, window, **options)
 
 
 def huge(*shape):
@@ -213,3 +229,10 @@ def test_sliding_takes_two_temporaries_and_no_pass_over_every_tap(shape, window)
     planned = schedule(ck.pool, x, window, op="mean", **SAME)
     assert planned.workspace_bytes <= 2 * x.nbytes
     assert {"pool_sliding", "pool_long"} & {step.kernel.name for step in planned.steps}
+
+
+@pytest.mark.parametrize("change", [{"stride": 2}, {"dilation": 3}, {"stride": 3, "dilation": 2}], ids=str)
+@pytest.mark.parametrize(("shape", "window"), [((10**7,), 100_001), ((4096, 4096), 301)], ids=str)
+def test_a_stride_or_a_dilation_costs_about_what_sliding_does(shape, window, change):
+    x, options = huge(*shape), {"return_indices": True, "boundary": "reflect", **SAME}
+    assert schedule(ck.pool, x, window, **options | change).cycles < 3 * schedule(ck.pool, x, window, **options).cycles

@@ -16,6 +16,7 @@ from ckarray._plan.pooling.compound import LongWindow
 from ckarray._plan.pooling.direct import ThreadPerRun, ThreadPerWindow
 from ckarray._plan.pooling.gradient import Gather
 from ckarray._plan.pooling.group import GroupPerWindow
+from ckarray._plan.pooling.scatter import Scatter
 from ckarray._plan.pooling.sliding import Sliding
 from ckarray._plan.stencil import Stencil
 from ckarray._plan.steps import Launch
@@ -45,6 +46,7 @@ WINDOWS = {"stride": 2, "padding": 1, "layout": "channels_last", "return_indices
 DEPTHWISE = {"weight_shape": (64, 5, 5, 1), "groups": 64, "padding": 2}
 ADJOINT = {"input_shape": (2, 13, 12, 3), "padding": 1, "boundary": "mirror"}
 NARROW_GRADIENT = {"weight_shape": (64, 3, 3, 4), "groups": 16, "padding": 1}
+WINNERS = {"stride": 1, "padding": 10, "boundary": "reflect", "input_shape": (40,), "indices": np.arange(40) // 3 * 3}
 PLANAR = {"groups": 13, "layout": "channels_first"}
 
 
@@ -121,6 +123,7 @@ SAMPLES = {
     "sliding pool": (ck.pool, Sliding, {"marches_down": True}, (data(150, 70), 7), {"stride": 1, "padding": 3}),
     "long pool": (ck.pool, LongWindow, {}, (data(900), 70), {"stride": 1, "op": "sum"}),
     "pool gradient": (ck.pool_bwd, Gather, {}, (data(9, 8), 3), {"op": "mean", "stride": 2, "input_shape": (19, 17)}),
+    "scatter": (ck.pool_bwd, Scatter, {}, (data(40), 21), WINNERS),
 }
 
 

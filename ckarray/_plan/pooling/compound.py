@@ -1,16 +1,20 @@
 """Sliding windows as several passes, each of which the search plans as a problem of its own."""
 
 import math
-from collections.abc import Iterator
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
+from ..._problem.adjoint import Fold
 from ..._problem.pooling import Unpooling
 from ..._problem.problems import Problem, Window
+from ..._problem.program import Program
 from ..._problem.views import VECTOR_BYTES, memory_order
 from .. import search
-from ..family import Config, Fit, OneWay, ceil_div
-from ..pool_pass import Pass, copies, identity, overlap
+from ..family import Config, Fit, OneWay, ceil_div, round_up
+from ..fold import FoldFamily
+from ..pool_pass import Pass, copies, identity, slides
 from ..search import Families, Scored
 from ..steps import Address, Step
 from ..target import Target
@@ -20,12 +24,12 @@ from .family import PassFamily, access_cycles
 from .gradient import GatherFamily
 from .grid import Grid, tiles
 from .group import GroupFamily, SplitGroupFamily
+from .scatter import ScatterFamily
 from .sliding import SlidingFamily
 
-# How often windows must read each element before they count as sliding, and may take a temporary.
-_LEAST_SLIDING_OVERLAP, _LEAST_STRIDED_OVERLAP = 16, 64
 _TILED_TAPS = 32  # along each of two axes: up to here a tile fits any card, and one pass beats two
 _RUN = 8
+_MOST_GROWTH = 4  # of a temporary that holds the padding too, against x or the result
 
 
 def _best(families: Families, problem: Problem, target: Target) -> Scored:
@@ -53,8 +57,7 @@ class ByAxesFamily(PassFamily[ByAxes]):
     def takes(problem: Pass) -> bool:
         windows = problem.windows
         is_tiled = len(windows) == 2 and max(w.taps for w in windows) <= _TILED_TAPS and SlidingFamily.takes(problem)
-        least = _LEAST_STRIDED_OVERLAP if any(w.stride > 1 for w in windows) else _LEAST_SLIDING_OVERLAP
-        return len(windows) > 1 and not is_tiled and math.prod(map(overlap, windows)) > least
+        return len(windows) > 1 and not is_tiled and slides(windows)
 
     def configs(self) -> Iterator[ByAxes]:
         return map(ByAxes, range(1, len(self.problem.windows)))
@@ -153,14 +156,108 @@ class LongWindowFamily(PassFamily[Config], OneWay):
         return [*steps, grid.launch("pool_long", f"width {self.width}", run=_RUN)]
 
 
+class _Restated(OneWay):
+    @abstractmethod
+    def _passes(self, workspace: Workspace) -> Iterator[Fit]:
+        """Each takes its result from `workspace` just before it is yielded."""
+
+    def cycles(self) -> float:
+        return sum(each.cycles() for each in self._passes(Workspace()))
+
+    def steps(self, workspace: Workspace) -> list[Step]:
+        steps = []
+        for each in self._passes(workspace):
+            with workspace.scratch():
+                steps += each.steps(workspace)
+        return steps
+
+
+def _pooling(problem: Pass, target: Target) -> Fit:
+    return _best(POOLING, problem.simplified(), target).fit
+
+
+def _starts(window: Window) -> int:
+    """The positions from its first output's start to its last's."""
+    return (window.outputs - 1) * window.stride + 1
+
+
+def _stays_small(windows: Sequence[Window]) -> bool:
+    sizes = (math.prod(w.length for w in windows), math.prod(w.outputs for w in windows))
+    return math.prod(w.left + w.reach for w in windows) <= _MOST_GROWTH * max(sizes)
+
+
+@dataclass(frozen=True)
+class AsDense(Config):
+    """A window starts at every position, and a last pass picks a stride's. A dilation is a batch of its residues.
+
+    Where those would differ in length or in their padding, a first pass copies x and the padding.
+    """
+
+    route = "pooling, as windows without a stride or a dilation"
+
+
+class AsDenseFamily(PassFamily[Config], _Restated):
+    config = AsDense()
+
+    @staticmethod
+    def takes(problem: Pass) -> bool:
+        windows = problem.windows
+        is_sparse = any(w.stride > 1 or w.dilation > 1 for w in windows)
+        return is_sparse and problem.x.size > 0 and slides(windows) and _stays_small(windows)
+
+    def _passes(self, workspace: Workspace) -> Iterator[Fit]:
+        problem, target = self.problem, self.target
+        copied, windows = zip(*map(_with_padding_copied, problem.windows), strict=True)
+        if windows != problem.windows:
+            copy = problem.into_partials(copied, workspace)
+            yield _pooling(copy, target)
+            problem = replace(problem, x=copy.out)
+
+        dilations, residues = [w.dilation for w in windows], [*map(_over_a_residue, windows)]
+        lengths = [w.outputs * dilation for w, dilation in zip(residues, dilations, strict=True)]
+        axes = zip(windows, lengths, problem.divisors[problem.batch_rank :], strict=True)
+        if all(w.stride == 1 and w.outputs == n and (w.dilation == 1 or not divisor) for w, n, divisor in axes):
+            yield _pooling(problem.by_residues(dilations, residues), target)
+            return
+        dense = problem.into_partials([*map(identity, lengths)], workspace)
+        yield _pooling(dense.by_residues(dilations, residues), target)
+        partials = dense.out
+        for axis, w in enumerate(windows, problem.batch_rank):
+            partials = partials.cut(axis, slice(-w.left % w.dilation, partials.shape[axis]))
+        picks = (
+            Window(n, 1, w.outputs, w.stride) for w, n in zip(windows, partials.shape[-len(windows) :], strict=True)
+        )
+        yield _pooling(replace(problem, x=partials, windows=tuple(picks)), target)
+
+
+def _with_padding_copied(w: Window) -> tuple[Window, Window]:
+    """A window that copies the axis, with its padding if need be, and `w` over that copy."""
+    overhangs = w.reach > w.length + w.right
+    if not w.length % w.dilation and not (copies(w) and (w.dilation > 1 or overhangs)):
+        return identity(w.length), w
+    length = round_up(w.left + w.reach, w.dilation)
+    copy = replace(w, taps=1, outputs=length, stride=1, dilation=1)
+    return copy, Window(length, w.taps, w.outputs, w.stride, w.dilation)
+
+
+def _over_a_residue(w: Window) -> Window:
+    """With a stride of 1. The left pad grows to a multiple of the dilation, which adds outputs before the first."""
+    length, left = w.length // w.dilation, ceil_div(w.left, w.dilation)
+    outputs = ceil_div(-w.left % w.dilation + _starts(w), w.dilation)
+    return Window(length, w.taps, outputs, 1, 1, left, max(outputs + w.taps - 1 - left - length, 0), w.boundary)
+
+
 @dataclass(frozen=True)
 class AsPooling(Config):
-    """A sliding sum is its own adjoint. A divisor that varies comes first, and padding's copies are folded last."""
+    """A sliding sum is its own adjoint.
+
+    A divisor that varies comes first, and then a stride's zeros between the outputs. Padding's copies are folded last.
+    """
 
     route = "pooling's gradient, as a sliding sum"
 
 
-class AsPoolingFamily(OneWay):
+class AsPoolingFamily(_Restated):
     config = AsPooling()
 
     def __init__(self, problem: Unpooling, target: Target) -> None:
@@ -168,43 +265,59 @@ class AsPoolingFamily(OneWay):
 
     @classmethod
     def of(cls, problem: Problem, target: Target) -> Self | None:
-        if not isinstance(problem, Unpooling) or problem.indices or any(w.stride > 1 for w in problem.windows):
+        if not isinstance(problem, Unpooling) or problem.indices or problem.taps <= 9:
             return None
-        return cls(problem, target) if problem.taps > 9 else None
+        windows = problem.windows
+        is_dense = all(w.stride == 1 for w in windows)
+        return cls(problem, target) if is_dense or (slides(windows) and _stays_small(windows)) else None
 
-    def _passes(self, workspace: Workspace) -> list[tuple[Families, Problem]]:
-        problem, forward = self.problem, Pass.of(self.problem.forward, self.target)
-        dy, dx, total, op = problem.x, problem.out, problem.accumulator, problem.op
+    def _passes(self, workspace: Workspace) -> Iterator[Fit]:
+        problem, target, forward = self.problem, self.target, Pass.of(self.problem.forward, self.target)
+        dy, dx, total, op, first = problem.x, problem.out, problem.accumulator, problem.op, problem.batch_rank
         plain = replace(problem.forward, x=dy, count_include_pad=True, ds=(), epilogue=None)
-        before, after = [], []
         if any(forward.divisors):
             dy, op = workspace.array(total, dy.shape, memory_order(dy)), "sum"
-            divided = Pass.of(replace(plain, out=dy, windows=(identity(dy.shape[-1]),)), self.target)
-            before = [replace(divided, fixed_divisor=forward.fixed_divisor, divisors=forward.divisors)]
+            divided = Pass.of(replace(plain, out=dy, windows=(identity(dy.shape[-1]),)), target)
+            yield _pooling(replace(divided, fixed_divisor=forward.fixed_divisor, divisors=forward.divisors), target)
+        if (shape := (*dy.shape[:first], *map(_starts, problem.windows))) != dy.shape:
+            spread = workspace.array(total, shape, memory_order(dy))
+            picks = tuple(Window(_starts(w), 1, w.outputs, w.stride) for w in problem.windows)
+            spreading = replace(problem, x=dy, out=spread, windows=picks, op="sum", ds=(), epilogue=None)
+            yield _best((GatherFamily,), spreading, target).fit
+            dy = spread
+
         sums, folds = [], []
-        for w in problem.windows:
-            if copies(w) or max(w.left, w.right) >= w.span:
-                folds.append(replace(w, taps=1, dilation=1, outputs=w.left + w.length + w.right))
-                w = replace(w, length=folds[-1].outputs, left=0, right=0)
-            else:
-                folds.append(identity(w.length))
-            sums.append(Window(w.outputs, w.taps, w.length, 1, w.dilation, w.span - 1 - w.left, w.span - 1 - w.right))
-        if any(w.outputs != w.length for w in folds):
-            dx = workspace.array(total, (*dx.shape[: -len(sums)], *(w.outputs for w in sums)), memory_order(dx))
-            after = [replace(problem, x=dx, windows=tuple(folds), op="sum")]
-        else:
-            plain = replace(plain, ds=problem.ds, epilogue=problem.epilogue)
-        summed = Pass.of(replace(plain, x=dy, out=dx, windows=tuple(sums), op=op), self.target)
-        passes: list[tuple[Families, Problem]] = [(POOLING, each.simplified()) for each in (*before, summed)]
-        return passes + [((GatherFamily,), each) for each in after]
+        for axis, w in enumerate(problem.windows, first):
+            length, left = (w.left + w.length + w.right, 0) if copies(w) else (w.length, w.left)
+            folds.append(replace(w, taps=1, outputs=length, stride=1, dilation=1) if copies(w) else identity(length))
+            # The windows that hold only constant padding, or only an overhang, are left out.
+            stop = min(dy.shape[axis], left + length)
+            start = min(max(left - w.span + 1, 0), stop)
+            dy, before = dy.cut(axis, slice(start, stop)), max(w.span - 1 - left, 0)
+            after = length + w.span - 1 - before - dy.shape[axis]
+            sums.append(Window(dy.shape[axis], w.taps, length, 1, w.dilation, before, after))
+        summed = replace(plain, x=dy, out=dx, windows=tuple(sums), op=op)
+        if not any(w.reads_padding for w in folds):
+            yield _pooling(Pass.of(replace(summed, ds=problem.ds, epilogue=problem.epilogue), target), target)
+            return
+        padded = workspace.array(total, (*dx.shape[:first], *(w.outputs for w in folds)), memory_order(dx))
+        yield _pooling(Pass.of(replace(summed, out=padded), target), target)
+        axes = [*range(first), None, *range(first, dx.ndim), None]
+        x, out, *ds = (view.arranged(axes) for view in (padded, dx, *problem.ds))
+        epilogue = problem.epilogue or Program.identity(total)
+        yield FoldFamily(
+            Fold(x=x, out=out, ds=tuple(ds), windows=tuple(folds), accumulator=total, epilogue=epilogue), target
+        )
 
-    def cycles(self) -> float:
-        return sum(_best(*each, self.target).cycles for each in self._passes(Workspace()))
 
-    def steps(self, workspace: Workspace) -> list[Step]:
-        return [step for each in self._passes(workspace) for step in _steps(*each, self.target, workspace)]
-
-
-_ALL_AXES_AT_ONCE: Families = (ThreadFamily, RunFamily, GroupFamily, SplitGroupFamily, SlidingFamily, LongWindowFamily)
+_ALL_AXES_AT_ONCE: Families = (
+    ThreadFamily,
+    RunFamily,
+    GroupFamily,
+    SplitGroupFamily,
+    SlidingFamily,
+    LongWindowFamily,
+    AsDenseFamily,
+)
 POOLING: Families = (*_ALL_AXES_AT_ONCE, ByAxesFamily)
-UNPOOLING: Families = (GatherFamily, AsPoolingFamily)
+UNPOOLING: Families = (GatherFamily, ScatterFamily, AsPoolingFamily)

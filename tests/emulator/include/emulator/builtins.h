@@ -84,3 +84,8 @@ inline float fma(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
 inline double fma(double a, double b, double c) { return __builtin_fma(a, b, c); }
 
 inline float flushed(float x) { return fabs(x) < 0x1p-126f ? copysign(0.0f, x) : x; }
+
+// Only one fiber runs at a time.
+inline void atomicAdd(unsigned long long* target, unsigned long long value) { *target += value; }
+inline void atomicMax(unsigned* target, unsigned value) { *target = max(*target, value); }
+inline void atomicOr(unsigned* target, unsigned value) { *target |= value; }
