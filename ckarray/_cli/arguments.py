@@ -50,7 +50,7 @@ def parser() -> argparse.ArgumentParser:
     run.add_argument("--cpu", action="store_true", help="run on the CPU even if there is a GPU")
     product = _Parser(add_help=False)
     product.add_argument("--k-batch", type=int, help="split-K: the most splits of each sum")
-    product.add_argument("--precision", default="auto", help="for float32 and complex64: auto, ieee or tf32")
+    product.add_argument("--precision", default="auto", help="for float32 and complex64: auto, ieee, fast or tf32")
 
     top = _Parser(
         prog="ckarray",

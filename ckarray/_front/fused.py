@@ -69,7 +69,7 @@ def fused_fields(
 ) -> tuple[dict[str, Any], View]:
     """The fields of a `Fused` whose terms are x times an element of each of `factors`, and the user's result."""
     adds = geometry.word("store", fused["store"], ("set", "add")) == "add"
-    precision = geometry.word("precision", fused["precision"], ("auto", "ieee", "tf32"))
+    precision = geometry.word("precision", fused["precision"], ("auto", "ieee", "fast", "tf32"))
     k_batch_of(fused)  # checked even where no sum is split
     ds = [*call.ds]
     for index, d in enumerate(ds):

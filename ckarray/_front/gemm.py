@@ -48,9 +48,10 @@ def gemm(
         "add" adds the value to `out`.
     k_batch : int, optional
         Split-K: cuts each sum into up to this many splits. By default a cost model chooses.
-    precision : {"auto", "ieee", "tf32"}
-        What float32 and complex64 products may use: "ieee" allows float32 multiply-adds only, "auto" anything as
-        accurate, and "tf32" a single TF32 product.
+    precision : {"auto", "ieee", "fast", "tf32"}
+        What float32 and complex64 products may use. "ieee" allows float32 multiply-adds only, and "auto" also tensor
+        cores that keep all 24 bits of each factor. "fast" keeps about 22, and fewer of elements far below the largest
+        in their row of `a` or column of `b`. "tf32" keeps 11.
 
     Returns
     -------

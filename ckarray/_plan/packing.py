@@ -20,6 +20,7 @@ from .target import LINE_BYTES
 from .workspace import Workspace
 
 _THREADS = 256
+_STEP_BYTES = 32  # of each slice, along K
 _SMALL_BYTES = 1 << 20
 _TILE_ELEMENTS = {1: 8192, 2: 4096, 4: 2048, 8: 1024, 16: 512}  # by item size: 8 KB in flight for each block
 
@@ -29,69 +30,82 @@ class Copy(NamedTuple):
 
     packed: View
     source: View
-    target: View  # with the source's shape, and contiguous along its last axis, K
+    target: View  # contiguous along its last axis, K. The source has the same axes before that, and K as all the rest
     summary: str
     scheme: Scheme | None = None
     conjugate: bool = False
-    slice_step: int = 0
+    peaks: View | None = None  # with the target's axes before K, if the scheme scales
     imaginary_step: int = 0
     reads: Product | None = None  # with this the views are (groups, rows, K), and a row is one of that product's
 
     def launch(self) -> Launch:
         """A tile's other axis is the source's nearest to contiguous."""
         source, target, reads = self.source, self.target, self.reads
-        outer = merge_axes(source.shape[:-1], [source.strides[:-1], target.strides[:-1]])
-        depth, k_step, itemsize = source.shape[-1], source.strides[-1], source.dtype.itemsize
+        scheme, last = self.scheme, target.ndim - 1
+        steps = source.strides[:last], target.strides[:last], self.peaks.strides if self.peaks else (0,) * last
+        outer, depth_axes = merge_axes(source.shape[:last], steps), Axes(source.shape[last:], [source.strides[last:]])
+        depth, k_step, itemsize = math.prod(source.shape[last:]), source.strides[-1], source.dtype.itemsize
+        # The bytes of the source and of the target that make the shortest tile.
+        least_bytes, made_bytes = _step_bytes(scheme) if scheme else (VECTOR_BYTES, VECTOR_BYTES)
         nearest = min(outer, key=lambda axis: abs(axis[1][0]))
         transposes = depth == 1 or (nearest[0] >= 8 and abs(nearest[1][0]) < abs(k_step))
         row_axis = nearest if transposes else max(outer)
         if reads:
-            outer = [(source.shape[a], (source.strides[a], target.strides[a])) for a in (0, 1)]
+            outer = [(source.shape[a], (source.strides[a], target.strides[a], 0)) for a in (0, 1)]
             row_axis, transposes = outer[1], abs(reads.x.strides[-2]) < abs(k_step)
         rows, row_steps = row_axis
         outer.remove(row_axis)
         elements = _TILE_ELEMENTS[itemsize]
         longest = (LINE_BYTES // itemsize if transposes else 512) * (elements // 512 if rows == 1 else 1)
-        tile_k = min(max(1 << (depth - 1).bit_length(), VECTOR_BYTES // itemsize), longest, elements)
+        tile_k = min(max(1 << (depth - 1).bit_length(), least_bytes // itemsize), longest, elements)
         tile_rows = elements // tile_k
 
         axes = [(length, *strides, 0, 0) for length, strides in outer]
         axes.append((ceil_div(rows, tile_rows), *(tile_rows * step for step in row_steps), tile_rows, 0))
-        axes.append((ceil_div(depth, tile_k), tile_k * k_step, tile_k * itemsize, 0, tile_k))
-        lengths, *steps = zip(*axes, strict=True)
-        tile_axes, tiles = Axes(lengths, steps), math.prod(lengths)
+        axes.append((ceil_div(depth, tile_k), 0, tile_k * itemsize // least_bytes * made_bytes, 0, 0, tile_k))
+        lengths, *tile_steps = zip(*axes, strict=True)
+        tile_axes, tiles = Axes(lengths, tile_steps), math.prod(lengths)
         reach = source.span[1] - source.span[0] + tile_rows * max(map(abs, row_steps)) + tile_k * abs(k_step)
         windows, (ranks, padded) = (reads.windows, gather(reads)) if reads else ((), ({}, 0))
         config = config_struct(
-            ["operand/window.cuh", "tile/numbers.cuh", *(["tile/slicing.cuh"] if self.scheme else [])],
-            Index=index_type((source, target, *([reads.x] if reads else ())), windows, reach),
+            ["operand/window.cuh", "tile/numbers.cuh", *(["tile/slicing.cuh"] if scheme else [])],
+            Index=index_type((source, self.packed.without_broadcast(), *([reads.x] if reads else ())), windows, reach),
             Boundaries=boundary_names(windows),
             Element=source.dtype,
             tile_rows=tile_rows,
             tile_k=tile_k,
             transposes=transposes,
-            Slicing=self.scheme.slicing if self.scheme else "void",
-            slices=self.scheme.slices if self.scheme else 1,
+            Slicing=scheme.slicing if scheme else "void",
+            slices=scheme.slices if scheme else 1,
+            word_terms=scheme.word_terms if scheme else 1,
+            is_scaled=bool(self.peaks),
             conjugate=self.conjugate,
             tile_rank=tile_axes.rank,
+            depth_rank=depth_axes.rank,
             **ranks,
         )
         arguments: Record = {
             "source": Address.of(source),
+            "peaks": Address.of(self.peaks) if self.peaks else 0,
             "target": Address.of(target),
             "tiles": tiles,
             "rows": rows,
             "depth": depth,
             "source_row_step": row_steps[0],
-            "source_k_step": k_step,
             "target_row_step": row_steps[1],
-            "slice_step": self.slice_step,
+            "peak_row_step": row_steps[2],
             "imaginary_step": self.imaginary_step,
             "tile_axes": tile_axes,
+            "depth_axes": depth_axes,
             "padded": padded,
         }
         summary = f"{self.summary}, an extra pass over memory"
         return launch("pack", config, arguments, blocks=min(tiles, MAX_BLOCKS), threads=_THREADS, summary=summary)
+
+
+def _step_bytes(scheme: Scheme) -> tuple[int, int]:
+    """Of the float32 values in one wgmma's K, and of their slices."""
+    return _STEP_BYTES * scheme.word_terms, _STEP_BYTES * scheme.slices
 
 
 def _array(workspace: Workspace, dtype: np.dtype, shape: Shape, order: Sequence[int]) -> View:
@@ -134,20 +148,27 @@ def padded_copy(x: View, pads: tuple[Window, ...], order: Sequence[int], workspa
     return Copy(packed.broadcast_to((x.shape[0], *packed.shape[1:])), rows, target, "pads an operand", reads=reads)
 
 
-def sliced_copy(w: View, batch_rank: int, scheme: Scheme, conjugate: bool, workspace: Workspace) -> Copy:
-    """float32 or complex64 filters as real slices, with the axes (batch, rows, taps, slices, K)."""
-    reals, first = w.dtype.itemsize // FLOAT32.itemsize, batch_rank + 1
+def sliced_copy(
+    w: View, batch_rank: int, k_rank: int, scheme: Scheme, conjugate: bool, peaks: View | None, workspace: Workspace
+) -> Copy:
+    """float32 or complex64 filters as real slices: (batch, rows, taps, K), where K is w's last `k_rank` axes.
+
+    `peaks` has the axes (batch, rows).
+    """
+    reals, first, last = w.dtype.itemsize // FLOAT32.itemsize, batch_rank + 1, w.ndim - k_rank
     source = replace(w, shape=(*w.without_broadcast().shape[:batch_rank], *w.shape[batch_rank:]))
-    matrix = reals * w.shape[batch_rank], *w.shape[first:-1], scheme.slices, reals * w.shape[-1]
-    packed = _array(workspace, FLOAT32, (*source.shape[:batch_rank], *matrix), range(w.ndim + 1))
+    step_bytes, made_bytes = _step_bytes(scheme)
+    k = ceil_div(math.prod(w.shape[last:]) * w.dtype.itemsize, step_bytes) * made_bytes // scheme.slice_dtype.itemsize
+    matrix = reals * w.shape[batch_rank], *w.shape[first:last], k
+    packed = _array(workspace, scheme.slice_dtype, (*source.shape[:batch_rank], *matrix), range(last + 1))
     pairs = packed.split(batch_rank, w.shape[batch_rank])
     return Copy(
         packed.broadcast_to((*w.shape[:batch_rank], *matrix)),
         source,
-        pairs.arranged((*range(first), *range(first + 1, pairs.ndim - 2), -1)),
+        pairs.arranged((*range(first), *range(first + 1, pairs.ndim))),
         f"slices an operand for {scheme.name}",
         scheme,
         conjugate,
-        slice_step=packed.strides[-2],
+        peaks and peaks.arranged((*range(first), *[None] * (last - first))),
         imaginary_step=pairs.strides[first],
     )

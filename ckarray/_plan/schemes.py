@@ -17,9 +17,10 @@ class Scheme:
     name: str
     operands: tuple[np.dtype, ...]  # x and w may each have any of these dtypes
     accumulator: np.dtype = FLOAT32
-    precisions: tuple[str, ...] = ("auto", "ieee", "tf32")
+    precisions: tuple[str, ...] = ("auto", "ieee", "fast", "tf32")
     slicing: str = ""  # the struct in cuda_src/tile/slicing.cuh that cuts a factor, if it is cut
     slice_dtype: np.dtype = FLOAT32  # what the instruction then multiplies, with float32 for TF32
+    is_scaled: bool = False  # a pass first finds a power of two for each row (cuda_src/tile/scaling.cuh)
     products: tuple[tuple[int, int], ...] = ((0, 0),)  # a slice of x by a slice of w, the smallest product first
     # Tensor cores truncate as they add. With this they sum only short runs, which the ordinary cores then add.
     promotes: bool = False
@@ -35,6 +36,11 @@ class Scheme:
         """Of each factor."""
         return 1 + max(self.products)[0]
 
+    @property
+    def word_terms(self) -> int:
+        """The float32 values that make one word of each slice. It is 1 too where nothing is sliced."""
+        return FLOAT32.itemsize // self.slice_dtype.itemsize
+
     def declaration(self) -> str:
         """The C++ struct `Scheme`."""
         x_slices, w_slices = zip(*self.products, strict=True)
@@ -43,6 +49,7 @@ class Scheme:
             "Scheme",
             Slicing=self.slicing or "void",
             is_sliced=bool(self.slicing),
+            is_scaled=self.is_scaled,
             slices=self.slices,
             XSlices=x_slices,
             WSlices=w_slices,
@@ -55,12 +62,12 @@ SCHEMES = (
     Scheme("float16", (FLOAT16,)),
     Scheme("bfloat16", (BFLOAT16,)),
     Scheme("8-bit integers", (INT8, UINT8, BOOL), accumulator=INT32),
-    Scheme("float8", FLOAT8S, precisions=("auto", "tf32"), promotes=True),
+    Scheme("float8", FLOAT8S, precisions=("auto", "fast", "tf32"), promotes=True),
     Scheme("1 x TF32", (FLOAT32,), precisions=("tf32",), slicing="Tf32", promotes=True, repairs=True),
     Scheme(
         "3 x TF32",
         (FLOAT32,),
-        precisions=("auto",),
+        precisions=("auto", "fast"),
         slicing="Tf32",
         products=((1, 0), (0, 1), (0, 0)),
         promotes=True,
@@ -72,13 +79,24 @@ SCHEMES = (
     Scheme(
         "6 x bfloat16",
         (FLOAT32,),
-        precisions=("auto",),
+        precisions=("auto", "fast"),
         slicing="ThreeBfloats",
         slice_dtype=BFLOAT16,
         products=((2, 0), (0, 2), (1, 1), (1, 0), (0, 1), (0, 0)),
         promotes=True,
         least_depth=64,
         least_stepwise_depth=16,
+    ),
+    Scheme(
+        "3 x float16",
+        (FLOAT32,),
+        precisions=("fast",),
+        slicing="TwoHalves",
+        slice_dtype=FLOAT16,
+        is_scaled=True,
+        products=((1, 0), (0, 1), (0, 0)),
+        promotes=True,
+        least_depth=64,
     ),
 )
 
@@ -88,14 +106,18 @@ def reals_in(dtype: np.dtype) -> int:
 
 
 def scheme_of(
-    problem: Product | Adjoint, depth: float, is_stepwise: bool = False, may_repair: bool = True
+    problem: Product | Adjoint,
+    depth: float,
+    is_stepwise: bool = False,
+    may_repair: bool = True,
+    is_scaled: bool = False,
 ) -> Scheme | None:
     """`depth` is the mean length of a sum. complex64 goes as float32, with twice the terms."""
     x, w, accumulator = problem.x.dtype, problem.w.dtype, problem.accumulator
     if x == w == accumulator == COMPLEX64:
         x, w, accumulator, depth = FLOAT32, FLOAT32, FLOAT32, 2 * depth
     for scheme in SCHEMES:
-        if scheme.repairs and not may_repair:
+        if (scheme.repairs and not may_repair) or scheme.is_scaled != is_scaled:
             continue
         takes_dtypes = x in scheme.operands and w in scheme.operands and accumulator == scheme.accumulator
         least_depth = scheme.least_stepwise_depth if is_stepwise else scheme.least_depth

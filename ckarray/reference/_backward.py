@@ -52,7 +52,8 @@ def grouped_conv_bwd_data(dy: Any, w: Any, input_shape: Any, **options: Any) -> 
         return of_x.packed(total)
 
     depth = w.shape[1] * math.prod(map(_most_terms, windows, sources))
-    return expect_product(contract, dy, w, depth, dtypes.of_product(dy_type, w_type, depth), **fused)
+    types, space = dtypes.of_product(dy_type, w_type, depth), range(3, dy.ndim)
+    return expect_product(contract, dy, w, depth, types, peak_axes=((2, *space), (1, *space)), **fused)
 
 
 def _scattered(dy: np.ndarray, w: np.ndarray, windows: Sequence[Window], lengths: Sequence[int]) -> np.ndarray:
@@ -120,4 +121,5 @@ def grouped_conv_bwd_weight(x: Any, dy: Any, weight_shape: Any, **options: Any) 
             total[..., *tap] = matmul(gradients, rows(view[..., *tap]).swapaxes(1, 2))
         return of_w.packed(total)
 
-    return expect_product(contract, x, dy, depth, dtypes.of_product(x_type, dy_type, depth), **fused)
+    types, terms = dtypes.of_product(x_type, dy_type, depth), (1, *range(3, x.ndim))
+    return expect_product(contract, x, dy, depth, types, peak_axes=(terms, terms), **fused)

@@ -45,7 +45,8 @@ def grouped_conv(x: Any, w: Any, **options: Any) -> Expected:
         return of_result.packed(correlated(padded(x, windows), w, windows))
 
     depth = math.prod(w.shape[2:])
-    return expect_product(contract, x, w, depth, dtypes.of_product(x_type, w_type, depth), **fused)
+    types, terms = dtypes.of_product(x_type, w_type, depth), tuple(range(2, x.ndim))
+    return expect_product(contract, x, w, depth, types, peak_axes=(terms, terms), **fused)
 
 
 def correlated(x: np.ndarray, w: np.ndarray, windows: Sequence[Window]) -> np.ndarray:

@@ -22,4 +22,5 @@ def gemm(a: Any, b: Any, param: Any, **fused: Any) -> Expected:
     array([[11.5]])
     """
     (a, b), (a_type, b_type) = operands(a, b)  # a GemmParam only repeats their shapes
-    return expect_product(matmul, a, b, a.shape[-1], dtypes.of_product(a_type, b_type, a.shape[-1]), **fused)
+    depth, peak_axes = a.shape[-1], ((-1,), (-min(b.ndim, 2),))
+    return expect_product(matmul, a, b, depth, dtypes.of_product(a_type, b_type, depth), peak_axes=peak_axes, **fused)

@@ -13,6 +13,8 @@ from ._epilogue import Epilogue
 
 # Takes wide arrays shaped as the data and the weights to the sums of their products, shaped as the result.
 Contraction = Callable[[np.ndarray, np.ndarray], np.ndarray]
+# Of the data and of the weights, the axes along which "fast" scales all elements alike. `None` stands for them all.
+PeakAxes = tuple[tuple[int, ...] | None, tuple[int, ...] | None]
 
 
 def matmul(a: np.ndarray, b: np.ndarray) -> np.ndarray:
@@ -40,6 +42,7 @@ def expect_product(
     precision: str,
     method: str | None = None,  # every method has the same exact value, but not the same error
     extend: Callable[[np.ndarray], np.ndarray] = np.asarray,
+    peak_axes: PeakAxes = (None, None),
 ) -> Expected:
     """The outcome of the sums of `depth` products that `contract` forms.
 
@@ -64,7 +67,7 @@ def expect_product(
         sums = [Ball(total)]
         if dtypes.kind(accumulator) >= dtypes.REAL:
             totals = [total] if np.isfinite(total).all() else [total, _with_zeros_skipped(contract, x, w)]
-            radii = _radii(contract, x, w, totals, depth, accumulator, itemsize, precision)
+            radii = _radii(contract, x, w, totals, depth, accumulator, itemsize, precision, peak_axes)
             if method in ("fft", "auto"):
                 radii = [radius + _transform_radius(x, w, depth, accumulator) for radius in radii]
             sums = list(map(Ball, totals, radii))
@@ -83,6 +86,7 @@ def _radii(
     accumulator: np.dtype,
     itemsize: int,
     precision: str,
+    peak_axes: PeakAxes,
 ) -> list[np.ndarray]:
     x, w = np.abs(finite_part(x)), np.abs(finite_part(w))
     magnitude = contract(x, w)
@@ -94,13 +98,23 @@ def _radii(
             truncations = depth / 16 + 1
         elif precision == "tf32":
             truncations, product_error = depth / 8 + 1, 2.0**-9  # both factors cut to ten bits
-        elif precision == "auto":
-            product_error = 2.0**-21
+        elif precision != "ieee":
+            product_error = 2.0**-21  # the products of slices that are left out, and under "fast" their rounding
     extra = product_error * magnitude
-    flushed_x, flushed_w = (np.where(factor < tiny(accumulator), factor, 0) for factor in (x, w))
-    if flushed_x.any() or flushed_w.any():
-        extra = extra + contract(flushed_x, w) + contract(x, flushed_w)
+    slicing = precision if itemsize >= 4 and not dtypes.is_wide(accumulator) else "ieee"
+    lost_x, lost_w = (_lost(each, axes, accumulator, slicing) for each, axes in zip((x, w), peak_axes, strict=True))
+    if lost_x.any() or lost_w.any():
+        extra = extra + contract(lost_x, w) + contract(x, lost_w)
     return [sum_radius(total, magnitude, depth, accumulator, truncations) + extra for total in totals]
+
+
+def _lost(sizes: np.ndarray, peak_axes: tuple[int, ...] | None, accumulator: np.dtype, precision: str) -> np.ndarray:
+    """What each factor may lose, however small it is: subnormal values or slices, and what scaling pushes out."""
+    least = tiny(accumulator)
+    lost = np.where(sizes < least * (1 if precision == "ieee" else 2**23), np.minimum(sizes, least), 0)
+    if precision == "fast":
+        lost = lost + (sizes > 0) * 2.0**-39 * sizes.max(peak_axes, keepdims=True, initial=0)
+    return lost
 
 
 def _transform_radius(x: np.ndarray, w: np.ndarray, depth: int, accumulator: np.dtype) -> float:

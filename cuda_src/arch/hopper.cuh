@@ -182,6 +182,7 @@ CK_DEVICE void wgmma_wait() {
 
 // Keeps the compiler from moving an access to a wgmma's register across the calls above.
 CK_DEVICE void pin_register(float& value) { asm volatile("" : "+f"(value)::"memory"); }
+CK_DEVICE void pin_register(u32& value) { asm volatile("" : "+r"(value)::"memory"); }
 CK_DEVICE void pin_register(i32& value) { asm volatile("" : "+r"(value)::"memory"); }
 
 // d = a · b, plus d if `accumulate`, for 64 rows, 2 * Registers columns and 32 bytes of K. A and B are the
@@ -193,11 +194,11 @@ CK_DEVICE void wgmma(Sum (&d)[Registers], u64 a, u64 b, bool accumulate) {
   asm volatile(CK_WGMMA : CK_WGMMA_ACCUMULATORS(d) : "r"(int(accumulate)), "l"(b), "l"(a));
 }
 
-// The same in TF32, with a in registers. Its value i is at row 16 w + lane / 4 + 8 (i % 2), k = lane % 4 + 4 (i / 2).
-template <int Registers>
-CK_DEVICE void wgmma_tf32(float (&d)[Registers], const float (&a)[4], u64 b, bool accumulate) {
+// The same with a in registers, of b's type. Its word i is word lane % 4 + 4 (i / 2) of row 16 w + lane / 4 + 8 (i %
+// 2).
+template <class B, int Registers>
+CK_DEVICE void wgmma_from_registers(float (&d)[Registers], const u32 (&a)[4], u64 b, bool accumulate) {
   asm volatile(CK_WGMMA
                : CK_WGMMA_ACCUMULATORS(d)
-               : "r"(int(accumulate)), "l"(b), "r"(__float_as_uint(a[0])), "r"(__float_as_uint(a[1])),
-                 "r"(__float_as_uint(a[2])), "r"(__float_as_uint(a[3])));
+               : "r"(int(accumulate)), "l"(b), "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]));
 }

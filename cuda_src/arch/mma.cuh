@@ -71,12 +71,33 @@ CK_DEVICE void load_matrices(u32 (&words)[4], u32 row) {
                  : "r"(row));
 }
 
-// ---- For cutting float32 into the instructions' types. None overflows, and each turns any NaN into one of all ones.
+// ---- For cutting float32 into the instructions' types. Rounding turns any NaN into one of all ones.
 
 // Two bfloat16 values in a word, rounded toward zero. An infinity becomes the largest finite value of its sign.
 CK_DEVICE u32 truncate_to_finite_bfloats(float low, float high) {
   u32 pair;
   asm("cvt.rz.satfinite.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  return pair;
+}
+
+// Two float16 values, rounded to nearest. With Finite, they saturate in the same way.
+template <bool Finite>
+CK_DEVICE u32 round_to_halves(float low, float high) {
+  u32 pair;
+  if constexpr (Finite)
+    asm("cvt.rn.satfinite.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  else
+    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  return pair;
+}
+
+// Where one of two float16 values is zero and its float32 is not, it becomes the least float16 of its sign. A NaN may
+// do so too. It needs sm_86.
+CK_DEVICE u32 keep_nonzero(u32 pair, float low, float high) {
+  const u32 bfloats = __byte_perm(__float_as_uint(low), __float_as_uint(high), 0x7632);
+  asm("{ .reg .b32 least; abs.bf16x2 least, %1; min.bf16x2 least, least, %2; max.xorsign.abs.f16x2 %0, %0, least; }"
+      : "+r"(pair)
+      : "r"(bfloats), "r"(0x00010001));
   return pair;
 }
 

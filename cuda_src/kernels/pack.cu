@@ -6,63 +6,82 @@
 //
 // With Boundaries, the rows are the pixels of padded images, each read from the one that it copies.
 //
-// With a Slicing, each float32 becomes its slices (tile/slicing.cuh), `slice_step` apart. A complex row then becomes
-// two real ones, (re, -im) and (im, re), whose products with (re, im) are a complex product's two parts.
+// With a Slicing (tile/slicing.cuh), each wgmma's step along K becomes 32 bytes of each slice, side by side, and zeros
+// fill the last step. A word of two terms gets k and k + 4, the order in which tile/wgmma_loop.cuh reads x. A complex
+// row becomes two real ones, (re, -im) and (im, re), whose products with (re, im) are a complex product's two parts.
 #include "generated/config.cuh"
 #include "operand/gather.cuh"
+#include "tile/scaling.cuh"
 
 using Index = Config::Index;
 using Element = Config::Element;
 constexpr int threads = 256, tile_rows = Config::tile_rows, tile_k = Config::tile_k;
 constexpr bool pads = Config::Boundaries::size > 0;
-constexpr int width = 16 / sizeof(Element), row_vectors = tile_k / width;
-constexpr int row_words = 4 * row_vectors + (sizeof(Element) + 3) / 4;  // the spare spreads a column over the banks
+constexpr bool is_sliced = !is_same<Config::Slicing, void>;
+// A thread takes a piece of a row at a time, which makes a vector of the target or of each slice.
+constexpr int piece_words = 4 * Config::word_terms, width = 4 * piece_words / sizeof(Element),
+              row_pieces = tile_k / width;
+constexpr int row_words =
+    piece_words * row_pieces + (sizeof(Element) + 3) / 4;  // the spare spreads a column over the banks
+using Piece = Array<u32, piece_words>;
 
 struct Arguments {
-  const char* source;
+  const char *source, *peaks;
   char* target;
   i64 tiles, rows, depth;
-  i64 source_row_step, source_k_step, target_row_step, slice_step, imaginary_step;
-  Axes<Index, Config::tile_rank, 4> tile_axes;  // offsets in the source and the target; the first row and k
+  i64 source_row_step, target_row_step, peak_row_step, imaginary_step;
+  Axes<Index, Config::tile_rank, 5> tile_axes;  // offsets in the source, the target and the peaks; the first row and k
+  Axes<Index, Config::depth_rank, 1> depth_axes;  // from k to an offset in the source
   Choose<pads, Gather<Config>, i64> padded;
 };
 
 // `at` is the tile's start, as tile_axes gives it.
 template <class Padded>
-CK_DEVICE Element read(const Arguments& arguments, const Padded& padded, Array<Index, 4> at, Index row, Index k) {
-  const Index offset = at[0] + row * Index(arguments.source_row_step) + k * Index(arguments.source_k_step);
+CK_DEVICE Element read(const Arguments& arguments, const Padded& padded, Array<Index, 5> at, Index row, Index k) {
+  const Index offset = at[0] + row * Index(arguments.source_row_step) + arguments.depth_axes.offsets(at[4] + k)[0];
   if constexpr (pads)
-    return padded.template read_x<Element>(offset, padded.rows.offsets(at[2] + row), {}, Element{});
+    return padded.template read_x<Element>(offset, padded.rows.offsets(at[3] + row), {}, Element{});
   else
     return load<Element>(arguments.source + offset);
 }
 
 template <class Slicing>
-CK_DEVICE void write_slices(char* target, Index slice_step, const Vector<float, 4>& values) {
-  Vector<float, 4> vectors[Config::slices];
+CK_DEVICE void write_slices(char* target, const Array<float, piece_words>& values, float factor) {
+  Vector<u32, 4> vectors[Config::slices];
 #pragma unroll
   for (int i = 0; i < 4; ++i) {
-    const auto slices = Slicing::template slices<Config::slices, true>(values[i]);
+    Array<float, Slicing::terms> terms;
 #pragma unroll
-    for (int slice = 0; slice < Config::slices; ++slice) vectors[slice][i] = slices[slice];
+    for (int term = 0; term < Slicing::terms; ++term) terms[term] = values[i + 4 * term];
+    const auto words = Slicing::slices(terms, factor);
+#pragma unroll
+    for (int slice = 0; slice < Config::slices; ++slice) vectors[slice][i] = words[slice];
   }
 #pragma unroll
-  for (int slice = 0; slice < Config::slices; ++slice) store(target + slice * slice_step, vectors[slice]);
+  for (int slice = 0; slice < Config::slices; ++slice) store(target + 32 * slice, vectors[slice]);
 }
 
 template <class Slicing>
-CK_DEVICE void write(const Arguments& arguments, char* target, const Vector<u32, 4>& words) {
-  const auto v = bit_cast<Vector<float, 4>>(words);
-  const Index slice_step = arguments.slice_step;
+CK_DEVICE void write(const Arguments& arguments, Array<Index, 5> at, Index row, Index piece, const Piece& words) {
+  const Index in_row = is_sliced ? piece / 2 * 32 * Config::slices + piece % 2 * 16 : piece * 16;
+  char* const target = arguments.target + (at[1] + row * Index(arguments.target_row_step) + in_row);
   if constexpr (is_same<Slicing, void>) {
-    store(target, words);
-  } else if constexpr (!is_complex<Element>) {
-    write_slices<Slicing>(target, slice_step, v);
+    store(target, bit_cast<Vector<u32, piece_words>>(words));
   } else {
-    constexpr float sign = Config::conjugate ? -1 : 1;
-    write_slices<Slicing>(target, slice_step, {{{v[0], -sign * v[1], v[2], -sign * v[3]}}});
-    write_slices<Slicing>(target + Index(arguments.imaginary_step), slice_step,
-                          {{{sign * v[1], v[0], sign * v[3], v[2]}}});
+    auto values = bit_cast<Array<float, piece_words>>(words);
+    const Index peak = at[2] + row * Index(arguments.peak_row_step);
+    const float factor = Config::is_scaled ? Scale::of(arguments.peaks + peak).factor() : 1;
+    if constexpr (is_complex<Element>) {
+      constexpr float sign = Config::conjugate ? -1 : 1;
+      Array<float, piece_words> exchanged;
+#pragma unroll
+      for (int i = 0; i < piece_words; i += 2) {
+        exchanged[i] = sign * values[i + 1], exchanged[i + 1] = values[i];
+        values[i + 1] *= -sign;
+      }
+      write_slices<Slicing>(target + Index(arguments.imaginary_step), exchanged, factor);
+    }
+    write_slices<Slicing>(target, values, factor);
   }
 }
 
@@ -71,7 +90,7 @@ CK_KERNEL(threads, 4) pack(CK_ARGUMENTS Arguments arguments) {
   char* const shared = reinterpret_cast<char*>(staged);
   for (i64 tile = blockIdx.x; tile < arguments.tiles; tile += gridDim.x) {
     const auto at = arguments.tile_axes.offsets(Index(tile));
-    const Index rows = Index(arguments.rows) - at[2], depth = Index(arguments.depth) - at[3];
+    const Index rows = Index(arguments.rows) - at[3], depth = Index(arguments.depth) - at[4];
     constexpr int count = tile_rows * tile_k / threads;
     const auto position = [](int i) {
       const u32 flat = i * threads + threadIdx.x;
@@ -90,17 +109,16 @@ CK_KERNEL(threads, 4) pack(CK_ARGUMENTS Arguments arguments) {
       store(shared + position(i)[0] * row_words * 4 + position(i)[1] * sizeof(Element), elements[i]);
     __syncthreads();
 #pragma unroll
-    for (int first = 0; first < tile_rows * row_vectors; first += threads) {
-      const Index row = (first + threadIdx.x) / row_vectors, vector = (first + threadIdx.x) % row_vectors;
-      Vector<u32, 4> words;
+    for (int first = 0; first < tile_rows * row_pieces; first += threads) {
+      const Index row = (first + threadIdx.x) / row_pieces, piece = (first + threadIdx.x) % row_pieces;
+      Piece words;
 #pragma unroll
-      for (int i = 0; i < 4; ++i) {
-        words[i] = load<u32>(shared + (row * row_words + 4 * vector + i) * 4);
+      for (int i = 0; i < piece_words; ++i) {
+        words[i] = load<u32>(shared + (row * row_words + piece_words * piece + i) * 4);
         if constexpr (is_same<Element, Bool>) words[i] = zeros_and_ones(words[i]);
       }
-      if (row < rows && vector * width < depth)
-        write<Config::Slicing>(
-            arguments, arguments.target + (at[1] + row * Index(arguments.target_row_step) + 16 * vector), words);
+      if (row < rows && (is_sliced ? piece & ~1 : piece) * width < depth)
+        write<Config::Slicing>(arguments, at, row, piece, words);
     }
   }
 }

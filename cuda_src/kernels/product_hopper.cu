@@ -18,7 +18,7 @@
 // Barriers. The ring has a full and an empty barrier for each stage (tile/pipeline.cuh). Ping-pong consumers also enter
 // the main loop alternately: a barrier shows only a phase's parity, so neither may wait on the ring while a lap ahead.
 //
-// Types. `Scheme` (ckarray/_plan/schemes.py) says how the dtype is sliced and promoted (tile/wgmma_loop.cuh). complex64
+// Types. `Scheme` (ckarray/_plan/schemes.py) says how the dtype is scaled, sliced and promoted. complex64
 // runs as a real product twice as wide and twice as deep: kernels/pack.cu lays each element of w out as a 2 × 2 block,
 // so that a pair of accumulators is one complex sum.
 #include "generated/config.cuh"
@@ -27,20 +27,20 @@
 #include "tile/fragment_store.cuh"
 #include "tile/order.cuh"
 #include "tile/pipeline.cuh"
-#include "tile/repair.cuh"
+#include "tile/scaling.cuh"
 #include "tile/wgmma_loop.cuh"
 
 using Sum = Epilogue::Accumulator;
 constexpr int cluster = Config::cluster, tile_k = Config::tile_k, reals = is_complex<Sum> ? 2 : 1;
 constexpr int consumer_rows = Config::tile_rows / (Config::ping_pong ? 1 : 2), m_tiles = consumer_rows / 64;
+constexpr int w_runs = Scheme::slices * tile_k / Config::w_run_k;  // the WTiles that a tap's slices fill
 static_assert(consumer_rows % 64 == 0, "a wgmma has 64 rows");
 
 using XTile = OperandTile<Config::X, Config::tile_rows, tile_k, Config::x_box_rows>;
-using WTile = OperandTile<Config::W, Config::tile_columns, tile_k, Config::w_box_rows>;
+using WTile = OperandTile<Config::W, Config::tile_columns, Config::w_run_k, Config::w_box_rows>;
 using ImageLoader = Choose<XTile::transposed, GradientLoader<Config::rank, XTile>, Im2colLoader<Config::rank>>;
 using XLoader = Choose<(Config::rank > 0), ImageLoader, DenseLoader<XTile, Config::x_batch_rank, 1, 1>>;
-using WLoader =
-    DenseLoader<WTile, Config::w_batch_rank, Config::w_tap_rank, cluster, Config::stage_taps, Scheme::slices>;
+using WLoader = DenseLoader<WTile, Config::w_batch_rank, Config::w_tap_rank, cluster, Config::stage_taps, w_runs>;
 using Ring = Pipeline<Config::stages, cluster>;
 using Storer = Choose<Config::stores_pixels, PixelStorer<Config::out_rank>, DenseStorer<Config::out_rank>>;
 using Store = FragmentStore<Result, Storer, Config::gaps, m_tiles, Config::tile_columns / reals, Config::chunk_columns,
@@ -48,7 +48,7 @@ using Store = FragmentStore<Result, Storer, Config::gaps, m_tiles, Config::tile_
 
 // Shared memory: the stages, the eight consumer warps' store buffers, the barriers.
 constexpr int x_bytes = XTile::bytes + (Config::stage_taps - 1) * Config::tap_rows * XTile::row_bytes;
-constexpr int w_bytes = Config::stage_taps * Scheme::slices * WTile::bytes, k_tile_bytes = x_bytes + w_bytes;
+constexpr int w_bytes = Config::stage_taps * w_runs * WTile::bytes, k_tile_bytes = x_bytes + w_bytes;
 constexpr int x_room = (x_bytes + 1023) / 1024 * 1024, stage_bytes = x_room + (w_bytes + 1023) / 1024 * 1024;
 constexpr int buffers_at = Config::stages * stage_bytes, ring_at = buffers_at + 8 * Store::warp_bytes;
 constexpr int ping_pong_at = ring_at + Ring::barrier_bytes;
@@ -59,12 +59,11 @@ struct Product {
   TileOrder<Config::tile_rows, Config::tile_columns, cluster, Config::interleaved> order;
   i64 first_slot, slots;  // the blocks step through `slots`, and this product's tile 0 is at `first_slot`
   Divisor tap_k_tiles;
-  i64 tap_depth;  // the terms of the taps that share a stage
   XLoader x;
   WLoader w;
   Storer out;
   RowMap<Config::gaps> row_map;
-  Choose<Scheme::repairs, Repair<Sum, Config::Index, Gather<Config>, Config::conjugate_w>, i64> repair;
+  Peaks<Config::peak_batch_rank> peaks;  // if the Scheme scales
   Result result;
 };
 
@@ -105,7 +104,7 @@ CK_DEVICE void produce(const Arguments& arguments, u32 shared, int warp) {
         const u32 barrier = ring.acquire(k_tile_bytes - absent_bytes(product.x, x)),
                   stage = shared + ring.stage * stage_bytes;
         product.x.load(x, product.x_map, in_tap * tile_k, stage, barrier);
-        product.w.load(w, product.w_map, in_tap * tile_k, stage + x_room, barrier);
+        product.w.load(w, product.w_map, in_tap * tile_k * Scheme::slices, stage + x_room, barrier);
       }
       if (++in_tap == tap_k_tiles) {
         in_tap = 0;
@@ -116,21 +115,17 @@ CK_DEVICE void produce(const Arguments& arguments, u32 shared, int warp) {
   });
 }
 
-template <class Repairer, class Accumulators>
-CK_DEVICE void repair(const Product& product, const Repairer& repairer, Accumulators& accumulators, Work work, int row,
-                      int lane) {
-  if constexpr (Scheme::repairs) {
-    using Pair = Array<Config::Index, 2>;
-    const auto position = [&](int i) {
-      const auto at = Store::position(lane, i);
-      return Pair{{product.row_map.row(row + at[0]), work.column / reals + at[1]}};
-    };
-    const auto first_k = [&](int k_tile) {
-      const int tap = product.tap_k_tiles.quotient(k_tile), in_tap = k_tile - tap * int(product.tap_k_tiles.value);
-      return Config::Index(tap * product.tap_depth + in_tap * (tile_k / reals));
-    };
-    repairer.apply(accumulators, work.batch, position,
-                   [&] { return Pair{{first_k(work.first_k_tile), first_k(work.first_k_tile + work.k_tiles)}}; });
+template <class MTile>
+CK_DEVICE void unscale(MTile (&registers)[m_tiles], const Scale (&row_scales)[m_tiles][2], const Product& product,
+                       const Work& work, int lane) {
+  const auto peaks = product.peaks.at(work.batch);
+#pragma unroll
+  for (int i = 0; i < Config::tile_columns / 2; ++i) {
+    const int column = work.column / reals + Store::position(lane, i / reals)[1];
+    const Scale scale = peaks.of_column(min(column, int(product.result.columns) - 1));
+#pragma unroll
+    for (int m_tile = 0; m_tile < m_tiles; ++m_tile)
+      registers[m_tile][i] = unscaled(registers[m_tile][i], row_scales[m_tile][i / 2 % 2], scale);
   }
 }
 
@@ -138,7 +133,7 @@ CK_DEVICE void consume(const Arguments& arguments, u32 shared, int warp) {
   const int consumer = warp / 4, lane = threadIdx.x % 32;
   const int consumer_row = Config::ping_pong ? 0 : consumer * consumer_rows;
   using Loop = MainLoop<Config, Scheme, XTile, WTile, Ring, m_tiles, x_room, stage_bytes>;
-  const Loop loop{shared, consumer_row, warp % 4, lane};
+  Loop loop{shared, consumer_row, warp % 4, lane};
   Ring ring{shared + ring_at};
   PingPong ping_pong{shared + ping_pong_at, consumer};
   char* const buffers = shared_memory() + buffers_at + warp * Store::warp_bytes;
@@ -157,18 +152,26 @@ CK_DEVICE void consume(const Arguments& arguments, u32 shared, int warp) {
     Store store{product.result, product.row_map, product.out, product.out_map, buffers, buffer, warp, lane};
     store.begin_tile(work.result_batch, first_row, work.column / reals);
 
+    Scale row_scales[m_tiles][2];
+    if constexpr (Scheme::is_scaled) {
+      const auto peaks = product.peaks.at(work.batch);
+#pragma unroll
+      for (int i = 0; i < 2 * m_tiles; ++i) {
+        row_scales[i / 2][i % 2] = peaks.of_row(store.nearest_row(i / 2, i % 2));
+        loop.x_scales[i / 2][i % 2] = row_scales[i / 2][i % 2].factor();
+      }
+    }
+
     Loop::MTile registers[m_tiles];
     if constexpr (Config::ping_pong) ping_pong.wait();
     loop.run(registers, ring, work.k_tiles, [&] {
       if constexpr (Config::ping_pong) ping_pong.hand_over(lane);
     });
 
+    if constexpr (Scheme::is_scaled) unscale(registers, row_scales, product, work, lane);
 #pragma unroll
-    for (int m_tile = 0; m_tile < m_tiles; ++m_tile) {
-      auto accumulators = bit_cast<Array<Sum, Config::tile_columns / 2 / reals>>(registers[m_tile]);
-      repair(product, product.repair, accumulators, work, first_row + 64 * m_tile, lane);
-      store.write(accumulators, m_tile);
-    }
+    for (int m_tile = 0; m_tile < m_tiles; ++m_tile)
+      store.write(bit_cast<Array<Sum, Config::tile_columns / 2 / reals>>(registers[m_tile]), m_tile);
   });
   Store::drain();
 }

@@ -5,11 +5,11 @@
 #include "tile/swizzle.cuh"
 
 // Each of the Sharers blocks of a cluster loads its share of the tile into them all.
-// A load takes StageTaps taps, each of which may have several Slices (tile/slicing.cuh). They go to consecutive tiles.
-template <class Tile, int BatchRank, int TapRank, int Sharers, int StageTaps = 1, int Slices = 1>
+// A load takes StageTaps taps, and of each Runs tiles that follow each other along K. All go to consecutive tiles.
+template <class Tile, int BatchRank, int TapRank, int Sharers, int StageTaps = 1, int Runs = 1>
 struct DenseLoader {
   static constexpr int share_rows = Tile::rows / Sharers;
-  static_assert(Slices == 1 || !Tile::transposed);
+  static_assert(Runs == 1 || !Tile::transposed);
   static_assert(share_rows % (Tile::transposed ? Tile::box_rows : 8) == 0);
 
   Axes<i32, BatchRank, 2> batches;
@@ -23,26 +23,27 @@ struct DenseLoader {
 
   CK_DEVICE Cursor start(int batch, int row, int tap, int rank) const {
     const int share = Sharers > 1 ? rank * share_rows : 0;
-    Cursor cursor{share, row + share, tap * StageTaps * Slices, batches.offsets(batch)};
+    Cursor cursor{share, row + share, tap * StageTaps, batches.offsets(batch)};
     cursor.outer[0] += int(first_tap);
     return cursor;
   }
 
-  CK_DEVICE void next_tap(Cursor& cursor) const { cursor.tap += StageTaps * Slices; }
+  CK_DEVICE void next_tap(Cursor& cursor) const { cursor.tap += StageTaps; }
 
   CK_DEVICE void load(const Cursor& at, const TensorMap& map, int channel, u32 tile, u32 barrier) const {
 #pragma unroll
     for (int stage_tap = 0; stage_tap < StageTaps; ++stage_tap) {
-      const u32 target = tile + stage_tap * Slices * Tile::bytes + at.share * Tile::row_bytes;
-      const int tap = at.outer[0] + taps.offsets(at.tap + stage_tap * Slices)[0];
+      const u32 target = tile + stage_tap * Runs * Tile::bytes + at.share * Tile::row_bytes;
+      const int tap = at.outer[0] + taps.offsets(at.tap + stage_tap)[0];
       if constexpr (Tile::transposed) {
 #pragma unroll
         for (int row = 0; row < share_rows; row += Tile::box_rows)
           tma_load<Sharers>(target + row * Tile::row_bytes, map, barrier, at.row + row, channel, tap, at.outer[1]);
       } else {
 #pragma unroll
-        for (int slice = 0; slice < Slices; ++slice)
-          tma_load<Sharers>(target + slice * Tile::bytes, map, barrier, channel, at.row, tap + slice, at.outer[1]);
+        for (int run = 0; run < Runs; ++run)
+          tma_load<Sharers>(target + run * Tile::bytes, map, barrier, channel + run * Tile::depth, at.row, tap,
+                            at.outer[1]);
       }
     }
   }

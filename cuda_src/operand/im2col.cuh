@@ -81,23 +81,22 @@ struct Im2colLoader {
 };
 
 // The transpose, for a weight gradient: a tile's K is consecutive output pixels, and its rows are channels, tap
-// after tap, each padded to whole boxes. The sum is taken in runs of pixels, which the main loop counts as its taps.
+// after tap, each padded to whole boxes.
 template <int Rank, class Tile>
 struct GradientLoader {
   static constexpr int boxes = Tile::rows / Tile::box_rows;
 
   ImageWalk<Rank> walk;
   Divisor tap_rows;
-  i64 rows, run_pixels;
+  i64 rows;
 
   struct Cursor {
-    int pixel, absent_rows, channels[boxes];
+    int absent_rows, channels[boxes];
     typename ImageWalk<Rank>::Tap taps[boxes];
   };
 
-  CK_DEVICE Cursor start(int group, int row, int run, int) const {
+  CK_DEVICE Cursor start(int group, int row, int, int) const {
     Cursor cursor;
-    cursor.pixel = run * int(run_pixels);
     cursor.absent_rows = min(max(row + Tile::rows - int(rows), 0), Tile::rows);
 #pragma unroll
     for (int box = 0; box < boxes; ++box, row += Tile::box_rows) {
@@ -111,10 +110,10 @@ struct GradientLoader {
   // Boxes past the last tap are not loaded.
   CK_DEVICE int absent_bytes(const Cursor& at) const { return at.absent_rows * Tile::row_bytes; }
 
-  CK_DEVICE void next_tap(Cursor& cursor) const { cursor.pixel += int(run_pixels); }
+  CK_DEVICE void next_tap(Cursor&) const {}  // the main loop has only one
 
   CK_DEVICE void load(const Cursor& at, const TensorMap& map, int pixel, u32 tile, u32 barrier) const {
-    const auto corner = walk.corner(0, at.pixel + pixel);
+    const auto corner = walk.corner(0, pixel);
 #pragma unroll
     for (int box = 0; box < boxes; ++box)
       if (box * Tile::box_rows < Tile::rows - at.absent_rows)

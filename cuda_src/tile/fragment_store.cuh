@@ -52,6 +52,11 @@ struct FragmentStore {
     return {{lane / 4 + i / width % 2 * 8, (i / width / 2 * 4 + lane % 4) * width + i % width}};
   }
 
+  // A lane's upper or lower row of the result. The last row stands in for one that does not exist.
+  CK_DEVICE int nearest_row(int m_tile, int lower) const {
+    return min(row_map.row(first_row + 64 * m_tile + 8 * lower + lane / 4), int(result.rows) - 1);
+  }
+
   CK_DEVICE void begin_tile(int tile_batch, int row, int column) {
     batch = tile_batch, first_row = row, first_column = column;
     if constexpr (ReadsAhead) read_ahead(0, 0);
@@ -108,7 +113,7 @@ struct FragmentStore {
 
  private:
   CK_DEVICE typename Result::Row result_row(int m_tile, int lower) const {
-    return result.row(batch, min(row_map.row(first_row + 64 * m_tile + 8 * lower + lane / 4), int(result.rows) - 1));
+    return result.row(batch, nearest_row(m_tile, lower));
   }
 
   CK_DEVICE void read_ahead(int m_tile, int done) {

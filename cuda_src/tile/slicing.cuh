@@ -5,6 +5,7 @@
 #include "tile/containers.cuh"
 
 // A struct's `slices` turns `terms` values into a word of each slice, with the first value in the low bits.
+// Only a scheme that scales uses the factor.
 //
 // No finite value has a slice that overflows. An infinity lands in the last slice, which meets only the other factor's
 // first, and that is zero only if the factor is. So the products give plain arithmetic's infinities and NaNs.
@@ -14,7 +15,7 @@
 struct ThreeBfloats {
   static constexpr int terms = 2;
 
-  static CK_DEVICE Array<u32, 3> slices(Array<float, 2> rest) {
+  static CK_DEVICE Array<u32, 3> slices(Array<float, 2> rest, float = 1) {
     Array<u32, 3> found;
 #pragma unroll
     for (int i = 0; i < 2; ++i) {
@@ -27,11 +28,23 @@ struct ThreeBfloats {
   }
 };
 
+// 22 bits of a value that `factor` brings into float16's range (tile/scaling.cuh). No product can then overflow a
+// float32, so the slices may differ in sign, and are rounded to nearest.
+struct TwoHalves {
+  static constexpr int terms = 2;
+
+  static CK_DEVICE Array<u32, 2> slices(Array<float, 2> values, float factor) {
+    const float low = values[0] * factor, high = values[1] * factor;
+    const u32 first = keep_nonzero(round_to_halves<true>(low, high), values[0], values[1]);
+    return {{first, round_to_halves<false>(low - half_to_float(first), high - half_to_float(first >> 16))}};
+  }
+};
+
 // 11 bits. Tensor cores drop the other 13, so adding half of the last place first rounds to nearest.
 struct OneTf32 {
   static constexpr int terms = 1;
 
-  static CK_DEVICE Array<u32, 1> slices(Array<float, 1> value) {
+  static CK_DEVICE Array<u32, 1> slices(Array<float, 1> value, float = 1) {
     const float power_of_two = __uint_as_float(__float_as_uint(value[0]) & 0xff800000);
     return {{__float_as_uint(fma_toward_zero(power_of_two, 0x1p-11f, value[0]))}};
   }

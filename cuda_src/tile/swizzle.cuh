@@ -21,7 +21,7 @@ struct Swizzle {
 template <class Element, int Rows, int Depth, int BoxRows>
 struct OperandTile {
   static constexpr bool transposed = BoxRows > 0;
-  static constexpr int rows = Rows, row_bytes = Depth * sizeof(Element), bytes = Rows * row_bytes;
+  static constexpr int rows = Rows, depth = Depth, row_bytes = Depth * sizeof(Element), bytes = Rows * row_bytes;
   static constexpr int box_rows = transposed ? BoxRows : Rows;
   static constexpr int run_bytes = transposed ? BoxRows * sizeof(Element) : row_bytes;  // of adjacent elements
   static constexpr int step_k = 32 / sizeof(Element), steps = Depth / step_k;           // a step is the K of one wgmma

@@ -1,6 +1,7 @@
 // A consumer warpgroup's main loop over the K tiles of one tile, which it holds as MTiles of 64 rows, a wgmma's M.
-// A stage holds x's tile and then w's. With several `stage_taps` it holds a tile of w for each, and each meets x's tile
+// A stage holds x's tile and then w's. With several `stage_taps` it holds w's for each, and each meets x's tile
 // `tap_rows` further down. The swizzles go by the address, so a descriptor may start at any row.
+// A sliced w has each step's slices side by side along K (kernels/pack.cu), over as many WTiles as they fill.
 #pragma once
 #include "arch/mma.cuh"
 #include "tile/numbers.cuh"
@@ -24,6 +25,7 @@ struct MainLoop {
 
   u32 shared;
   int first_row, warp, lane;  // of this consumer in the tile, and of this thread in the consumer
+  float x_scales[MTiles][2];  // of this thread's rows, if the Scheme scales them
 
   // Calls `issued` when the last products are under way, and returns with every stage released.
   template <class Issued>
@@ -35,13 +37,16 @@ struct MainLoop {
   }
 
  private:
-  static constexpr int steps = Config::stage_taps * XTile::steps;
+  // A step takes 32 bytes of each slice, and so this many times 32 bytes of x.
+  static constexpr int terms = sizeof(typename Config::X) / sizeof(typename Config::W);
+  static constexpr int steps = Config::stage_taps * XTile::steps / terms;
   static constexpr int pieces = Config::promotions ? Config::promotions : 1,
                        piece_steps = (steps + pieces - 1) / pieces;
 
   static CK_DEVICE constexpr int x_row(int step) { return step / XTile::steps * Config::tap_rows; }
   static CK_DEVICE constexpr u32 w_shift(int step, int slice = 0) {
-    return WTile::shift((step / XTile::steps * Scheme::slices + slice) * WTile::rows, step % XTile::steps);
+    const int w_step = step * Scheme::slices + slice;
+    return WTile::shift(w_step / WTile::steps * WTile::rows, w_step % WTile::steps);
   }
 
   static CK_DEVICE void clear(MTile (&accumulators)[MTiles]) {
@@ -128,6 +133,7 @@ struct MainLoop {
     }
   }
 
+  // Eight floats of K. Word i is of row lane / 4 + 8 (i % 2), at k = lane % 4 + 4 (i / 2).
   CK_DEVICE void read_x(u32 (&words)[4], int stage, int m_tile, int step) const {
     const u32 start = stage * StageBytes + 64 * m_tile * XTile::row_bytes;
     const int top = first_row + 16 * warp + x_row(step), k = step % XTile::steps * 8;
@@ -141,26 +147,40 @@ struct MainLoop {
     }
   }
 
-  // x passes through registers, where it is sliced, so it may lie either way and is read from memory only once.
-  // w arrives sliced, with a tile for each slice.
-  CK_DEVICE void issue_slices(MTile& partial, int stage, int m_tile, int first, int count) const {
-    u32 words[piece_steps][4];
+  // A word of two terms gets k and k + 4, since a lane reads those. kernels/pack.cu gives w the same order.
+  CK_DEVICE void slice_x(u32 (&x)[Scheme::slices][4], const u32 (&words)[terms][4], int m_tile) const {
 #pragma unroll
-    for (int step = 0; step < count; ++step) read_x(words[step], stage, m_tile, first + step);
-    float x[piece_steps][Scheme::slices][4];
+    for (int i = 0; i < 4; ++i) {
+      Array<float, terms> values;
 #pragma unroll
-    for (int at = 0; at < 4 * count; ++at) {
-      const auto slices = Scheme::Slicing::template slices<Scheme::slices>(__uint_as_float(words[at / 4][at % 4]));
+      for (int term = 0; term < terms; ++term) {
+        const int quad = i / 2 * terms + term;
+        values[term] = __uint_as_float(words[quad / 2][quad % 2 * 2 + i % 2]);
+      }
+      const auto slices = Scheme::Slicing::slices(values, x_scales[m_tile][i % 2]);
 #pragma unroll
-      for (int slice = 0; slice < Scheme::slices; ++slice) x[at / 4][slice][at % 4] = slices[slice];
+      for (int slice = 0; slice < Scheme::slices; ++slice) x[slice][i] = slices[slice];
     }
+  }
+
+  // x passes through registers, where it is sliced, so it may lie either way and is read from memory only once.
+  // Each step is sliced while the tensor cores work on the small products of the one before.
+  CK_DEVICE void issue_slices(MTile& partial, int stage, int m_tile, int first, int count) const {
+    u32 words[piece_steps][terms][4], x[piece_steps][Scheme::slices][4];
 #pragma unroll
-    for (int step = 0; step < count; ++step) pin(x[step]);
-    pin(partial);
-    wgmma_fence();
+    for (int i = 0; i < count * terms; ++i) read_x(words[i / terms][i % terms], stage, m_tile, first * terms + i);
     const u64 w = w_descriptor(stage);
+    int sliced_steps = 0;
+    pin(partial);
     each_slice_product<Scheme>(count, [&](int step, int x_slice, int w_slice, bool is_first) {
-      wgmma_tf32(partial, x[step][x_slice], w + w_shift(first + step, w_slice), !is_first);
+      if (step == sliced_steps) {
+        slice_x(x[step], words[step], m_tile);
+        pin(x[step]);
+        wgmma_fence();
+        ++sliced_steps;
+      }
+      wgmma_from_registers<typename Config::W>(partial, x[step][x_slice], w + w_shift(first + step, w_slice),
+                                               !is_first);
     });
   }
 };

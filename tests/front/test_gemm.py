@@ -313,7 +313,7 @@ def test_a_long_sum_does_not_stall(executor):
     check(executor, ck.gemm, a, np.ones_like(a), k_batch=1, precision="ieee")
 
 
-@pytest.mark.parametrize("precision", ["auto", "ieee", "tf32"])
+@pytest.mark.parametrize("precision", ["auto", "ieee", "fast", "tf32"])
 def test_precision(executor, precision):
     check(executor, ck.gemm, *operands(40, 24, 520, "f4"), precision=precision)
 

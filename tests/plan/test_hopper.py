@@ -14,9 +14,9 @@ from tests.support import assert_equal, check, laid_out, random
 from tests.support.families import forced, schedule, taking
 from tests.support.hopper import CONV, GEMM, operands
 
-NAMED = {scheme.name: scheme for scheme in reversed(SCHEMES)}
+NAMED = {scheme.name: scheme for scheme in SCHEMES}
 TILES = [("float16", *tile) for tile in hopper.tile_shapes(NAMED["float16"])]
-TILES += [("float32", *tile) for tile in hopper.tile_shapes(NAMED["3 x TF32"])]
+TILES += [("float32", *tile) for tile in hopper.tile_shapes(NAMED["6 x bfloat16"])]
 
 
 @pytest.mark.parametrize(("dtype", "rows", "columns", "ping_pong"), TILES)

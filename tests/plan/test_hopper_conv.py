@@ -8,7 +8,7 @@ import ckarray.epilogue as ep
 from ckarray._plan.hopper import Hopper, HopperFamily
 from ckarray._plan.planner import InPasses
 from ckarray._plan.target import H100
-from tests.support import check, laid_out, random
+from tests.support import assert_equal, check, laid_out, random
 from tests.support.families import forced, matching, problem_of, schedule
 
 SMALL = {"tile_rows": 64, "cluster": 1}
@@ -117,14 +117,14 @@ def test_an_infinity_reaches_only_its_own_weights(hopper_card, dtype, box, x_sha
     assert 0 < np.isinf(found).sum() == (~np.isfinite(found)).sum()
 
 
-def test_the_splits_of_a_gradient_are_repaired(hopper_card):
+def test_an_infinity_survives_the_splits_of_a_gradient(hopper_card):
     dtype, box, x_shape, w_shape, options = GRADIENTS[4]
     x, _, dy = arrays(x_shape, w_shape, dtype, options)
     x[1, 7, 2, 5] = np.inf
     assert np.isinf(check(hopper_card, weight_gradient(box, **SMALL), x, dy, weight_shape=w_shape, **options)).any()
 
 
-def test_each_residue_is_repaired(hopper_card):
+def test_an_infinity_reaches_each_residue(hopper_card):
     dtype, x_shape, w_shape, options = RESIDUES[2]
     _, w, dy = arrays(x_shape, w_shape, dtype, options)
     dy[1, 3, 2, 2, 2] = np.inf
@@ -140,6 +140,44 @@ def test_an_infinity_does_not_slide_into_the_next_row_or_group(hopper_card, dtyp
     x[(0, 12, 0, 0) if "layout" in options else (1, 4, 0, 0)] = np.inf
     found = check(hopper_card, forced(ck.grouped_conv, Hopper, stage_taps=3, **SMALL), x, w, **options)
     assert 0 < np.isinf(found).sum() == (~np.isfinite(found)).sum()
+
+
+def test_delta_filters_are_exact_in_each_direction(hopper_card):
+    x, order = data((2, 9, 10, 32), "float32"), np.random.default_rng(0).permutation(32)
+    w, dy = np.zeros((32, 3, 3, 32), "float32"), np.zeros_like(x)
+    w[range(32), 1, 1, order], dy[1, 4, 4] = 1, 1
+    conv, adjoint = (forced(each, Hopper, **SMALL) for each in (ck.grouped_conv, ck.grouped_conv_bwd_data))
+    assert_equal(check(hopper_card, conv, x, w, padding=1, k_batch=1), x[..., order])
+    found = check(hopper_card, adjoint, x, w, input_shape=(2, 17, 19, 32), padding=1, stride=2)
+    assert_equal(found[:, ::2, ::2, order], x)
+    found = check(hopper_card, weight_gradient(32, **SMALL), x, dy, weight_shape=w.shape, padding=1, k_batch=2)
+    assert_equal(found, np.broadcast_to(x[1, 3:6, 3:6], w.shape))
+
+
+@pytest.mark.parametrize(
+    ("function", "fields", "stride", "factors", "axes"),
+    [
+        (ck.grouped_conv, {"stage_taps": 3}, 1, (0, 1), (0, 0)),
+        (ck.grouped_conv_bwd_data, {}, 2, (2, 1), (0, 1)),
+        (ck.grouped_conv_bwd_weight, {"box_channels": 32}, 1, (0, 2), (1, 1)),
+    ],
+)
+def test_fast_follows_the_magnitude_of_each_image_filter_or_channel(
+    hopper_card, function, fields, stride, factors, axes
+):
+    """Along `axes` the factors span far more than float16's range."""
+    options = {"groups": 2, "padding": 1, "stride": stride, "precision": "fast", **FIRST}
+    x, w, _ = given = arrays((3, 48, 9, 10), (64, 24, 3, 3), "float32", options)
+    options |= {
+        ck.grouped_conv_bwd_data: {"input_shape": x.shape},
+        ck.grouped_conv_bwd_weight: {"weight_shape": w.shape},
+    }.get(function, {})
+    operands = [given[each] for each in factors]
+    for array, axis in zip(operands, axes, strict=True):
+        np.moveaxis(array, axis, -1)[...] *= np.geomspace(1e-12, 1e12, array.shape[axis], dtype="float32")
+    operands[0][1, 30, 2, 2] = np.inf
+    found = check(hopper_card, forced(function, Hopper, is_scaled=True, **fields, **SMALL), *operands, **options)
+    assert np.isinf(found).any()
 
 
 def test_a_gradient_with_gaps_runs_its_epilogue(hopper_card):
@@ -161,6 +199,12 @@ def test_aligned_half_precision_is_not_copied(stride, groups, channels):
         config = matching(schedule(function, *operands, **shape, **options).candidates, (Hopper, InPasses), {})[0]
         steps = schedule(function, *operands, config=config, **shape, **options).steps
         assert "pack" not in {step.kernel.name for step in steps}
+
+
+def test_wide_half_precision_is_copied_for_a_boundary():
+    x, w = np.empty((32, 56, 56, 128), "float16"), np.empty((128, 3, 3, 128), "float16")
+    steps = schedule(ck.grouped_conv, x, w, padding=1, boundary="reflect").steps
+    assert [step.kernel.name for step in steps] == ["pack", "product_hopper"]
 
 
 def test_another_layers_kernel_is_refused_or_given_a_legal_k_tile():

@@ -1,4 +1,4 @@
-"""The Hopper kernel beyond 16-bit floats: TF32 products and their repair, complex64, and 8-bit types."""
+"""The Hopper kernel beyond 16-bit floats: sliced and scaled float32, complex64, and 8-bit types."""
 
 import numpy as np
 import pytest
@@ -11,7 +11,18 @@ from tests.support.families import forced, schedule
 from tests.support.hopper import CONV, GEMM, operands
 
 FLT_MAX = np.finfo("float32").max
-UPRIGHT = forced(ck.gemm, Hopper, transposed=False)
+PRECISIONS = ["auto", "fast", "tf32"]
+
+
+def in_precision(precision, function=ck.gemm, **fields):
+    """On one small tile, and under "fast" by its own scheme."""
+    fields = {"tile_rows": 64, "cluster": 1, "transposed": False, "is_scaled": precision == "fast"} | fields
+    return forced(function, Hopper, **fields)
+
+
+def product(card, a, b, precision="auto", k_batch=1):
+    gemm = in_precision(precision, tile_columns=64)
+    return card.get(gemm(card.put(a), card.put(b), precision=precision, k_batch=k_batch))
 
 
 @pytest.mark.parametrize("dtype", ["float32", "complex64", "int8", "float8_e4m3fn"])
@@ -60,38 +71,76 @@ def test_a_single_tf32_product_when_allowed(hopper_card, dtype, k, tile_k):
 
 
 @pytest.mark.parametrize(("precision", "k"), [("ieee", 512), ("auto", 16)])
-def test_no_tf32_where_it_is_not_allowed(precision, k):
+def test_no_slices_where_they_are_not_allowed(precision, k):
     candidates = schedule(ck.gemm, *operands(512, 512, k, dtype="float32"), precision=precision).candidates
     assert not any(isinstance(candidate, Hopper) for candidate in candidates)
 
 
-def test_tf32_is_never_silent(hopper_card):
-    a = np.full((128, 128), 1 + 2.0**-12, "float32")
-    for pair in ((a, np.eye(128, dtype="float32")), (np.eye(128, dtype="float32"), a)):
-        assert_equal(check(hopper_card, GEMM, *pair), a)
+@pytest.mark.parametrize("dtype", ["float32", "complex64"])
+def test_permutations_and_powers_of_two_are_exact(hopper_card, dtype):
+    rng = np.random.default_rng(0)
+    a = random((96, 96), dtype) * np.exp2(rng.integers(-60, 60, (96, 96))).astype("float32")
+    order, powers = rng.permutation(96), np.exp2(rng.integers(-20, 20, 96)).astype("float32")
+    moves = np.eye(96, dtype=dtype)[:, order] * powers
+    assert_equal(product(hopper_card, a, moves.copy()), a[:, order] * powers)
+    assert_equal(product(hopper_card, moves.T.copy(), a), a[order] * powers[:, None])
 
 
-@pytest.mark.parametrize(
-    ("bits", "expected"), [(0x7F800001, np.nan), (0x7FFFFFFF, np.nan), (0x7F800000, np.inf), (0x7F7FFFFF, FLT_MAX)]
-)
-@pytest.mark.parametrize("k_batch", [1, 3])
-def test_extreme_values_give_what_plain_arithmetic_does(hopper_card, bits, expected, k_batch):
-    a, ones = np.ones((136, 256), "float32"), np.ones((256, 72), "float32")
-    a.view("uint32")[131, 100] = bits
-    wanted = np.full((136, 72), 256, "float32")
-    wanted[131] = expected
-    put = hopper_card.put
-    assert_equal(hopper_card.get(UPRIGHT(put(a), put(ones), k_batch=k_batch)), wanted)
-    assert_equal(hopper_card.get(UPRIGHT(put(ones.T), put(a.T), k_batch=k_batch)), wanted.T)
+@pytest.mark.parametrize("a_bits", [1, 6, 10, 15, 19])
+def test_whole_numbers_are_exact(hopper_card, a_bits):
+    """Each sum has eight terms that are not zero, each under 2^20."""
+    rng = np.random.default_rng(a_bits)
+    a, b = (rng.integers(1 - 2**bits, 2**bits, (96, 96)) for bits in (a_bits, 20 - a_bits))
+    b *= rng.permuted(np.tile(np.arange(96)[:, None] < 8, 96), axis=0)
+    assert_equal(product(hopper_card, a.astype("float32"), b.astype("float32")), a @ b)
+
+
+@pytest.mark.parametrize("precision", PRECISIONS)
+def test_each_pair_of_extreme_values_gives_what_plain_arithmetic_does(hopper_card, precision):
+    """A row and a column meet in one term. A huge value elsewhere in each sets its scale under "fast"."""
+    values = np.array([0, 1e-30, 0.7, 3, 1e20, FLT_MAX, np.inf, 0, 0], "float32")
+    values.view("uint32")[-2:] = 0x7F800001, 0x7FFFFFFF  # NaNs that truncation and rounding would lose
+    values = np.concatenate([values, -values])
+    a, b = np.zeros((96, 96), "float32"), np.zeros((96, 96), "float32")
+    a[:18, 77], b[77, :18], a[:18, 3], b[5, :18] = values, values, 1e20, 1e20
+    with np.errstate(all="ignore"):
+        expected = np.outer(values, values)
+    found, given = product(hopper_card, a, b, precision)[:18, :18], np.isfinite(values)
+    assert_equal(found[~given], expected[~given])
+    assert_equal(found[:, ~given], expected[:, ~given])
+    if precision != "fast":  # no slice of the largest float32 overflows
+        assert found[5, 2] == pytest.approx(expected[5, 2], rel=2**-9)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "complex64"])
-@pytest.mark.parametrize("precision", ["auto", "tf32"])
-def test_repair_keeps_signs_and_stays_in_its_row_and_column(hopper_card, dtype, precision):
+@pytest.mark.parametrize("precision", PRECISIONS)
+def test_non_finite_values_keep_their_signs_and_stay_in_their_row_and_column(hopper_card, dtype, precision):
     a, b = operands(136, 72, 96, dtype=dtype, batch=(2,))
     a[1, 5, 95], b[1, 0, 9], b[0, 3, 71] = np.inf, -np.inf, np.nan
-    result = check(hopper_card, GEMM, a, b, ds=[2.0], epilogue=ep.add, precision=precision)
+    gemm = in_precision(precision)
+    result = check(hopper_card, gemm, a, b, ds=[2.0], epilogue=ep.add, precision=precision)
     assert np.isfinite(result).sum() == (135 + 136) * 71
+
+
+@pytest.mark.parametrize(("layout", "m", "k", "k_batch"), [("NN", 72, 104, 1), ("TT", 72, 104, 1), ("TT", 8, 9000, 3)])
+def test_fast_follows_each_rows_and_columns_magnitude(hopper_card, layout, m, k, k_batch):
+    """The long sum takes two passes for its peaks. Huge rows meet tiny columns, and the other way round."""
+    a, b = operands(m, 40, k, layout, "float32")
+    a[:, -1] *= 100
+    a *= np.geomspace(1e-33, 1e33, m, dtype="float32")[:, None]
+    b *= np.geomspace(1e-33, 1e33, 40, dtype="float32")
+    with np.errstate(over="ignore"):
+        result = check(hopper_card, in_precision("fast", tile_columns=64), a, b, precision="fast", k_batch=k_batch)
+    assert np.isfinite(result[[0, -1], [-1, 0]]).all()
+
+
+def test_fast_scales_only_where_that_pays():
+    def kernels(size, precision):
+        a = np.empty((size, size), "float32")
+        return {step.kernel.name for step in schedule(ck.gemm, a, a, precision=precision).steps}
+
+    assert "peaks" in kernels(4096, "fast")
+    assert "peaks" not in kernels(4096, "auto") | kernels(256, "fast")
 
 
 @pytest.mark.parametrize("dtype", ["float32", "complex64", "int8"])
@@ -112,15 +161,15 @@ def test_the_adjoint_conjugates_its_filters(hopper_card):
     assert steps[-1].kernel.name == "product_hopper"
 
 
+@pytest.mark.parametrize("precision", ["auto", "fast"])
 @pytest.mark.parametrize("positive", [False, True])
-@pytest.mark.parametrize("k", [64, 256, 4096])
-def test_three_products_err_within_twice_a_chain_of_multiply_adds(hopper_card, k, positive):
-    a, b = (abs(each) if positive else each for each in operands(128, 64, k, dtype="float32"))
-    exact, chain = a.astype("f8") @ b.astype("f8"), np.zeros((128, 64), "float32")
+@pytest.mark.parametrize("k", [64, 256, 2048])
+def test_slices_err_within_twice_a_chain_of_multiply_adds(hopper_card, k, positive, precision):
+    a, b = (abs(each) if positive else each for each in operands(64, 64, k, "NN", "float32"))
+    exact, chain = a.astype("f8") @ b.astype("f8"), np.zeros((64, 64), "float32")
     for term in range(k):
         chain = (chain + np.outer(a[:, term].astype("f8"), b[term])).astype("float32")
-    ours = hopper_card.get(GEMM(hopper_card.put(a), hopper_card.put(b), k_batch=1))
-    assert np.linalg.norm(ours - exact) <= 2 * np.linalg.norm(chain - exact)
+    assert np.linalg.norm(product(hopper_card, a, b, precision) - exact) <= 2 * np.linalg.norm(chain - exact)
 
 
 @pytest.mark.parametrize("dtype", ["float16", "float32", "complex64", "int8"])

@@ -254,6 +254,14 @@ def test_check_allows_tf32_only_when_asked():
     a, one = np.float32([1 + 2**-12]), np.float32([1])
     assert accepts("gemm", np.float32(1), a, one, precision="tf32")
     assert not accepts("gemm", np.float32(1), a, one)
+    assert not accepts("gemm", np.float32(1), a, one, precision="fast")
+
+
+def test_check_lets_fast_lose_only_what_is_tiny_within_its_own_row():
+    a, b = np.float32([[1, 2**-40], [0, 2**-40]]), np.float32([0, 1])
+    assert accepts("gemm", np.float32([0, 2**-40]), a, b, precision="fast")
+    assert not accepts("gemm", np.float32([0, 2**-40]), a, b)
+    assert not accepts("gemm", np.float32([0, 0]), a, b, precision="fast")
 
 
 @pytest.mark.parametrize(

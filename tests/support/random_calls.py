@@ -83,7 +83,7 @@ class Draw:
 def _fused(draw, name, operands, options):
     """The call, with the options that every product takes."""
     plain = getattr(reference, name)(*operands, **options)
-    options |= {"k_batch": draw.rarely([1, 2, 5], None), "precision": draw.rarely(["ieee", "tf32"], "auto")}
+    options |= {"k_batch": draw.rarely([1, 2, 5], None), "precision": draw.rarely(["ieee", "fast", "tf32"], "auto")}
     options["form"] = draw.one(None, draw.form(plain.ndim))
     if draw.one(True, False):
         shape = [draw.one(n, 1) for n in plain.shape]

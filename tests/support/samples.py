@@ -54,7 +54,8 @@ PLANAR = {"groups": 13, "layout": "channels_first"}
 SAMPLES = {
     "shared tile": (ck.gemm, Hopper, {"ping_pong": False, "cluster": 2}, matrices(264, 256, 328, "bfloat16"), {}),
     "fused": (ck.gemm, Hopper, {"ping_pong": True}, matrices(136, 72, 200, "float16"), FUSED),
-    "tf32": (ck.gemm, Hopper, {}, matrices(131, 77, 301, "float32"), {"k_batch": 2}),
+    "sliced": (ck.gemm, Hopper, {}, matrices(131, 77, 301, "float32"), {"k_batch": 2}),
+    "scaled": (ck.gemm, Hopper, {"is_scaled": True}, matrices(131, 77, 301, "float32"), {"precision": "fast"}),
     "float8": (ck.gemm, Hopper, {}, matrices(136, 80, 272, "float8_e4m3fn"), {}),
     "bools": (ck.gemm, Hopper, {}, matrices(136, 80, 272, "bool"), {}),
     "im2col": (ck.grouped_conv, Hopper, {}, (IMAGES, FILTERS), {"padding": 1, "stride": (1, 2)}),

@@ -56,9 +56,10 @@ def tile_shapes(scheme: Scheme, convolves: bool = False, is_gradient: bool = Fal
     return [tile for tile in found if main_registers(*tile, scheme) <= _MOST_REGISTERS]
 
 
-def _runs(length: int, itemsize: int, whole: bool = False) -> list[int]:
+def _runs(length: int, itemsize: int, whole: bool = False, least_bytes: int = STEP_BYTES) -> list[int]:
     """The longest run whose multiple wastes little past `length` elements, then the longer ones that may pay."""
-    runs = [run for run in (run_bytes // itemsize for run_bytes in _RUN_BYTES) if not (whole and length % run)]
+    runs = [run_bytes // itemsize for run_bytes in _RUN_BYTES if run_bytes >= least_bytes]
+    runs = [run for run in runs if not (whole and length % run)]
     thrifty = next(run for run in runs if round_up(length, run) <= 1.25 * round_up(length, runs[-1]))
     return [thrifty, *[run for run in runs if thrifty < run < 2 * length]]
 
@@ -71,15 +72,23 @@ def _may_transpose(problem: Product) -> bool:
     return not problem.windows and (is_wide or not problem.out.is_dense(-1))
 
 
-def _operands(problem: Product | Adjoint, transposed: bool, is_gradient: bool, workspace: Workspace) -> Operands | None:
+def _operands(
+    problem: Product | Adjoint, transposed: bool, is_gradient: bool, is_scaled: bool, workspace: Workspace
+) -> Operands | None:
     if isinstance(problem, Adjoint):
-        return None if transposed or is_gradient else of_adjoint(problem, workspace)
+        return None if transposed or is_gradient else of_adjoint(problem, is_scaled, workspace)
     if is_gradient:
         applies = problem.windows and problem.has_gradient_shape and problem.depth < INDEX_LIMIT
-        return of_gradient(problem, workspace) if applies else None
+        return of_gradient(problem, is_scaled, workspace) if applies else None
     if transposed:
-        return of_product(problem.transposed(), workspace) if _may_transpose(problem) else None
-    return of_product(problem, workspace)
+        return of_product(problem.transposed(), is_scaled, workspace) if _may_transpose(problem) else None
+    return of_product(problem, is_scaled, workspace)
+
+
+def _needs_no_copy(problem: Product) -> bool:
+    """Aligned half precision is promised no workspace but split-K's, unless its padding copies elements."""
+    copies_elements = any(window.boundary != "constant" and window.reads_padding for window in problem.windows)
+    return not copies_elements and tiled.takes_in_half_precision(problem)
 
 
 class _Form:
@@ -94,7 +103,11 @@ class _Form:
             self.tile_ks = [BOX_BYTES // operands.itemsize]
             return
         whole = any(isinstance(each.x, Images) and each.x.group_channels for each in operands.products)
-        self.box_channels, self.tile_ks = [0], _runs(loads.channels * operands.reals, operands.itemsize, whole)
+        step_bytes = STEP_BYTES * operands.scheme.word_terms
+        self.box_channels, self.tile_ks = (
+            [0],
+            _runs(loads.channels * operands.reals, operands.itemsize, whole, step_bytes),
+        )
         if not loads.given.windows:
             del self.tile_ks[1:]
         if loads.shared_x and not others and (loads.given.k_batch or 1) == 1:
@@ -105,7 +118,7 @@ class HopperFamily(Family[Hopper]):
     def __init__(self, problem: Product | Adjoint, target: Target) -> None:
         self.problem, self.target = problem, target
         self._batches, self._reals = problem.batches, reals_in(problem.accumulator)
-        self._forms: dict[tuple[bool, bool], _Form | None] = {}
+        self._forms: dict[tuple[bool, bool, bool], _Form | None] = {}
         self._sides: dict[bool, tuple[int, int]] = {}  # a GEMM's rows and columns, by `transposed`
         if isinstance(problem, Product) and not problem.windows:
             self._sides[False] = problem.rows, problem.columns
@@ -123,21 +136,23 @@ class HopperFamily(Family[Hopper]):
         has_residues = any(window.stride > 1 for window in problem.windows)
         return cls(problem, target) if has_residues and not problem.folds and (problem.k_batch or 1) == 1 else None
 
-    def _form(self, transposed: bool, is_gradient: bool) -> _Form | None:
-        key = transposed, is_gradient
+    def _form(self, transposed: bool, is_gradient: bool, is_scaled: bool = False) -> _Form | None:
+        key = transposed, is_gradient, is_scaled
         if key not in self._forms:
             operands = _operands(self.problem, *key, Workspace())
-            if operands and operands.copies and tiled.takes_in_half_precision(operands.products[0].given):
-                operands = None  # aligned half precision is promised no workspace but split-K's
+            if operands and operands.copies and _needs_no_copy(operands.products[0].given):
+                operands = None
             self._forms[key] = _Form(operands, is_gradient) if operands else None
         return self._forms[key]
 
     def _configs(self, transposed: bool, is_gradient: bool) -> Iterator[Hopper]:
-        if form := self._form(transposed, is_gradient):
+        for is_scaled in (False, True):
+            if not (form := self._form(transposed, is_gradient, is_scaled)):
+                continue
             shapes = tile_shapes(form.operands.scheme, bool(self.problem.windows), is_gradient)
             choices = itertools.product(form.tile_ks, form.box_channels, form.stage_taps, shapes, (1, 2))
             for tile_k, box_channels, stage_taps, (rows, columns, ping_pong), cluster in choices:
-                yield Hopper(rows, columns, tile_k, ping_pong, cluster, box_channels, stage_taps, transposed)
+                yield Hopper(rows, columns, tile_k, ping_pong, cluster, box_channels, stage_taps, transposed, is_scaled)
 
     def configs(self) -> Iterator[Hopper]:
         problem = self.problem
@@ -159,7 +174,7 @@ class HopperFamily(Family[Hopper]):
         return self._batches * down * ceil_div(columns * self._reals, config.tile_columns)
 
     def fits(self, config: Hopper) -> Iterator[Fit]:
-        form = self._form(config.transposed, config.box_channels > 0)
+        form = self._form(config.transposed, config.box_channels > 0, config.is_scaled)
         if not form or config.stage_taps not in form.stage_taps:
             return
         if config.tile_k not in form.tile_ks:  # it follows K, which a stand-in has only roughly
@@ -230,7 +245,7 @@ class HopperFit(Fit):
     def steps(self, workspace: Workspace) -> list[Step]:
         config, grids, operands = self.config, self.grids, self.grids[0].operands
         if operands.copies:  # they were weighed in a workspace of their own
-            placed = _operands(self.problem, config.transposed, config.box_channels > 0, workspace)
+            placed = _operands(self.problem, config.transposed, config.box_channels > 0, config.is_scaled, workspace)
             assert placed is not None
             grids, operands = [Grid(config, loads, placed, grids[0].target) for loads in placed.products], placed
         destinations, reduction = [grid.loads.destination for grid in grids], list[Step]()

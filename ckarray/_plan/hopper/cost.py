@@ -13,6 +13,7 @@ from .tensor_maps import Images, Matrices
 from .wgmma import MOST_COLUMNS
 
 _STAGES_IN_USE = 1.5  # the consumers read one or two, which no load can fill meanwhile
+_UNSCALING_INSTRUCTIONS = 8  # for each accumulator
 
 
 def _requests(operand: Matrices | Images, row_bytes: int, box_bytes: int, rates: Any) -> tuple[float, float, float]:
@@ -26,8 +27,9 @@ def _requests(operand: Matrices | Images, row_bytes: int, box_bytes: int, rates:
 def _load_cycles(grid: Grid, loading: float, rates: Any) -> float:
     """Of a K tile. `loading` is the share of the SMs that are at work."""
     config, loads, operands, row_bytes = grid.config, grid.loads, grid.operands, grid.row_bytes
+    w_row_bytes = grid.w_row_bytes
     x_runs, x_requests, x_narrow = _requests(loads.x, row_bytes, grid.x_box_rows * operands.itemsize, rates)
-    w_runs, w_requests, w_narrow = _requests(loads.w, row_bytes, grid.w_box_rows * operands.itemsize, rates)
+    w_runs, w_requests, w_narrow = _requests(loads.w, w_row_bytes, grid.w_box_rows * operands.itemsize, rates)
     # A cluster halves the requests for w, but every byte still arrives.
     x_rows = grid.rows / (grid.down * config.cluster) if config.box_channels else grid.x_rows
     w_rows = grid.w_rows / config.cluster
@@ -35,24 +37,26 @@ def _load_cycles(grid: Grid, loading: float, rates: Any) -> float:
     spare = 1 - loads.columns / (grid.across * config.tile_columns)
     clipped = x_rows * x_runs * short + w_rows * w_runs * max(short, spare)
     requests = x_rows * x_requests + w_rows * w_requests + rates.clipped_share * clipped
-    arriving = (x_rows + grid.w_rows) * row_bytes / rates.loaded_bytes
+    arriving = (x_rows * row_bytes + grid.w_rows * w_row_bytes) / rates.loaded_bytes
     if config.box_channels:
         x_contention, w_contention = rates.gradient_x_contention_cycles, rates.gradient_w_contention_cycles
     else:  # L2 serves a tile once to neighbouring blocks that ask together, as all do for a w that is one tile wide
         x_contention = rates.x_contention_cycles
         w_contention = (rates.w_contention_cycles * (grid.across - 1) + rates.shared_contention_cycles) / grid.across
-    contended = (x_contention * x_rows + w_contention * w_rows) * row_bytes / LINE_BYTES
+    contended = (x_contention * x_rows * row_bytes + w_contention * w_rows * w_row_bytes) / LINE_BYTES
     contended += rates.narrow_contention_cycles * (x_rows * x_narrow + w_rows * w_narrow)
     w_cycles = operands.w_bytes / grid.target.memory_rate
-    contended += rates.hot_contention_cycles * w_rows / (1 + w_cycles)  # a small w is in few of L2's slices
+    contended += (
+        rates.hot_contention_cycles * w_rows * w_row_bytes / row_bytes / (1 + w_cycles)
+    )  # a small w is in few of L2's slices
     return max(arriving, requests * rates.request_cycles) + loading * contended
 
 
 def _k_tile_cycles(grid: Grid, store: Store, loading: float, rates: Any) -> float:
-    config = grid.config
-    rows = len(grid.operands.scheme.products) * config.stage_taps * config.tile_rows
+    config, scheme = grid.config, grid.operands.scheme
+    rows = len(scheme.products) * config.stage_taps * config.tile_rows
     columns = config.tile_columns + MOST_COLUMNS * rates.wgmma_start_share
-    tensor = rows * columns * grid.row_bytes / rates.multiplied_bytes
+    tensor = rows * columns * grid.row_bytes / scheme.word_terms / rates.multiplied_bytes
     # Sharing a tile, each consumer's pauses hide behind the other's products.
     pauses = config.tile_rows // 64 * grid.promotions() * rates.promotion_cycles
     paused = (tensor + pauses) / (1 if config.ping_pong else 2)
@@ -74,6 +78,7 @@ def _epilogue_cycles(grid: Grid, store: Store, splits: int, rates: Any) -> float
             storing.d_instructions if store.reads_ahead else storing.awaited_d_instructions
         )
         instructions += (reads + storing.epilogue_slowness * loads.epilogue_instructions) / grid.operands.reals
+    instructions += _UNSCALING_INSTRUCTIONS * config.is_scaled
     # Chunks past the result's edge are skipped.
     accumulators = min(config.tile_rows, grid.rows + 63) * min(config.tile_columns, loads.columns + 63)
     each = storing.instruction_cycles * (storing.ping_pong_slowness if config.ping_pong else 1)

@@ -8,10 +8,9 @@ from ..target import Target
 from .operands import Loads, Operands
 from .store import Destination, Store
 from .tensor_maps import Matrices
-from .wgmma import STEP_BYTES
 
 BOX_BYTES = 128  # the most along a TMA box's contiguous axis
-_SMALL_RESULT = 1 << 19  # elements
+_PROMOTED_BYTES = 128  # of x's terms, which the tensor cores sum by themselves
 _MOST_LIVE_REGISTERS = 180  # of a consumer's 232; the rest are for addresses and the epilogue's own values
 _FULL_BUFFER_BYTES = 32 << 10
 _FEW_STAGES, _MANY_K_TILES = 4, 16  # with fewer stages, so long a main loop waits for its loads
@@ -33,12 +32,13 @@ class Hopper(Config):
     box_channels: int  # of a weight gradient's x, in one load; 0 for any other product
     stage_taps: int  # that share a stage's tile of x: 1, or all of the last window's
     transposed: bool  # a GEMM's operands change places
+    is_scaled: bool = False  # it takes the scheme that needs the operands' peaks
 
 
 def main_registers(rows: int, columns: int, ping_pong: bool, scheme: Scheme) -> int:
     """A consumer's, for accumulators and for slices of x. setmaxnreg fixes the total, so occupancy is always 1."""
     m_tiles = rows // (64 if ping_pong else 128) + scheme.promotes
-    return m_tiles * columns // 2 + (16 * scheme.slices if scheme.slicing else 0)
+    return m_tiles * columns // 2 + (8 + 8 * scheme.slices if scheme.slicing else 0)
 
 
 class Grid:
@@ -62,23 +62,17 @@ class Grid:
         # A stage, and the boxes of a transposed operand.
         self.row_bytes = row_bytes = config.tile_k * operands.itemsize
         self.x_rows = config.tile_rows + (config.stage_taps - 1) * self.tap_rows
-        self.w_rows = config.stage_taps * config.tile_columns * operands.slices
-        self._stage_bytes = round_up(self.x_rows * row_bytes, 1024) + round_up(self.w_rows * row_bytes, 1024)
+        w_bytes = row_bytes // operands.scheme.word_terms * operands.scheme.slices  # of a column's slices, for a tap
+        self.w_row_bytes = w_row_bytes = w_bytes & -w_bytes
+        self.w_rows = config.stage_taps * config.tile_columns * w_bytes // w_row_bytes
+        self._stage_bytes = round_up(self.x_rows * row_bytes, 1024) + round_up(self.w_rows * w_row_bytes, 1024)
         widest, share = BOX_BYTES // operands.itemsize, config.tile_columns // config.cluster
         self.x_box_rows = config.box_channels or widest * (isinstance(loads.x, Matrices) and loads.x.transposed)
         self.w_box_rows = min(widest, share & -share) * loads.w.transposed
 
     def promotions(self) -> int:
-        """Of each K tile. On data of one sign, truncation biases a K tile of three TF32 products by 1.3e-7.
-
-        A result too small to fill the card is summed in short chains by any library, which err by half that. So there a
-        K tile is added in two halves, which costs little. A weight gradient's sums are long in any library.
-        """
-        operands = self.operands
-        if not operands.scheme.promotes:
-            return 0
-        is_halved = operands.slices > 1 and operands.out_size <= _SMALL_RESULT and not self.config.box_channels
-        return ceil_div(self.config.stage_taps * self.row_bytes, STEP_BYTES * (2 if is_halved else 4))
+        """Of each K tile."""
+        return ceil_div(self.config.stage_taps * self.row_bytes, _PROMOTED_BYTES) * self.operands.scheme.promotes
 
     def store(self, destination: Destination, splits: int) -> Store:
         config, operands, columns = self.config, self.operands, self.config.tile_columns

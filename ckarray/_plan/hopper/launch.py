@@ -2,23 +2,9 @@
 
 import itertools
 from collections.abc import Sequence
-from typing import Any
 
-from ..._problem.dtypes import INT32
-from ..arguments import (
-    Axes,
-    Field,
-    Record,
-    boundary_names,
-    config_struct,
-    divisor,
-    index_type,
-    launch,
-    record_bytes,
-    tile_order,
-)
-from ..gather import repair
-from ..steps import MAP_WORDS, Launch, TensorMap
+from ..arguments import Axes, Record, config_struct, divisor, index_type, launch, record_bytes, tile_order
+from ..steps import MAP_WORDS, Address, Launch, TensorMap
 from .grid import Grid
 from .store import Destination, Store, StoreBy
 from .tensor_maps import Images, Matrices
@@ -33,17 +19,16 @@ def _map(operand: Matrices | Images, rows: int, tile_k: int, box_rows: int) -> T
     return operand.map((box_rows, tile_k) if box_rows else (tile_k, rows))
 
 
-def _repair(grid: Grid, merge: bool) -> tuple[dict[str, Any], Field]:
-    """The config and the arguments of a `Repair`."""
-    if not grid.operands.scheme.repairs:
-        return {"Index": INT32}, 0
-    problem = grid.loads.given
-    ranks, record = repair(problem, bool(grid.config.box_channels), merge)
-    config = {
-        "Index": index_type((problem.x, problem.w), problem.windows),
-        "Boundaries": boundary_names(problem.windows) if merge else ("Boundary::constant",) * len(problem.windows),
-    }
-    return config | ranks, record
+def _peaks(grid: Grid) -> tuple[int, Record]:
+    """The rank of the batches of `Peaks`, and its arguments."""
+    given, peaks = grid.loads.given, grid.operands.peaks
+    count = given.out.shape[given.batch_rank]  # of the rows, images or channels that have a peak each
+    lengths, steps = (count, given.rows // count), (1, 0)
+    if grid.config.box_channels:
+        lengths, steps = lengths[::-1], steps[::-1]
+    batches = Axes(given.batch_shape, [each.strides[:-1] for each in peaks]) if peaks else Axes((), [(), ()])
+    x, w = map(Address.of, peaks) if peaks else (0, 0)
+    return batches.rank, {"x": x, "w": w, "batches": batches, "rows": Axes(lengths, [steps], merge=False)}
 
 
 def _x_loader(grid: Grid) -> tuple[int, Record]:
@@ -53,7 +38,7 @@ def _x_loader(grid: Grid) -> tuple[int, Record]:
         return rank, loader
     loader = {"walk": grid.x.walk()}
     if grid.config.box_channels:
-        loader |= {"tap_rows": divisor(grid.period), "rows": grid.rows, "run_pixels": grid.loads.channels}
+        loader |= {"tap_rows": divisor(grid.period), "rows": grid.rows}
     return 1, loader
 
 
@@ -72,21 +57,22 @@ def _product(
     merge = len(operands.products) == 1  # several share their ranks
     out = destination.mapped if store.by is StoreBy.TMA else None
     (x_batch_rank, x_loader), (w_batch_rank, w_tap_rank, w_loader) = _x_loader(grid), loads.w.loader(merge)
-    (out_rank, storer), (repair_config, repair_record) = _storer(out), _repair(grid, merge)
+    (out_rank, storer), (peak_batch_rank, peaks) = _storer(out), _peaks(grid)
     x_type, w_type = loads.x.view.dtype, loads.w.view.dtype
+    w_run_k = grid.w_row_bytes // w_type.itemsize
     source = config_struct(
-        ["operand/window.cuh", "tile/numbers.cuh"],
+        ["tile/numbers.cuh"],
         X=x_type,
         W=w_type,
         tile_rows=config.tile_rows,
         tile_columns=config.tile_columns,
         tile_k=config.tile_k,
+        w_run_k=w_run_k,
         ping_pong=config.ping_pong,
         cluster=config.cluster,
         promotions=grid.promotions(),
         stage_taps=config.stage_taps,
         tap_rows=grid.tap_rows,
-        conjugate_w=loads.problem.conjugate_w,
         products=len(operands.products),
         rank=len(grid.x.windows) if isinstance(grid.x, Images) else 0,
         interleaved=loads.interleaved,
@@ -105,27 +91,27 @@ def _product(
         chunk_columns=store.chunk_columns,
         store_width=store.width,
         reads_ahead=store.reads_ahead,
-        **repair_config,
+        peak_batch_rank=peak_batch_rank,
     )
     transposed = grid.x_box_rows > 0, loads.w.transposed
     source += operands.scheme.declaration()
-    source += macros(x_type, w_type, config.tile_columns, bool(operands.scheme.slicing), transposed)
+    is_sliced = bool(operands.scheme.slicing)
+    source += macros(w_type if is_sliced else x_type, w_type, config.tile_columns, is_sliced, transposed)
     source += sink.declaration(index_type(sink.arrays), 2 // operands.reals)
     band = _BAND_ROWS // (config.tile_rows * config.cluster)
     return source, {
         "x_map": _map(grid.x, grid.x_rows, config.tile_k, grid.x_box_rows),
-        "w_map": _map(loads.w, config.tile_columns // config.cluster, config.tile_k, grid.w_box_rows),
+        "w_map": _map(loads.w, config.tile_columns // config.cluster, w_run_k, grid.w_box_rows),
         "out_map": out.map((store.chunk_columns, 16)) if out else [0] * MAP_WORDS,
         "order": tile_order(grid.down, grid.across, band, loads.batches, splits, grid.k_tiles),
         "first_slot": first_slot,
         "slots": slots,
         "tap_k_tiles": divisor(grid.tap_k_tiles),
-        "tap_depth": config.stage_taps * loads.channels,
         "x": x_loader,
         "w": w_loader,
         "out": storer,
         "row_map": {"period": divisor(grid.period), "used": grid.period - grid.gap, "count": grid.rows},
-        "repair": repair_record,
+        "peaks": peaks,
         "result": sink.record(),
     }
 

@@ -1,6 +1,5 @@
 """How a problem's operands reach the Hopper kernel: as they are, or through one packing pass."""
 
-import math
 from dataclasses import replace
 
 from ..._problem.adjoint import Adjoint
@@ -9,6 +8,7 @@ from ..._problem.problems import Product, Window
 from ..._problem.views import View, distinct_bytes
 from ...epilogue._emit import cost
 from .. import packing
+from ..peaks import PeakPass, find_peaks
 from ..schemes import Scheme, reals_in, scheme_of
 from ..sink import Sink
 from ..workspace import SPARE_BYTES, Workspace
@@ -23,18 +23,18 @@ _MOST_STAGE_TAPS, _MOST_HALO = 9, 64  # that share a tile of x, and the rows tha
 class Loads:
     """One product of a launch, whatever the tile. The main loop sums over `taps` runs of `channels` terms."""
 
-    def __init__(self, given: Product, x: Matrices | Images, w: Matrices, run: tuple[int, int] | None = None) -> None:
-        """`run` gives a weight gradient's `taps` and `channels`, which are runs of pixels."""
-        self.given, self.problem, self.x, self.w = given, _by_taps(given) if run else given, x, w
-        self.taps, self.channels = run or (given.taps, given.channels)
+    def __init__(self, given: Product, x: Matrices | Images, w: Matrices, is_gradient: bool = False) -> None:
+        """A weight gradient's sum is one run, of pixels."""
+        self.given, self.problem, self.x, self.w = given, _by_taps(given) if is_gradient else given, x, w
+        self.taps, self.channels = (1, given.depth) if is_gradient else (given.taps, given.channels)
         self.batches, self.rows = given.batches, given.rows
         self.columns = given.columns * reals_in(given.accumulator)
         self.destination, self.epilogue_instructions = Destination(Sink.of(self.problem)), cost(given.epilogue)
         # Whether the batches lie side by side within each row of x or of the result.
         self.interleaved = (
-            not run and self.batches > 1 and (_interleaves(given, given.x) or _interleaves(given, given.out))
+            not is_gradient and self.batches > 1 and (_interleaves(given, given.x) or _interleaves(given, given.out))
         )
-        self.shared_x = _shared_by_taps(x) if isinstance(x, Images) and not run else None
+        self.shared_x = _shared_by_taps(x) if isinstance(x, Images) and not is_gradient else None
 
 
 def _interleaves(problem: Product, view: View) -> bool:
@@ -67,7 +67,7 @@ class Operands:
 
     def __init__(self, packer: "_Packer", products: list[Loads], empty_sums: tuple[Product, ...]) -> None:
         self.products, self.empty_sums, self.copies = products, empty_sums, packer.copies
-        self.scheme, self.slices = packer.scheme, packer.scheme.slices
+        self.scheme, self.peaks = packer.scheme, packer.peaks
         self.reals, self.itemsize, self.copied_bytes = packer.reals, packer.itemsize, packer.copied_bytes
         self.x_bytes, self.w_bytes = distinct_bytes(products[0].x.view), distinct_bytes(*[p.w.view for p in products])
         self.out_bytes = sum([distinct_bytes(each.given.out, *each.given.ds) for each in products])
@@ -80,8 +80,16 @@ class _Packer:
         self.problem, self.scheme, self.workspace = problem, scheme, workspace
         self.reals = reals_in(problem.accumulator)
         self.itemsize = problem.x.dtype.itemsize // self.reals
-        self.copies: list[packing.Copy] = []
+        self.copies: list[packing.Copy | PeakPass] = []
         self.copied_bytes = 0
+        # Of x and of w, by their batches and their rows.
+        self.peaks = (self._peaks(problem.x), self._peaks(problem.w)) if scheme.is_scaled else None
+
+    def _peaks(self, view: View) -> View:
+        peaks, passes = find_peaks(view, self.problem.batch_rank + 1, self.workspace)
+        self.copies += passes
+        self.copied_bytes += distinct_bytes(view)
+        return peaks
 
     def _record(self, view: View, copy: packing.Copy) -> View:
         self.copies.append(copy)
@@ -91,9 +99,9 @@ class _Packer:
     def aligned(self, view: View, order: list[int]) -> View:
         return self._record(view, packing.aligned_copy(view, order, self.workspace))
 
-    def sliced(self, w: View) -> View:
-        first, conjugate = self.problem.batch_rank, self.problem.conjugate_w
-        return self._record(w, packing.sliced_copy(w, first, self.scheme, conjugate, self.workspace))
+    def sliced(self, w: View, k_rank: int = 1) -> View:
+        first, conjugate, peaks = self.problem.batch_rank, self.problem.conjugate_w, self.peaks and self.peaks[1]
+        return self._record(w, packing.sliced_copy(w, first, k_rank, self.scheme, conjugate, peaks, self.workspace))
 
     def as_reals(self, view: View) -> View:
         """Complex elements as pairs of terms, which can be mapped only if they are contiguous."""
@@ -113,18 +121,21 @@ class _Packer:
             order[-2:] = order[-1], order[-2]
         return tensor_maps.matrices(self.as_reals(self.aligned(view, order)), first, may_transpose)
 
-    def filters(self, w: View) -> Matrices | None:
-        """wgmma transposes only 16-bit operands."""
+    def filters(self, w: View, k_rank: int = 1) -> Matrices | None:
+        """With w's last `k_rank` axes as one K. wgmma transposes only 16-bit operands."""
+        first, last = self.problem.batch_rank, w.ndim - k_rank
         if self.scheme.slicing:
-            return tensor_maps.matrices(self.sliced(w), self.problem.batch_rank, may_transpose=False)
-        return self.matrices(w, self.itemsize == 2)
+            return tensor_maps.matrices(self.sliced(w, k_rank), first, may_transpose=False)
+        flat = w if k_rank == 1 else w.merged(last, w.ndim)
+        flat = flat or self.aligned(w, [*range(first), *range(first + 1, w.ndim), first]).merged(last, w.ndim)
+        return self.matrices(flat, self.itemsize == 2) if flat else None
 
     def images(self, view: View, windows: tuple[Window, ...]) -> Images | None:
         """Past its channels a group must not read the next one's, NaNs and all."""
         view = self.as_reals(view)
         if found := tensor_maps.groups_in_pixels(view, windows):
             return found
-        whole_steps = view.shape[-1] * view.dtype.itemsize % wgmma.STEP_BYTES == 0
+        whole_steps = view.shape[-1] * view.dtype.itemsize % (wgmma.STEP_BYTES * self.scheme.word_terms) == 0
         return tensor_maps.groups_in_channels(view, windows) if whole_steps else None
 
     def walkable(self, x: View, windows: tuple[Window, ...], order: list[int]) -> tuple[View, tuple[Window, ...]]:
@@ -152,14 +163,14 @@ def _pads_apart(window: Window, kept: bool) -> tuple[Window, Window]:
     return pads, replace(window, length=length, left=0, right=0, boundary="constant")
 
 
-def _packer(problem: Product | Adjoint, depth: float, workspace: Workspace) -> _Packer | None:
-    scheme = scheme_of(problem, depth)
+def _packer(problem: Product | Adjoint, depth: float, is_scaled: bool, workspace: Workspace) -> _Packer | None:
+    scheme = scheme_of(problem, depth, may_repair=False, is_scaled=is_scaled)
     return _Packer(problem, scheme, workspace) if scheme else None
 
 
-def of_product(problem: Product, workspace: Workspace) -> Operands | None:
+def of_product(problem: Product, is_scaled: bool, workspace: Workspace) -> Operands | None:
     """`None` if the tensor cores cannot take them, or only through copies much larger than they are."""
-    if not (packer := _packer(problem, problem.depth, workspace)):
+    if not (packer := _packer(problem, problem.depth, is_scaled, workspace)):
         return None
     x: Matrices | Images | None
     if not problem.windows:  # a real float32 x passes through registers, and may lie either way
@@ -173,9 +184,10 @@ def of_product(problem: Product, workspace: Workspace) -> Operands | None:
     return packer.operands([Loads(problem, x, w)]) if x and w else None
 
 
-def of_gradient(problem: Product, workspace: Workspace) -> Operands | None:
+def of_gradient(problem: Product, is_scaled: bool, workspace: Workspace) -> Operands | None:
     """The same for a weight gradient, whose x is read as the forward convolution reads it, and whose w is dy."""
-    packer, windows = _packer(problem, problem.depth, workspace), tuple(w.exchanged() for w in problem.windows)
+    packer = _packer(problem, problem.depth, is_scaled, workspace)
+    windows = tuple(w.exchanged() for w in problem.windows)
     if not packer or packer.itemsize == 1 or packer.reals > 1:
         return None
     if not tensor_maps.im2col_steps(windows):
@@ -186,25 +198,17 @@ def of_gradient(problem: Product, workspace: Workspace) -> Operands | None:
     # Here another group's channels are only rows to be left out, but its pixels would be terms.
     x = tensor_maps.groups_in_channels(view, windows)
     x = x or tensor_maps.groups_in_channels(*packer.walkable(view, windows, [1, *space, 0, view.ndim - 1]))
-
-    dy = problem.w.arranged((0, 1, -1, *space))
-    runs = dy.merged(2, dy.ndim)
-    if runs is None and packer.scheme.slicing:
-        # A run for each image. Its last K tile meets the next image with zeros, and the repair mends what that spoils.
-        runs = dy.merged(3, dy.ndim)
-    runs = runs or packer.aligned(dy, [0, *range(2, dy.ndim), 1]).merged(2, dy.ndim)
-    if not (x and runs and (w := packer.filters(runs))):
-        return None
-    return packer.operands([Loads(problem, x, w, (math.prod(runs.shape[2:-1]), runs.shape[-1]))])
+    w = packer.filters(problem.w.arranged((0, 1, -1, *space)), k_rank=1 + len(space))
+    return packer.operands([Loads(problem, x, w, is_gradient=True)]) if x and w else None
 
 
-def of_adjoint(problem: Adjoint, workspace: Workspace) -> Operands | None:
+def of_adjoint(problem: Adjoint, is_scaled: bool, workspace: Workspace) -> Operands | None:
     """The same for the residues of a stride, which share what is packed."""
     products = problem.products()
     given = [product for product in products if product.depth]
     if not 1 < len(given) <= _MOST_PRODUCTS or any(product.batch_rank > 1 for product in given):
         return None
-    packer = _packer(problem, sum(product.depth for product in given) / len(given), workspace)
+    packer = _packer(problem, sum(product.depth for product in given) / len(given), is_scaled, workspace)
     if not (packer and all(tensor_maps.im2col_walks(product.windows) for product in given)):
         return None
 
@@ -215,13 +219,7 @@ def of_adjoint(problem: Adjoint, workspace: Workspace) -> Operands | None:
     if not all(xs):
         xs = [packer.images(p.x, p.windows) for p in residues(x=packer.aligned(problem.x, [*range(problem.x.ndim)]))]
     if packer.scheme.slicing:
-        slices = packer.sliced(problem.w)
-        views = [product.w for product in residues(w=slices.arranged((*range(slices.ndim - 2), -1)))]
-        views = [
-            replace(w, shape=(*w.shape[:-1], *slices.shape[-2:]), strides=(*w.strides[:-1], *slices.strides[-2:]))
-            for w in views
-        ]
-        ws = [tensor_maps.matrices(view, 1, may_transpose=False) for view in views]
+        ws = [tensor_maps.matrices(p.w, 1, may_transpose=False) for p in residues(w=packer.sliced(problem.w))]
     elif not all(ws := [tensor_maps.matrices(product.w, 1, packer.itemsize == 2) for product in given]):
         ws = [tensor_maps.matrices(p.w, 1) for p in residues(w=packer.aligned(problem.w, [*range(problem.w.ndim)]))]
     loads = [Loads(p, x, w) for p, x, w in zip(given, xs, ws, strict=True) if x and w]

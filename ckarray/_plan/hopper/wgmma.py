@@ -26,7 +26,7 @@ def macros(x: np.dtype, w: np.dtype, columns: int, x_in_registers: bool, transpo
     x_operand = "{" + ", ".join(x_words) + "}" if x_in_registers else x_words[0]
     operands = ["{" + ", ".join(_OPERANDS[:count]) + "}", x_operand, w_descriptor, "p"]
     operands += [] if integer else ["1", "1"]  # the factors' signs
-    operands += [f"{each:d}" for each in transposed] if x.itemsize == 2 else []
+    operands += [f"{each:d}" for each in transposed[x_in_registers:]] if x.itemsize == 2 else []
     shape = f"m64n{columns}k{STEP_BYTES // x.itemsize}.{'s32' if integer else 'f32'}"
     product = f"wgmma.mma_async.sync.aligned.{shape}.{_NAMES[x]}.{_NAMES[w]} {', '.join(operands)};"
     text = f"{{ .reg .pred p; setp.ne.b32 p, {accumulate}, 0; {product} }}"

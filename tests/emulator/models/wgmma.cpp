@@ -49,7 +49,8 @@ std::vector<u32> read_operand(u64 descriptor, Format format, bool mn_major, u32 
 
 // With no descriptor, the threads bring it in registers.
 std::vector<u32> read_a(const Product& p) {
-  return p.a ? read_operand(p.a, p.format_a, p.transposed_a, ROWS) : std::vector<u32>(8 * ROWS);
+  if (!p.a) return std::vector<u32>(STEP_BYTES / itemsize(p.format_a) * ROWS);
+  return read_operand(p.a, p.format_a, p.transposed_a, ROWS);
 }
 std::vector<u32> read_b(const Product& p) { return read_operand(p.b, p.format_b, p.transposed_b, p.columns); }
 
@@ -91,7 +92,7 @@ auto fields(const Product& p) {
 
 void wgmma_fence() { self->wgmma_fenced = true; }
 
-void wgmma(const Product& product, void* accumulators, const float* a_registers) {
+void wgmma(const Product& product, void* accumulators, const u32* a_registers) {
   if (!self->wgmma_fenced) fault("wgmma with no wgmma_fence before it");
   Warpgroup& group = own_warpgroup();
   const size_t index = self->products_issued++ - group.products_done;
@@ -101,9 +102,12 @@ void wgmma(const Product& product, void* accumulators, const float* a_registers)
     fault("divergent wgmma: the warpgroup's threads pass different operands");
   const int thread = self->index % WARPGROUP, lane = thread % WARP;
   issued.accumulators[thread] = accumulators;
+  const int size = itemsize(product.format_a), per_word = 4 / size;
   for (int i = 0; a_registers && i < 4; ++i)
-    issued.a[(lane % 4 + i / 2 * 4) * ROWS + thread / WARP * 16 + lane / 4 + i % 2 * 8] =
-        __builtin_bit_cast(u32, a_registers[i]);
+    for (int j = 0; j < per_word; ++j) {
+      const int row = thread / WARP * 16 + lane / 4 + i % 2 * 8, k = (lane % 4 + i / 2 * 4) * per_word + j;
+      memcpy(&issued.a[k * ROWS + row], reinterpret_cast<const char*>(a_registers + i) + j * size, size);
+    }
 }
 
 void wgmma_commit() { self->product_groups.push_back(self->products_issued); }

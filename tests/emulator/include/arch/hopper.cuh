@@ -88,12 +88,15 @@ CK_DEVICE void wgmma_wait() {
 }
 
 CK_DEVICE void pin_register(float&) {}
+CK_DEVICE void pin_register(u32&) {}
 CK_DEVICE void pin_register(i32&) {}
 
 template <class T>
 constexpr emulator::Format format_of() {
   using emulator::Format;
-  if constexpr (__is_same(T, i8))
+  if constexpr (__is_same(T, float))
+    return Format::tf32;
+  else if constexpr (__is_same(T, i8))
     return Format::int8;
   else if constexpr (!__is_class(T))
     return Format::uint8;
@@ -111,8 +114,7 @@ CK_DEVICE void wgmma(Sum (&d)[Registers], u64 a, u64 b, bool accumulate) {
                   nullptr);
 }
 
-template <int Registers>
-CK_DEVICE void wgmma_tf32(float (&d)[Registers], const float (&a)[4], u64 b, bool accumulate) {
-  constexpr auto tf32 = emulator::Format::tf32;
-  emulator::wgmma({tf32, tf32, false, false, accumulate, 2 * Registers, 0, b}, d, a);
+template <class B, int Registers>
+CK_DEVICE void wgmma_from_registers(float (&d)[Registers], const u32 (&a)[4], u64 b, bool accumulate) {
+  emulator::wgmma({format_of<B>(), format_of<B>(), false, false, accumulate, 2 * Registers, 0, b}, d, a);
 }

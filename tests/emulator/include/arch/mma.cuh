@@ -34,6 +34,20 @@ CK_DEVICE u32 truncate_to_finite_bfloats(float low, float high) {
   return cut(low) | cut(high) << 16;
 }
 
+template <bool Finite>
+CK_DEVICE u32 round_to_halves(float low, float high) {
+  const auto round = [](float x) -> u32 { return float_to_half(Finite && fabs(x) > 65504 ? copysign(65504.f, x) : x); };
+  return round(low) | round(high) << 16;
+}
+
+CK_DEVICE u32 keep_nonzero(u32 pair, float low, float high) {
+  const auto kept = [](u32 half, float x) -> u32 {
+    const u32 least = (__float_as_uint(x) & 0x7fff0000) != 0, size = half & 0x7fff;
+    return (half & 0x8000) | (size > 0x7c00 ? least : max(size, least));
+  };
+  return kept(pair, low) | kept(pair >> 16, high) << 16;
+}
+
 // Only for sums that a double holds exactly.
 CK_DEVICE float fma_toward_zero(float a, float b, float c) {
   const double exact = double(a) * b + c;

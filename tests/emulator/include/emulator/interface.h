@@ -90,7 +90,7 @@ void tma_store_wait(int pending);
 
 // wgmma.cpp
 void wgmma_fence();
-void wgmma(const Product& product, void* accumulators, const float* a_registers);
+void wgmma(const Product& product, void* accumulators, const u32* a_registers);
 void wgmma_commit();
 void wgmma_wait(int pending);
 
