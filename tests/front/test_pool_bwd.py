@@ -123,6 +123,13 @@ def test_a_strided_mean_goes_as_a_sliding_sum(device):
     check(device, forced(ck.pool_bwd, AsPooling), *args, **options)
 
 
+def test_an_edges_many_copies_are_summed_before_they_are_folded(device):
+    options = {"stride": 1, "padding": [(20, 1), (0, 15)], "boundary": "nearest"}
+    args, options = gradient_of(random((6, 9), "f4"), (5, 4), "sum", **options)
+    assert len(schedule(ck.pool_bwd, *args, config=AsPooling(), **options).steps) == 4
+    check(device, forced(ck.pool_bwd, AsPooling), *args, **options)
+
+
 @pytest.mark.parametrize("boundary", [("constant", "mirror"), ("nearest", "wrap"), ("reflect", "constant")], ids=str)
 def test_a_scatter_takes_just_the_indices_that_each_window_reaches(device, boundary):
     rng, shape = np.random.default_rng(0), (2, 7, 30, 2)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from ..._problem.adjoint import Fold
-from ..._problem.pooling import Unpooling
+from ..._problem.pooling import Pooling, Unpooling
 from ..._problem.problems import Problem, Window
 from ..._problem.program import Program
 from ..._problem.views import VECTOR_BYTES, memory_order
@@ -29,6 +29,7 @@ from .sliding import SlidingFamily
 
 _TILED_TAPS = 32  # along each of two axes: up to here a tile fits any card, and one pass beats two
 _RUN = 8
+_MOST_FOLDED_TERMS = 256  # of one element, beyond which more launches are quicker
 _MOST_GROWTH = 4  # of a temporary that holds the padding too, against x or the result
 
 
@@ -302,12 +303,30 @@ class AsPoolingFamily(_Restated):
             return
         padded = workspace.array(total, (*dx.shape[:first], *(w.outputs for w in folds)), memory_order(dx))
         yield _pooling(Pass.of(replace(summed, out=padded), target), target)
-        axes = [*range(first), None, *range(first, dx.ndim), None]
-        x, out, *ds = (view.arranged(axes) for view in (padded, dx, *problem.ds))
-        epilogue = problem.epilogue or Program.identity(total)
-        yield FoldFamily(
-            Fold(x=x, out=out, ds=tuple(ds), windows=tuple(folds), accumulator=total, epilogue=epilogue), target
-        )
+        yield from self._folding(replace(plain, x=padded, op="sum"), folds)
+
+    def _folding(self, sums: Pooling, folds: list[Window]) -> Iterator[Fit]:
+        """Adds `sums.x` into dx. One thread would add all of an edge's copies, so many are first summed in place."""
+        problem, target, padded, first = self.problem, self.target, sums.x, self.problem.batch_rank
+        edges = {axis: w for axis, w in enumerate(folds, first) if w.boundary == "nearest" or w.length == 1}
+        is_slow = math.prod(max(w.left, w.right) + 1 for w in edges.values()) > _MOST_FOLDED_TERMS
+        for axis, w in edges.items() if is_slow else ():
+            end, order = w.left + w.length, [*(other for other in range(padded.ndim) if other != axis), axis]
+            for start, count, inmost in (0, w.left, w.left - 1), (end, w.right, end):
+                if count > 1:
+                    parts = slice(start, start + count), slice(inmost, inmost + 1)
+                    pad, total = (padded.cut(axis, part).arranged(order) for part in parts)
+                    yield _pooling(
+                        Pass.of(replace(sums, x=pad, out=total, windows=(Window(count, count, 1),)), target), target
+                    )
+            left, right = min(w.left, 1), min(w.right, 1)
+            padded = padded.cut(axis, slice(w.left - left, end + right))
+            folds[axis - first] = replace(w, outputs=padded.shape[axis], left=left, right=right)
+        axes = [*range(first), None, *range(first, padded.ndim), None]
+        x, out, *ds = (view.arranged(axes) for view in (padded, problem.out, *problem.ds))
+        epilogue = problem.epilogue or Program.identity(x.dtype)
+        fold = Fold(x=x, out=out, ds=tuple(ds), windows=tuple(folds), accumulator=x.dtype, epilogue=epilogue)
+        yield FoldFamily(fold, target)
 
 
 _ALL_AXES_AT_ONCE: Families = (
