@@ -1,5 +1,6 @@
 """The adjoint of a convolution, as forward ones: each residue of the stride meets only some of the taps."""
 
+import bisect
 import functools
 import itertools
 import math
@@ -7,12 +8,15 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
+from .banks import with_widest_bank
 from .problems import Allocate, Compound, Fused, Problem, Product, Window
 from .program import Program
 from .views import View, memory_order, merge_axes
 
 # Past this many passes, residues that differ only in their taps share one as a batch, which fewer kernels take.
 _MOST_PASSES = 32
+_FEW_COLUMNS = 64  # below so many, the residues along one axis stay together, to be a product's columns
+_LEAST_RESIDUES = 4  # for that
 _SHORTEST_RUN_BYTES = 64  # of neighbours in memory at one residue, for a pass to write only those
 _SMALL_SUMS_BYTES = 16 << 20  # of a padded gradient, which is then never cut into pieces
 _MOST_PIECES = 32
@@ -52,7 +56,7 @@ class Adjoint(Fused, Compound):
 
     def passes(self, allocate: Allocate) -> list[Problem]:
         if not self.folds:
-            return [*self.products()]
+            return [*map(with_widest_bank, self.products(self._bank_axis()))]
         windows, shape, first = self.folded_windows, self.out.shape, self.batch_rank
         padded = [slice(-window.left, window.length + window.right) for window in windows]
         region = [*(slice(0, n) for n in shape[: first + 1]), *padded, slice(0, shape[-1])]
@@ -99,13 +103,24 @@ class Adjoint(Fused, Compound):
         out = out.arranged(map(order.index, range(out.ndim)))
         return replace(self, x=x, w=w, out=out, ds=(), windows=windows, epilogue=Program.identity(self.accumulator))
 
-    def products(self) -> list[Product]:
-        """The passes where nothing folds. With ds they write each element once, so one of those may be out."""
+    def _bank_axis(self) -> int | None:
+        """The window with several residues whose positions lie nearest in out, if there are few columns."""
+        steps = self.out.strides[self.batch_rank + 1 : -1]
+        axes = [
+            axis for axis, window in enumerate(self.windows) if min(window.taps, _period(window)) >= _LEAST_RESIDUES
+        ]
+        return min(axes, key=lambda axis: abs(steps[axis])) if axes and self.out.shape[-1] < _FEW_COLUMNS else None
+
+    def products(self, batched: int | None = None) -> list[Product]:
+        """The passes where nothing folds. With ds they write each element once, so one of those may be out.
+
+        Along the window `batched`, residues that are alike always share a pass.
+        """
         reached = [_reached(window) for window in self.windows]
         chosen = [*reached]
         for axis in sorted(range(len(reached)), key=lambda a: sum(run.positions.residues for run in reached[a])):
             passes = sum(run.positions.residues for run in reached[axis]) * math.prod(map(len, chosen))
-            if passes <= _MOST_PASSES * len(reached[axis]):
+            if passes <= _MOST_PASSES * len(reached[axis]) and axis != batched:
                 chosen[axis] = [single for run in reached[axis] for single in run.singles()]
         products = [self._product(runs, max(map(len, chosen)) > 1) for runs in itertools.product(*chosen)]
         if not self.ds and self._is_finely_interleaved(reached):
@@ -224,20 +239,26 @@ class _Run:
             yield _Run(self.positions.single(i), self.sources.single(i), self.taps.single(i), self.window)
 
 
+def _period(window: Window) -> int:
+    """Taps so far apart reach the same residue of the stride."""
+    return window.stride // math.gcd(window.stride, window.dilation)
+
+
 def _reached(window: Window) -> list[_Run]:
-    """The residues that some tap reaches. Taps a period apart reach the same one, so the first period names them."""
-    stride, common = window.stride, math.gcd(window.stride, window.dilation)
-    period, dilation = stride // common, window.dilation // common
+    """The residues that some tap reaches. The first period of taps names them."""
+    stride, period = window.stride, _period(window)
+    dilation = window.dilation * period // stride
 
     def form(tap: int) -> tuple[int, int, int]:
         """How many strides past its residue the tap lands, and that residue's number of taps and of positions."""
         shift, residue = divmod(tap * window.dilation - window.left, stride)
         return shift, len(range(tap, window.taps, period)), len(range(residue, window.length, stride))
 
-    runs = []
-    for (shift, taps, outputs), group in itertools.groupby(range(min(window.taps, period)), form):
-        tap, *others = group
-        residues = 1 + len(others)
+    runs, remaining = [], range(min(window.taps, period))
+    while remaining:  # taps of one form are neighbours
+        tap, (shift, taps, outputs) = remaining[0], form(remaining[0])
+        residues = bisect.bisect(remaining, False, key=lambda other: form(other) != form(tap))
+        remaining = remaining[residues:]
         # Position j reads x at j - shift through the first tap, and a dilation earlier through each later one.
         low, high = -shift - (taps - 1) * dilation, outputs - shift
         start, stop = max(low, 0), min(high, window.outputs)
@@ -255,13 +276,15 @@ def _reached(window: Window) -> list[_Run]:
 
 
 def _unreached(window: Window, reached: Sequence[_Run]) -> list[_Indices]:
-    """The other residues, with neighbours together, so that their number follows the taps and not the stride."""
+    """The other residues, with neighbours together, so that their number does not follow the stride."""
     length, stride = window.length, window.stride
-    taken = sorted(run.positions.single(i).start for run in reached for i in range(run.positions.residues))
+    singles = [single for run in reached for single in ([run] if window.dilation == 1 else run.singles())]
+    taken = sorted((run.positions.start, run.positions.start + run.positions.residues) for run in singles)
+    end = min(stride, length)
     longer = length % stride  # the residues below this have one position more
     return [
         _Indices(start, stop - start, 1, len(range(start, length, stride)), stride)
-        for below, above in itertools.pairwise([-1, *taken, min(stride, length)])
-        for start, stop in ((below + 1, min(above, longer)), (max(below + 1, longer), above))
+        for (_, below), (above, _) in itertools.pairwise([(0, 0), *taken, (end, end)])
+        for start, stop in ((below, min(above, longer)), (max(below, longer), above))
         if start < stop
     ]

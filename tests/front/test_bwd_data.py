@@ -213,6 +213,36 @@ def test_large_strides_take_few_passes(executor, param, most):
     check(executor, bwd_data, *args, k_batch=1)
 
 
+@pytest.mark.parametrize(
+    ("param", "layout"),
+    [
+        (ck.ConvParam(1, 2, 8, 1, 70, 300, 32, left_pads=5), "channels_first"),
+        (ck.ConvParam(2, 1, 4, 3, (5, 9), (11, 30), (2, 8), right_pads=2), "channels_last"),
+    ],
+    ids=["1-D", "2-D"],
+)
+def test_residues_as_columns_keep_a_nan_in_its_window(executor, param, layout):
+    """Neither filter is a multiple of its stride."""
+    dy, w, _ = operands(param, layout=layout)
+    dy.flat[dy.size // 2] = np.nan
+    got = check(executor, bwd_data, dy, w, param, layout=layout)
+    assert np.isnan(got).sum() <= w[0].size
+
+
+@pytest.mark.parametrize("layout", ["channels_last", "channels_first"])
+def test_a_large_stride_costs_about_a_gemm(layout):
+    param = ck.ConvParam(1, 8, 1026, 1, 1024, 999 * 256 + 1024, 256)
+    dy, w = (np.empty(shape, "f4") for shape in (param.output_shape(layout), param.weight_shape(layout)))
+    gemm = schedule(ck.gemm, np.empty((8000, 1026), "f4"), np.empty((1026, 1024), "f4"))
+    assert schedule(bwd_data, dy, w, param, layout=layout).cycles < 1.5 * gemm.cycles
+
+
+def test_planning_does_not_go_through_the_residues():
+    stride = 2**36
+    dy, w = np.ones((1, 2, 1), "f4"), np.broadcast_to(np.float32(1), (1, stride - 5, 1))
+    assert len(launches(dy, w, input_shape=(1, 2 * stride - 5, 1), stride=stride, ds=[dy[0, :1]], epilogue=ep.add)) <= 3
+
+
 @pytest.mark.parametrize(("groups", "images", "channels"), [(1, 5, 1), (5, 1, 1), (1, 1, 5)])
 def test_a_padded_gradient_is_folded_in_pieces(device, monkeypatch, groups, images, channels):
     monkeypatch.setattr(adjoint, "_SMALL_SUMS_BYTES", 0)
