@@ -10,6 +10,7 @@ import numpy as np
 
 from .._problem import dtypes
 from .._problem.adjoint import Adjoint
+from .._problem.exchange import Exchanged, shortened
 from .._problem.pooling import Pooling, Unpooling
 from .._problem.problems import Compound, Problem, Product
 from .._problem.views import Shape, View
@@ -30,7 +31,7 @@ class Runner:
     workspace_bytes = 0
 
     def __init__(self, problem: Problem) -> None:
-        self._problem, self._step = problem, np.errstate(all="ignore")(_step(problem))
+        self._problem, self._step = shortened(problem), np.errstate(all="ignore")(_step(problem))
 
     def run(self, arrays: Sequence[np.ndarray], addresses: Sequence[int], numbers: Sequence[Any]) -> None:
         self._step(arrays, numbers)
@@ -46,7 +47,9 @@ class Runner:
 def _step(problem: Problem) -> Step:
     if not problem.out.size:
         return lambda arrays, numbers: None
-    if problem.aliased or isinstance(problem, Compound):
+    problem = problem if problem.aliased else shortened(problem)
+    is_whole = isinstance(problem, Exchanged) or fft.route(problem)
+    if problem.aliased or (isinstance(problem, Compound) and not is_whole):
         return functools.partial(_in_passes, problem)
     if isinstance(problem, (Pooling, Unpooling)):
         return functools.partial(_pool, problem)
@@ -55,7 +58,10 @@ def _step(problem: Problem) -> Step:
 
     def step(arrays: Sequence[np.ndarray], numbers: Sequence[Any]) -> None:
         x, w, out = _array(problem.x, arrays), _array(problem.w, arrays), _array(problem.out, arrays)
-        multiply(x, w, [_array(d, arrays) for d in ds], numbers, out)
+        if isinstance(problem, Exchanged) and not (multiply.spectral or np.isfinite(w).all()):
+            _in_passes(problem, arrays, numbers)
+        else:
+            multiply(x, w, [_array(d, arrays) for d in ds], numbers, out)
 
     return step
 

@@ -23,14 +23,6 @@ class Filtering(NamedTuple):
     axes: Shape  # of the user's x, one for each window
 
 
-def flipped(view: View, axes: Shape) -> View:
-    """`view` running backward along `axes`."""
-    reversed_axes = [axis for axis in axes if view.shape[axis] > 1]
-    offset = view.offset + sum((view.shape[axis] - 1) * view.strides[axis] for axis in reversed_axes)
-    strides = tuple(-stride if axis in reversed_axes else stride for axis, stride in enumerate(view.strides))
-    return replace(view, strides=strides, offset=offset)
-
-
 def filtered_axes(shape: Shape, axes: Any) -> Shape:
     if not shape:
         raise ValueError("x must have at least one axis to filter, but has shape ()")
@@ -81,7 +73,7 @@ def arrange_filtering(
 
     return Filtering(
         batched(x, None),
-        batched(flipped(w, windowed) if flip else w, bank),
+        batched(w.flipped(windowed) if flip else w, bank),
         tuple(windows[axis] for axis in windowed),
         shape,
         lambda view: view.arranged((*batch, None, *windowed, bank)),

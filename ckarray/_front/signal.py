@@ -12,7 +12,7 @@ from .._problem.program import Node
 from .._problem.views import View
 from . import methods
 from .calls import Call, Description, Request, operation
-from .filtering import arrange_filtering, filtered_axes, flipped
+from .filtering import arrange_filtering, filtered_axes
 from .fused import Epilogue, FusedOptions, describe_product, fused_fields, is_complex, traced
 
 
@@ -271,7 +271,7 @@ def _describe_separable(
     outer = View(0, x.dtype, tuple(w.size for w in ws), (0,) * len(ws))  # only its shape counts
     x, _, windows, shape, to_canonical, windowed = arrange_filtering(x, outer, *placement, flip=False)
     fields, out = fused_fields(call, x, ws, windows, shape, to_canonical, fused, cval)
-    factors = tuple(flipped(w, (0,)) if flip else w for w, axis in zip(ws, axes, strict=True) if axis in windowed)
+    factors = tuple(w.flipped((0,)) if flip else w for w, axis in zip(ws, axes, strict=True) if axis in windowed)
     problem = Separable(factors=factors, conjugate_w=not flip and any(map(is_complex, factors)), **fields)
     for w, axis in zip(ws, axes, strict=True):
         if axis not in windowed:

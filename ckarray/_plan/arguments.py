@@ -45,7 +45,7 @@ def boundary_names(windows: Iterable[Window], always: bool = False) -> tuple[str
 def index_type(views: Iterable[View], windows: Iterable[Window] = (), *counts: int) -> np.dtype:
     """int32 if every count, position and byte offset fits it."""
     sizes = [*counts, *(max(view.size, view.span[1] - view.span[0]) for view in views)]
-    sizes += [2 * w.length + w.left + w.right + w.stride + w.span for w in windows]
+    sizes += [2 * w.length + abs(w.left) + w.right + w.stride + w.span for w in windows]
     return INT32 if max(sizes) < INDEX_LIMIT else INT64
 
 

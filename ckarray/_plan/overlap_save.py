@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from .._problem import dtypes
+from .._problem.exchange import shortened
 from .._problem.problems import Compound, Problem, Product, Window
 from .._problem.views import View
 from .family import ceil_div
@@ -20,7 +21,7 @@ def is_allowed(problem: Product) -> bool:
 
 def is_missed(problem: Problem, cost: Callable[[Product], float], long_job: float) -> bool:
     """Whether `method` was left unsaid in a long job that "auto" would make far faster."""
-    if isinstance(problem, Compound):
+    if isinstance(problem := shortened(problem), Compound):
         return any(is_missed(each, cost, long_job) for each in problem.passes(Workspace().array))
     if not isinstance(problem, Product) or problem.method is not None or not problem.out.size:
         return False

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Self
 
+from .._problem.exchange import Exchanged, shortened
 from .._problem.pooling import Pooling
 from .._problem.problems import Compound, Problem, Product
 from .._problem.views import View, memory_order
@@ -69,14 +70,11 @@ class Passes(OneWay):
     def _sharing(self, passes: list[Problem]) -> list[Scored]:
         """A stride's residue takes the kernel of a longer one, where that is good enough."""
         chosen = [choose(each, self.target) for each in passes]
-        depths = {
-            place: each.depth for place, each in enumerate(passes) if isinstance(each, Product) and each.is_residue
-        }
+        passes = [_simplified(each, self.target) for each in passes]
+        depths = {place: each.depth for place, each in enumerate(passes) if type(each) is Product and each.is_residue}
         taken: dict[Config, Scored] = {}
         for place in sorted(depths, key=lambda place: (depths[place], place), reverse=True):
-            shared = (
-                search.refitted(each, _simplified(passes[place], self.target), self.target) for each in taken.values()
-            )
+            shared = (search.refitted(each, passes[place], self.target) for each in taken.values())
             chosen[place] = next(
                 (each for each in shared if each and search.is_near(each, chosen[place])), chosen[place]
             )
@@ -89,6 +87,7 @@ FAMILIES: Families = (
     pointwise.PointwiseFamily,
     bundled.BundledFamily,
     stencil.StencilFamily,
+    stencil.PiecesFamily,
     narrow.NarrowFamily,
     narrow_gradient.NarrowGradientFamily,
     depthwise_gradient.DepthwiseGradientFamily,
@@ -123,8 +122,8 @@ def choose(problem: Problem, target: Target, shares: bool = True) -> Scored:
     by_fft = search.best((fft.FftFamily,), problem, target) if allows_fft else None
     if by_fft and _asks_for_fft(problem):
         return by_fft
-    chosen = search.best(FAMILIES, problem, target, shares)
-    assert chosen, "a general kernel takes what the others refuse"
+    # A general kernel takes what the others refuse, but for an exchanged product.
+    chosen = search.best(_families(problem), problem, target, shares) or search.ranked((Passes,), problem, target)[0]
     return by_fft if by_fft and by_fft.cycles < chosen.cycles else chosen
 
 
@@ -140,7 +139,7 @@ def ranked(problem: Problem, target: Target) -> list[Scored]:
         return []
     problem = _simplified(_staged(problem, Workspace())[0], target)
     transforms = search.ranked((fft.FftFamily,), problem, target) if _asks_for_fft(problem) else []
-    return transforms or search.ranked(FAMILIES, problem, target)
+    return transforms or search.ranked(_families(problem), problem, target)
 
 
 def candidates(problem: Problem, target: Target) -> tuple[Config, ...]:
@@ -154,10 +153,16 @@ def _forced(config: Config, found: list[Scored]) -> Scored:
     raise ValueError(f"config must be one of the plan's candidates, such as {found[0].fit.config}, not {config!r}")
 
 
+def _families(problem: Problem) -> Families:
+    """Only the stencil kernel can keep its taps off the padding."""
+    return (stencil.StencilFamily, stencil.PiecesFamily) if isinstance(problem, Exchanged) else FAMILIES
+
+
 def _simplified(problem: Problem, target: Target) -> Problem:
     if type(problem) is Pooling:
         return Pass.of(problem, target).simplified()
-    return problem.simplified() if isinstance(problem, Product) else problem
+    problem = shortened(problem)
+    return problem.simplified() if type(problem) is Product else problem
 
 
 def _asks_for_fft(problem: Problem) -> bool:

@@ -90,6 +90,22 @@ class View:
         shape = (*self.shape[:axis], part.stop - part.start, *self.shape[axis + 1 :])
         return self._laid_out(shape, self.strides, self.offset + part.start * self.strides[axis])
 
+    def selected(self, axis: int, indices: range) -> Self:
+        stride = self.strides[axis]
+        return self._laid_out(
+            (*self.shape[:axis], len(indices), *self.shape[axis + 1 :]),
+            (*self.strides[:axis], stride * indices.step, *self.strides[axis + 1 :]),
+            self.offset + indices.start * stride,
+        )
+
+    def flipped(self, axes: Shape) -> Self:
+        """Running backward along `axes`."""
+        view = self
+        for axis in axes:
+            if self.shape[axis] > 1:
+                view = view.selected(axis, range(self.shape[axis])[::-1])
+        return view
+
     def split(self, axis: int, outer: int) -> Self:
         """`axis` as two axes, the first of length `outer`."""
         axis %= self.ndim

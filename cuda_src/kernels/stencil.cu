@@ -14,6 +14,7 @@
 // A looped separable filter has a second, between its two axes.
 #include "generated/config.cuh"
 #include "tile/ring.cuh"
+#include "operand/clipped.cuh"
 #include "operand/halo.cuh"
 #include "tile/looped_filter.cuh"
 #include "tile/thread_tile_store.cuh"
@@ -42,7 +43,13 @@ struct Arguments {
   Tile halo;
   Filter filter;
   Result result;
+  Choose<Config::skips_padding, ClippedSums<Config, Tile::Element, Accumulator>, i64> clipped;
 };
+
+template <class Clipped, class Sums, class... Place>
+CK_DEVICE void mend(const Clipped& clipped, Sums& sums, Place... place) {
+  if constexpr (Config::skips_padding) clipped.mend(sums, place...);
+}
 
 CK_KERNEL(Config::threads, Config::blocks_per_sm) stencil(CK_ARGUMENTS Arguments arguments) {
   // Shared memory: the stages, the store's staging, the taps.
@@ -79,9 +86,12 @@ CK_KERNEL(Config::threads, Config::blocks_per_sm) stencil(CK_ARGUMENTS Arguments
       arguments.filter.apply(shared + stage, window, shared + taps_at, filter + slice, accumulators);
       if (slice < plane_iterations - 1) break;
       if constexpr (Config::bank > 1) sync_warp();  // or the compiler holds the whole window in registers, and spills
-      if (output >= 0)
+      if (output >= 0) {
+        mend(arguments.clipped, accumulators[depth - 1], tile[0], tile[1], filter,
+             Array<Index, 3>{{first_plane + output, first_row + down, first_column + across}});
         Store::write(arguments.result, shared + staging_at, accumulators[depth - 1],
                      tile[2] + filter * Index(arguments.planes) + output, first_row + down, first_column + across);
+      }
 #pragma unroll
       for (int d = depth - 1; d >= 0; --d)
 #pragma unroll

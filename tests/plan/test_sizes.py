@@ -37,7 +37,7 @@ from ckarray._plan.pooling.gradient import Gather
 from ckarray._plan.pooling.group import GroupPerWindow
 from ckarray._plan.pooling.sliding import Sliding
 from ckarray._plan.split import EmptySum
-from ckarray._plan.stencil import Stencil
+from ckarray._plan.stencil import InPieces, Stencil
 from ckarray._plan.steps import Launch
 from ckarray._plan.target import H100
 from ckarray._plan.thin.skinny import Skinny
@@ -106,6 +106,7 @@ def pooling(family, shape, window, **options):
 
 FORWARD, ADJOINT, GRADIENT = ck.grouped_conv, ck.grouped_conv_bwd_data, ck.grouped_conv_bwd_weight
 BYTES = {"out_dtype": "int8"}
+FAR_APART = {"dilation": (200, 30), "boundary": "wrap"}
 SLIDING_SUM = {"window": 5, "stride": 1, "padding": 2, "op": "sum"}
 
 CASES = {
@@ -125,6 +126,7 @@ CASES = {
     "skinny dot": Case(Skinny, ck.gemm, "i1", lambda n: ((9 * n,), (9 * n,), {})),
     "tiny batches": Case(Tiny, ck.gemm, "i1", lambda n: ((n, 4, 4), (n, 4, 4), BYTES)),
     "1x1 gradient": images(AsGemm, GRADIENT, "f2", 64, 64, taps=1),
+    "pieces images": Case(InPieces, FORWARD, "f2", lambda n: layer(FORWARD, (n, 64, 64, 1), (1, 3, 3, 1), **FAR_APART)),
     "general planes": planes(General, "f2", (2, 1, 3, 3), groups=2),
     "general batches": Case(General, ck.gemm, "i1", lambda n: ((n, 64, 64), (n, 64, 64), BYTES)),
     "empty sum": Case(EmptySum, ck.gemm, "i1", lambda n: ((n, 0), (0, 64), BYTES | {"ds": [3], "epilogue": ep.add})),

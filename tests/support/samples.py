@@ -111,6 +111,7 @@ SAMPLES = {
     "banded": (ck.grouped_conv, Narrow, {"banded": True}, (IMAGES, data(13, 1, 5, 5, dtype="f2")), PLANAR),
     "stencil": (ck.correlate, Stencil, {}, (data(70, 301, dtype="uint8"), data(5, 5)), {"boundary": "reflect"}),
     "marching": (ck.correlate, Stencil, {"marching": True}, (data(12, 30, 44), data(3, 3, 3)), {"cval": 1.0}),
+    "exchanged": (ck.correlate, Stencil, {}, (data(5, 5), data(30, 50)), {}),
     "separable": (ck.convolve_separable, Stencil, {}, (data(70, 140), [data(3), data(3)]), {}),
     "looped separable": (ck.convolve_separable, Stencil, {}, (data(70, 140), [data(19), data(19)]), {}),
     "looped": (ck.convolve, Stencil, {}, (data(5000), data(77)), {"boundary": "mirror"}),

@@ -3,11 +3,12 @@
 import math
 
 from ..._problem import dtypes
+from ..._problem.exchange import Exchanged
 from ..._problem.views import VECTOR_BYTES, contiguous_strides
 from ..arguments import Axes, Record, config_struct, index_type, launch
 from ..family import MAX_BLOCKS, Fit, ceil_div, estimate_registers, overlapped, vector_width
 from ..sink import Sink
-from ..steps import Step
+from ..steps import Address, Step
 from ..target import SECTOR_BYTES, Target
 from ..workspace import Workspace
 from .config import THREADS, Stencil
@@ -136,6 +137,7 @@ class StencilFit(Fit):
             Strides=tuple(window.stride for window in windows),
             Dilations=tuple(window.dilation for window in windows),
             conjugate_w=problem.conjugate_w,
+            skips_padding=isinstance(problem, Exchanged),
             threads=THREADS,
             blocks_per_sm=self.least_blocks,
             threads_across=config.threads_across,
@@ -159,6 +161,7 @@ class StencilFit(Fit):
             "halo": form.halo.record(problem.fill),
             "filter": filter_record,
             "result": sink.record(),
+            "clipped": self._clipped() if isinstance(problem, Exchanged) else 0,
         }
         summary = f"{form.name}, tile {config.tile[0]}x{config.tile[1]}"
         if config.marching:
@@ -176,6 +179,22 @@ class StencilFit(Fit):
                 summary=summary,
             )
         ]
+
+    def _clipped(self) -> Record:
+        axes, (w,) = self.axes, self.axes.ws
+        records: list[Record] = [
+            {
+                "length": window.length,
+                "left": window.left,
+                "taps": window.taps,
+                "outputs": window.outputs,
+                "x_step": x_step,
+                "w_step": w_step,
+            }
+            for window, x_step, w_step, *_ in axes.space
+        ]
+        filter_step = w.strides[axes.problem.batch_rank]
+        return {"x": Address.of(axes.x), "w": Address.of(w), "filter_step": filter_step, "axes": records}
 
     def _tile_axes(self) -> Axes:
         """From a block's number to its offsets in x and w, and its first batch, plane, row and column of the result."""
