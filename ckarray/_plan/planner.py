@@ -3,12 +3,14 @@
 from dataclasses import dataclass, replace
 from typing import Self
 
+from .._problem.adjoint import Adjoint
 from .._problem.exchange import Exchanged, shortened
 from .._problem.pooling import Pooling
 from .._problem.problems import Compound, Problem, Product
 from .._problem.views import View, memory_order
 from . import (
     bundled,
+    conversion,
     depthwise_gradient,
     fft,
     fold,
@@ -17,6 +19,7 @@ from . import (
     narrow,
     narrow_gradient,
     overlap_save,
+    pieces,
     pointwise,
     search,
     split,
@@ -28,7 +31,7 @@ from .family import Config, OneWay, spread
 from .pool_pass import Pass
 from .pooling.compound import POOLING, UNPOOLING
 from .search import Families, Scored
-from .steps import Schedule, Step
+from .steps import Schedule, Step, Transform
 from .target import Target
 from .thin import skinny, tiny
 from .workspace import Workspace
@@ -82,6 +85,11 @@ class Passes(OneWay):
         return chosen
 
 
+class Converting(conversion.ConversionFamily):
+    def choose(self, problem: Problem, like: Scored | None = None) -> Scored:
+        return _like(like, problem, self.target)
+
+
 FAMILIES: Families = (
     hopper.HopperFamily,
     pointwise.PointwiseFamily,
@@ -100,6 +108,7 @@ FAMILIES: Families = (
     *POOLING,
     *UNPOOLING,
     fft.FftFamily,
+    Converting,
     Passes,
 )
 
@@ -110,9 +119,13 @@ def schedule(problem: Problem, target: Target, config: Config | None = None) -> 
     workspace = Workspace()
     staged, before, after = _staged(problem, workspace)
     chosen = choose(staged, target) if config is None else _forced(config, fits(problem, target))
-    steps = (*before, *chosen.fit.steps(workspace), *after)
-    misses_fft = config is None and _misses_fft(problem, target, chosen.cycles)
-    return Schedule(steps, workspace.nbytes, chosen.fit.config.route, chosen.cycles, misses_fft)
+    held, route, cycles = workspace.nbytes, chosen.fit.config.route, chosen.cycles
+    steps = chosen.fit.steps(workspace)
+    if cut := _in_pieces(staged, target, chosen, steps, workspace.nbytes - held):
+        _staged(problem, workspace := Workspace())
+        steps, route, cycles = cut.steps(workspace), f"{route}, in {cut.count} pieces", cut.cycles
+    misses_fft = config is None and _misses_fft(problem, target, cycles)
+    return Schedule((*before, *steps, *after), workspace.nbytes, route, cycles, misses_fft)
 
 
 def choose(problem: Problem, target: Target, shares: bool = True) -> Scored:
@@ -156,6 +169,25 @@ def _forced(config: Config, found: list[Scored]) -> Scored:
 def _families(problem: Problem) -> Families:
     """Only the stencil kernel can keep its taps off the padding."""
     return (stencil.StencilFamily, stencil.PiecesFamily) if isinstance(problem, Exchanged) else FAMILIES
+
+
+def _like(scored: Scored | None, problem: Problem, target: Target) -> Scored:
+    """The same kernel, or the best where that is not legal."""
+    simplified = _simplified(problem, target)
+    refitted = scored and scored.family in _families(simplified) and search.refitted(scored, simplified, target)
+    return refitted or choose(problem, target)
+
+
+def _in_pieces(
+    problem: Problem, target: Target, chosen: Scored, steps: list[Step], nbytes: int
+) -> pieces.Pieces | None:
+    """For a product whose `steps` take too many bytes of workspace. The FFT has pieces and a bound of its own."""
+    if nbytes <= pieces.SPARE_BYTES or not isinstance(problem := _simplified(problem, target), Product | Adjoint):
+        return None
+    if nbytes <= pieces.most_bytes(problem) or any(isinstance(step, Transform) for step in steps):
+        return None
+    cut = pieces.Pieces.within_bound(problem, target, lambda piece: _like(chosen, piece, target))
+    return cut if cut.count > 1 else None
 
 
 def _simplified(problem: Problem, target: Target) -> Problem:

@@ -1,12 +1,15 @@
-"""Split-K: the partial results go to workspace in the accumulator's type, and one reducer adds them."""
+"""Split-K: the partial results go to workspace, and one reducer adds them in the accumulator's type."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Self
 
-from .._problem.problems import Problem, Product
+import numpy as np
+
+from .._problem.problems import Fused, Problem, Product
 from .._problem.program import Program
-from .._problem.views import View
-from .arguments import Axes, config_struct, index_type, launch, only
+from .._problem.views import View, distinct_bytes, memory_order
+from .arguments import Axes, config_struct, divisor, index_type, launch, only
 from .family import MAX_BLOCKS, Config, OneWay, ceil_div, round_up
 from .reduction import ROWS, Reduction
 from .sink import Sink
@@ -23,16 +26,16 @@ _FEW_K_TILES = 16  # of a block: with fewer, less work for the reducer may be wo
 _MOST_PARTIAL_BYTES = 32 << 20  # more would no longer stay in L2 until the reducer reads it
 
 
-def _width(problem: Product) -> int:
+def _width(problem: Fused) -> int:
     """The columns of a vector."""
     return problem.columns if problem.columns <= 2 else 4
 
 
-def _vectors(problem: Product) -> int:
+def _vectors(problem: Fused) -> int:
     return problem.batches * problem.rows * ceil_div(problem.columns, _width(problem))
 
 
-def _partial_bytes(problem: Product) -> int:
+def _partial_bytes(problem: Fused) -> int:
     return _vectors(problem) * _width(problem) * problem.accumulator.itemsize
 
 
@@ -81,14 +84,44 @@ def split_sink(problem: Product, splits: int, workspace: Workspace) -> tuple[Sin
     return Sink((sums,), 2, problem.accumulator, Program.identity(problem.accumulator)), [_reducer(problem, sums)]
 
 
-def _reducer(problem: Product, sums: View) -> Launch:
-    splits, batches, rows, columns = sums.shape
+def partial_results(problem: Fused, count: int, dtype: np.dtype, workspace: Workspace) -> View:
+    """For products that `joiner` then adds: so many arrays of the result's shape, laid out as it is."""
+    order, shape = memory_order(problem.out), [*problem.out.shape]
+    shape[order[-1]] = round_up(shape[order[-1]], _width(_in_memory_order(problem)))
+    padded = workspace.array(dtype, (count, *shape), [0, *(axis + 1 for axis in order)])
+    return replace(padded, shape=(count, *problem.out.shape))
+
+
+def joining_cycles(problem: Fused, partials: View, target: Target) -> float:
+    moved = distinct_bytes(partials, problem.out, *problem.ds)
+    return target.rates["split_k"].reducer_cycles + moved / target.memory_rate
+
+
+def joiner(problem: Fused, partials: View, shifts: Sequence[int] = (0,)) -> Launch:
+    """The partial results fall into equal runs, one for each of `shifts`: the bits by which integers move up."""
+    return _reducer(_in_memory_order(problem), partials, shifts)
+
+
+def _in_memory_order(problem: Fused) -> Fused:
+    out, *ds = (view.arranged(memory_order(problem.out)) for view in (problem.out, *problem.ds))
+    return replace(problem, out=out, ds=tuple(ds))
+
+
+def _reducer(problem: Fused, sums: View, shifts: Sequence[int] = (0,)) -> Launch:
+    splits, accumulator = sums.shape[0], problem.accumulator
     sink, width, vectors = Sink.of(problem), _width(problem), _vectors(problem)
     index, sharers = index_type(sink.arrays), _sharers(vectors, splits)
-    lanes, reduction = _LANES[sharers], Reduction(ROWS["sum"], sums.dtype, sums.dtype, sums.dtype)
-    axes = Axes((batches, rows, columns // width), [only(0, 1, 3), only(1, 1, 3), only(2, width, 3)])
+    lanes, reduction = _LANES[sharers], Reduction(ROWS["sum"], sums.dtype, accumulator, accumulator)
+    lengths = problem.batches, problem.rows, ceil_div(problem.columns, width)
+    axes = Axes(lengths, [only(0, 1, 3), only(1, 1, 3), only(2, width, 3)])
     config = config_struct(
-        ["tile/axes.cuh"], Index=index, vector_rank=axes.rank, lanes=lanes, sharers=sharers, in_flight=_IN_FLIGHT
+        ["tile/axes.cuh"],
+        Index=index,
+        vector_rank=axes.rank,
+        lanes=lanes,
+        sharers=sharers,
+        in_flight=_IN_FLIGHT,
+        shifts=len(shifts),
     )
     return launch(
         "reduce_splits",
@@ -97,12 +130,14 @@ def _reducer(problem: Product, sums: View) -> Launch:
             "partials": Address.of(sums) if splits else 0,
             "splits": splits,
             "vectors": vectors,
+            "splits_per_shift": divisor(max(splits // len(shifts), 1)),
+            "shifts": shifts,
             "vector_axes": axes,
             "result": sink.record(),
         },
         blocks=min(ceil_div(vectors, lanes), MAX_BLOCKS),
         threads=lanes * sharers,
-        shared_bytes=lanes * sharers * width * sums.dtype.itemsize * (sharers > 1),
+        shared_bytes=lanes * sharers * width * accumulator.itemsize * (sharers > 1),
         summary=f"adds {splits} splits and runs the epilogue",
     )
 

@@ -110,6 +110,16 @@ class Fused(Problem):
     def batches(self) -> int:
         return math.prod(self.batch_shape)
 
+    @cached_property
+    def rows(self) -> int:
+        """M of the equivalent GEMM."""
+        return math.prod(self.out.shape[self.batch_rank : -1])
+
+    @property
+    def columns(self) -> int:
+        """N of the equivalent GEMM."""
+        return self.out.shape[-1]
+
 
 @dataclass(frozen=True, kw_only=True)
 class Product(Fused):
@@ -128,16 +138,6 @@ class Product(Fused):
 
     def with_inputs(self, change: Callable[[View], View]) -> Self:
         return replace(super().with_inputs(change), w=change(self.w))
-
-    @cached_property
-    def rows(self) -> int:
-        """M of the equivalent GEMM."""
-        return math.prod(self.out.shape[self.batch_rank : -1])
-
-    @property
-    def columns(self) -> int:
-        """N of the equivalent GEMM."""
-        return self.out.shape[-1]
 
     @property
     def channels(self) -> int:

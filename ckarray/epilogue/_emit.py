@@ -88,7 +88,7 @@ def _clamped(program: Program, accumulators: Sequence[np.dtype], ds: Sequence[np
             return not dtypes.is_wide(ds[node.inputs[0]])
         if node.op == "acc":
             return accumulators[_source(node)] == INT32
-        return node.op == "cast" and nodes[node.inputs[0]].dtype != INT64
+        return node.op == "cast" and nodes[node.inputs[0]].dtype in (dtypes.BOOL, INT32)
 
     for place, node in enumerate(nodes):
         if node.dtype != INT64:

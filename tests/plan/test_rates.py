@@ -12,6 +12,7 @@ import pytest
 
 import ckarray as ck
 from ckarray._plan import planner, rates
+from ckarray._plan.general import GeneralFamily
 from ckarray._plan.target import H100
 from ckarray._runtime import schedules
 from tests.support.families import problem_of, schedule
@@ -68,7 +69,7 @@ def test_a_missing_file_is_refused(tmp_path):
 def test_other_rates_get_their_own_schedule_from_the_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("CKARRAY_CACHE_DIR", str(tmp_path / "cache"))
     slow_reducer = replace(H100, rates=rates.from_file(written(tmp_path, "[split_k]\nreducer_cycles = 1e12")))
-    a = np.empty((41, 70001), "int16")
+    a = np.empty((41, 70001), "float64")
     problem = problem_of(ck.gemm, a, a.T)
     launches = [len(schedules.recalled(problem, target).steps) for target in (H100, slow_reducer) * 2]
     assert launches == [2, 1, 2, 1]
@@ -85,6 +86,7 @@ def test_the_environment_names_the_rates(cp, tmp_path, monkeypatch):
 def test_the_fitter_finds_the_rates_that_made_the_times(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "asv_benchmarks")
     calls, fit_rates, problems = map(importlib.import_module, ("calls", "fit_rates", "benchmarks.problems"))
+    monkeypatch.setattr(planner, "FAMILIES", (GeneralFamily,))
     changed = "[card]\nmemory_slowness = 2\n[general]\nslowness = 2.3\n[split_k]\nreducer_cycles = 20000"
     card, rng, rows = replace(H100, rates=rates.from_file(written(tmp_path, changed))), random.Random(0), []
 
@@ -94,7 +96,7 @@ def test_the_fitter_finds_the_rates_that_made_the_times(tmp_path, monkeypatch):
         return {repr(each.fit.config): each.cycles for each in reversed(found)}
 
     for _ in range(24):
-        problem = problems.random_gemm(rng) | {"dtype": "int16"}  # which few kernels take
+        problem = problems.random_gemm(rng)
         rows.append({"problem": problem, "seconds": {key: n / 1e9 for key, n in estimates(problem, card).items()}})
     facts = {"name": "a model", "hertz": 1e9, "target": [H100.arch, H100.sms], "rates": H100.rates.tables}
     (tmp_path / "times.json").write_text(json.dumps({"card": facts, "seed": 0, "rows": rows}))

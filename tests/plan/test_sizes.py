@@ -21,6 +21,7 @@ import ckarray.epilogue as ep
 from ckarray import reference
 from ckarray._front import intake
 from ckarray._plan.bundled import Bundled
+from ckarray._plan.conversion import Converted
 from ckarray._plan.depthwise_gradient import DepthwiseGradient
 from ckarray._plan.family import Config
 from ckarray._plan.fft import Fft
@@ -129,6 +130,7 @@ CASES = {
     "pieces images": Case(InPieces, FORWARD, "f2", lambda n: layer(FORWARD, (n, 64, 64, 1), (1, 3, 3, 1), **FAR_APART)),
     "general planes": planes(General, "f2", (2, 1, 3, 3), groups=2),
     "general batches": Case(General, ck.gemm, "i1", lambda n: ((n, 64, 64), (n, 64, 64), BYTES)),
+    "converted rows": Case(Converted, ck.gemm, "f2", lambda n: ((n, 256), (256, 8), {"out_dtype": "float64"})),
     "empty sum": Case(EmptySum, ck.gemm, "i1", lambda n: ((n, 0), (0, 64), BYTES | {"ds": [3], "epilogue": ep.add})),
     "bundled groups": groups(Bundled, FORWARD, 4),
     "bundled images": images(Bundled, FORWARD, "f2", 32, 8),
@@ -272,7 +274,7 @@ def families(base=Config):
 
 
 def test_the_cases_reach_every_family_and_kernel_with_more_than_65535_slices():
-    kernels = {"copy_view"}  # has a test of its own, below
+    kernels = set()
     long = {FoldPadding}  # a pass of "fold images"
     for case in CASES.values():
         operands, options = unbacked(np, case, repeats_needed(case))

@@ -5,6 +5,7 @@ import numpy as np
 import ckarray as ck
 import ckarray.epilogue as ep
 from ckarray._plan.bundled import Bundled
+from ckarray._plan.conversion import Converted
 from ckarray._plan.depthwise_gradient import DepthwiseGradient
 from ckarray._plan.fft import Fft
 from ckarray._plan.general import General
@@ -94,6 +95,7 @@ SAMPLES = {
     "copies": (ck.gemm, Skinny, {}, (between_elements(data(77, 101)), data(101, 3)), {}),
     "tiny": (ck.gemm, Tiny, {}, (data(301, 3, 5, dtype="complex64"), data(301, 5, 3)), {}),
     "general": (ck.gemm, General, {}, (data(136, 90, dtype="float8_e5m2"), data(90, 72, dtype="int8")), FUSED),
+    "converted": (ck.gemm, Converted, {"dtype": "f8"}, (data(72, 150, dtype="i4"), data(150, 40, dtype="i2")), {}),
     "gather": (
         ck.grouped_conv,
         General,
