@@ -1,5 +1,6 @@
 """Sliding windows as several passes, each of which the search plans as a problem of its own."""
 
+import functools
 import math
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
@@ -33,6 +34,7 @@ _MOST_FOLDED_TERMS = 256  # of one element, beyond which more launches are quick
 _MOST_GROWTH = 4  # of a temporary that holds the padding too, against x or the result
 
 
+@functools.lru_cache(maxsize=64)  # each level of passes asks once for its estimate, and again for its steps
 def _best(families: Families, problem: Problem, target: Target) -> Scored:
     chosen = search.best(families, problem, target)
     assert chosen, "a thread or a group takes any window"
