@@ -41,6 +41,11 @@ class Scheme:
         """The float32 values that make one word of each slice. It is 1 too where nothing is sliced."""
         return FLOAT32.itemsize // self.slice_dtype.itemsize
 
+    @property
+    def instructions(self) -> float:
+        """Of the tensor cores, for as many terms as one would take of factors that are not cut."""
+        return len(self.products) / self.word_terms
+
     def declaration(self) -> str:
         """The C++ struct `Scheme`."""
         x_slices, w_slices = zip(*self.products, strict=True)
@@ -82,7 +87,7 @@ SCHEMES = (
         precisions=("auto", "fast"),
         slicing="ThreeBfloats",
         slice_dtype=BFLOAT16,
-        products=((2, 0), (0, 2), (1, 1), (1, 0), (0, 1), (0, 0)),
+        products=((2, 0), (0, 2), (1, 1), (0, 1), (1, 0), (0, 0)),
         promotes=True,
         least_depth=64,
         least_stepwise_depth=16,
@@ -129,4 +134,4 @@ def scheme_of(
 def warp_scheme_of(problem: Product, is_stepwise: bool = False) -> Scheme | None:
     """For the kernels on cuda_src/tile/warp_product.cuh, which takes real floats of 16 or 32 bits."""
     takes = problem.accumulator == FLOAT32 and problem.x.dtype.itemsize > 1
-    return scheme_of(problem, problem.depth, is_stepwise) if takes else None
+    return scheme_of(problem, problem.depth, is_stepwise, may_repair=False) if takes else None

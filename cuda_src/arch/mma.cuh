@@ -57,6 +57,23 @@ CK_DEVICE void mma_bytes(i32 (&d)[4], const u32 (&a)[4], const u32 (&b)[2]) {
   if constexpr (!SignedA && !SignedB) CK_MMA("m16n8k32.row.col.s32.u8.u8.s32", "+r");
 }
 
+// No instruction. The compiler's front end cannot tell what it returns, and so moves nothing that uses it out of a
+// loop.
+CK_DEVICE u32 opaque(u32 value) {
+  asm volatile("" : "+r"(value));
+  return value;
+}
+
+CK_DEVICE bool any_in_warp(bool condition) { return __any_sync(~0u, condition); }
+
+// As __byte_perm, but a choice of 8 or more fills its byte with the top bit of the byte that is 8 lower.
+template <u32 Choices>
+CK_DEVICE u32 permute_bytes(u32 low, u32 high) {
+  u32 word;
+  asm("prmt.b32 %0, %1, %2, %3;" : "=r"(word) : "r"(low), "r"(high), "n"(Choices));
+  return word;
+}
+
 // ldmatrix: four matrices of eight 16-byte rows. Lane l gives the shared address of row l % 8 of matrix l / 8, and gets
 // word c of row g of each. Transposed, it gets the 16-bit element g of rows 2 c and 2 c + 1.
 template <bool Transposed>

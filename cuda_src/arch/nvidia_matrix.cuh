@@ -59,7 +59,7 @@ struct MmaSlices : Mma16x8<float, float, float, 4> {
     u32 words[Count];
 #pragma unroll
     for (int i = 0; i < Count; ++i) words[i] = __float_as_uint(values[i]);
-    return fragment_of<Scheme>(words);
+    return Fragment<Scheme, Count>::of(words);
   }
 };
 

@@ -36,7 +36,7 @@ struct FmaEngine {
   static constexpr int channels = Config::channels / channel_planes;  // of a group, in a pixel
   static constexpr int outputs = Config::groups * filters, row_depth = Across::taps * channels;
   static constexpr int input_rows = Down::input(rows - 1, Config::unrolled_rows - 1) + 1;
-  static constexpr bool is_collective = false;  // whether a thread with no outputs must still take part
+  static constexpr bool is_collective = false;  // whether a warp works together, even its threads with no outputs
   using Tap = FactorOf<typename Config::W, Accumulator>;
   using Pixel = Vector<typename Config::X, Config::groups * channels>;
   static constexpr int pixel_bytes = Config::tile_vectors * sizeof(Pixel);  // in the halo tile
@@ -92,7 +92,4 @@ struct FmaEngine {
       settle(accumulators[y]);
     }
   }
-
-  template <class... Unused>
-  static CK_DEVICE void repair(const Unused&...) {}
 };

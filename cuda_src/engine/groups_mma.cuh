@@ -5,7 +5,7 @@
 #pragma once
 #include "arch/mma.cuh"
 #include "engine/groups_fma.cuh"
-#include "tile/repair.cuh"
+#include "tile/structural_zeros.cuh"
 
 template <class Config, class Accumulator, class Plain = FmaEngine<Config, Accumulator>>
 struct MmaEngine : Plain {
@@ -20,33 +20,75 @@ struct MmaEngine : Plain {
   static CK_DEVICE constexpr int column(int x) { return x / 2 * 8 + x % 2; }
 
   static CK_DEVICE void add_rows(const char* window, int pitch, const char* taps, Accumulators& accumulators) {
-    constexpr int span = octets + steps - 1;
-    u32 matrices[Config::unrolled_rows][filters][steps + 1];
+    add_tap_rows<PlainPass<Tap>, Config::unrolled_rows>(window, pitch, taps, accumulators);
+  }
+
+  template <class Exists>
+  static CK_DEVICE bool has_nan(const Accumulators& accumulators, Exists exists) {
+    float probe = 0;
+#pragma unroll
+    for (int i = 0; i < rows * columns * outputs; ++i) {
+      const int y = i / outputs / columns, x = i / outputs % columns;
+      if (exists(y, x)) probe += accumulators[y][x][i % outputs];
+    }
+    return is_nan(probe);
+  }
+
+  // Sums again without the band's zeros, if any lane of the warp asks. To keep that code short, it loops over a few
+  // rows of taps at a time.
+  template <class EachPass>
+  static CK_DEVICE void sum_again_if(bool wanted, Accumulators& accumulators, int pitch, EachPass each_pass) {
+    if (!any_in_warp(wanted)) return;
+    constexpr int count = Config::unrolled_rows, parts = (count + 7) / 8, part = (count + parts - 1) / parts;
+    sum_without_structural_zeros<Tap>(accumulators, [&](auto pass) {
+      each_pass([&](const char* window, const char* taps) {
+#pragma unroll 1
+        for (int done = 0; done < count; done += part) {
+          const int first = min(done, count - part);
+          add_tap_rows<decltype(pass), part>(window + first * Down::dilation * pitch, pitch, taps + first * row_bytes,
+                                             accumulators, done - first);
+        }
+      });
+    });
+  }
+
+ private:
+  static constexpr int row_bytes = Across::taps * Config::k_bytes;  // of taps
+
+  // Count rows of taps, of which the first `skipped` become structural zeros.
+  template <class Pass, int Count>
+  static CK_DEVICE void add_tap_rows(const char* window, int pitch, const char* taps, Accumulators& accumulators,
+                                     int skipped = 0) {
+    constexpr int span = octets + steps - 1, most_skipped = (Count - Config::unrolled_rows % Count) % Count;
+    taps += opaque(0);  // or the address of each tap is worked out before the kernel's loop, and spills
+    u32 matrices[Count][filters][steps + 1];
     Band bands[steps];
 #pragma unroll
     for (int step = 0; step < steps; ++step) bands[step] = band(step);
 #pragma unroll
-    for (int row = 0; row < Plain::input_rows; ++row) {
+    for (int row = 0; row <= Down::input(rows - 1, Count - 1); ++row) {
       if (row % 4 == 0) sync_warp();  // past the first, it halves the compiler's time for a large filter
       // The first row of outputs is the first to need each row of taps.
-      if (const int tap_row = Down::tap(0, row, Config::unrolled_rows); tap_row >= 0)
+      if (const int tap_row = Down::tap(0, row, Count); tap_row >= 0)
 #pragma unroll
         for (int n = 0; n < filters; ++n)
 #pragma unroll
           for (int step = 0; step <= steps; ++step)
             matrices[tap_row][n][step] =
-                step < steps ? bands[step].read(taps + tap_row * Across::taps * Config::k_bytes + n * 2) : 0;
+                step < steps ? bands[step].template read<Pass>(taps + tap_row * row_bytes + n * 2,
+                                                               tap_row >= most_skipped || tap_row >= skipped)
+                             : 0;
       u32 words[span];
 #pragma unroll
       for (int i = 0; i < span; ++i) {
         const char* const pair = window + row * pitch + 16 * i;
-        words[i] = Config::whole_words ? load<u32>(pair) : joined(pair, pair + 2);
+        words[i] = Pass::x(Config::whole_words ? load<u32>(pair) : joined(pair, pair + 2));
       }
 #pragma unroll
       for (int step = 0; step < steps; step += 2)
 #pragma unroll
         for (int y = 0; y < rows; ++y) {
-          const int tap_row = Down::tap(y, row, Config::unrolled_rows);
+          const int tap_row = Down::tap(y, row, Count);
           if (tap_row < 0) continue;
           const bool both = step + 1 < steps;
 #pragma unroll
@@ -58,7 +100,7 @@ struct MmaEngine : Plain {
               const u32 a[4] = {from[0], from[1], both ? from[1] : 0, both ? from[2] : 0};
               const auto sum = [&](int i) -> Accumulator& { return accumulators[y][2 * octet + i][n]; };
               float d[4] = {sum(0), sum(1), sum(2), sum(3)};
-              mma_pairs<Tap::is_bfloat>(d, a, b);
+              Pass::multiply(d, a, b);
 #pragma unroll
               for (int i = 0; i < 4; ++i) sum(i) = d[i];
             }
@@ -67,35 +109,6 @@ struct MmaEngine : Plain {
     }
   }
 
-  // The matrices' zeros turn an infinity into NaN, so each sum that is not finite is taken again by multiply-adds.
-  template <class EachPass, class Exists>
-  static CK_DEVICE void repair(Accumulators& accumulators, int pitch, EachPass each_pass, Exists exists) {
-    constexpr int count = rows * columns * outputs;
-    const auto sum = [&](int i) -> Accumulator& {
-      return accumulators[i / outputs / columns][i / outputs % columns][i % outputs];
-    };
-    float probe = 0;
-#pragma unroll
-    for (int i = 0; i < count; ++i)
-      if (exists(i / outputs / columns, i / outputs % columns)) probe = poison(sum(i), probe);
-    if (probe == 0) return;
-    repair_each<count>(sum, [&](int i, Accumulator found) {
-      const int y = i / outputs / columns, x = i / outputs % columns, n = i % outputs;
-      if (poison(found, 0) == 0 || !exists(y, x)) return found;
-      found = 0;
-      each_pass([&](const char* window, const char* taps) {
-#pragma unroll 1
-        for (int k = 0; k < Config::unrolled_rows * Across::taps; ++k) {
-          const char* const pixel =
-              window + Down::input(y, k / Across::taps) * pitch + Across::input(column(x), k % Across::taps) * 2;
-          multiply_add(found, widen(load<Tap>(pixel)), widen(load<Tap>(taps + k * Config::k_bytes + n * 2)));
-        }
-      });
-      return found;
-    });
-  }
-
- private:
   static CK_DEVICE u32 joined(const char* low, const char* high) { return load<u16>(low) | u32(load<u16>(high)) << 16; }
 
   // This thread's word of a step's matrix: for output threadIdx.x % 32 / 4 of an octet, the weights of its pair of
@@ -103,7 +116,11 @@ struct MmaEngine : Plain {
   struct Band {
     u32 low, high, mask;
 
-    CK_DEVICE u32 read(const char* row) const { return joined(row + low, row + high) & mask; }
+    template <class Pass>
+    CK_DEVICE u32 read(const char* row, bool is_wanted) const {
+      const u32 kept = is_wanted ? mask : 0;
+      return Pass::w(joined(row + low, row + high) & kept, kept);
+    }
   };
 
   static CK_DEVICE Band band(int step) {

@@ -139,11 +139,6 @@ struct MatrixEngine {
     }
   }
 
-  // Where in the tile one of this lane's accumulators lies.
-  CK_DEVICE Coordinates coordinates(u32 index) const {
-    return {first.down + from_first(index).down, first.along + from_first(index).along};
-  }
-
  private:
   static CK_DEVICE constexpr Coordinates from_first(u32 index) {
     const Coordinates at = D::Values::of(index % D::values);

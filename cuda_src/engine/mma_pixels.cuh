@@ -45,7 +45,7 @@ struct PixelMma {
 template <class Scheme, int Rows, int Columns, int Pitch>
 struct PixelMma<float, Scheme, Rows, Columns, Pitch> {
   static constexpr int step = 16;
-  static constexpr u32 absent = 0;  // any pixel will do, as non-finite sums are recomputed
+  static constexpr u32 absent = 1u << 30;
 
   float accumulators[Rows][Columns][4];
   u32 vector_offsets[Rows];
@@ -55,17 +55,16 @@ struct PixelMma<float, Scheme, Rows, Columns, Pitch> {
   static CK_DEVICE int row(int lane, int half) { return lane / 4 * 2 + half; }
 
   CK_DEVICE void add(const u32* table, u32 dy, u32 zeros, int lane) {
-    const char* x[2][2];
+    Vector<u32, 2> pixels[2];
     Fragment<Scheme, 2> b[Columns][2];
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       const int first = 8 * half + lane % 4 * 2;
-      const auto pixels = load<Vector<u32, 2>>(reinterpret_cast<const char*>(table + first));
-      x[half][0] = shared_memory() + pixels[0], x[half][1] = shared_memory() + pixels[1];
+      pixels[half] = load<Vector<u32, 2>>(reinterpret_cast<const char*>(table + first));
       const char* const gradients = shared_memory() + dy + first * Pitch + lane / 4 * 4;
 #pragma unroll
       for (int j = 0; j < Columns; ++j)
-        b[j][half] = fragment_of<Scheme>({load<u32>(gradients + 32 * j), load<u32>(gradients + 32 * j + Pitch)});
+        b[j][half] = Fragment<Scheme, 2>::of({load<u32>(gradients + 32 * j), load<u32>(gradients + 32 * j + Pitch)});
     }
 #pragma unroll
     for (int i = 0; i < Rows; ++i) {
@@ -74,9 +73,9 @@ struct PixelMma<float, Scheme, Rows, Columns, Pitch> {
       Fragment<Scheme, 4> a[2];
 #pragma unroll
       for (int half = 0; half < 2; ++half) {
-        const auto even = load<Vector<u32, 2>>(x[half][0] + vector_offsets[i]),
-                   odd = load<Vector<u32, 2>>(x[half][1] + vector_offsets[i]);
-        a[half] = fragment_of<Scheme>({even[0], even[1], odd[0], odd[1]});
+        const auto even = load<Vector<u32, 2>>(shared_memory() + min(pixels[half][0] + vector_offsets[i], zeros)),
+                   odd = load<Vector<u32, 2>>(shared_memory() + min(pixels[half][1] + vector_offsets[i], zeros));
+        a[half] = Fragment<Scheme, 4>::of({even[0], even[1], odd[0], odd[1]});
       }
 #pragma unroll
       for (int j = 0; j < Columns; ++j) multiply_slices(accumulators[i][j], a, b[j]);

@@ -8,8 +8,8 @@
 // So element (row, n) of the product is the tap j + n - 1 across, summed over the positions of x whose parity is j.
 // That gives 8 × 7 taps, each in two partial sums. The other elements are dropped, and may come from beyond x's tile.
 #pragma once
-#include "arch/mma.cuh"
 #include "operand/halo.cuh"
+#include "tile/structural_zeros.cuh"
 
 // Count pixels of Width channels, along a tile's rows if its channels come first, and else down its columns. They stay
 // in whole words, from which at most one instruction takes a pair.
@@ -62,6 +62,23 @@ struct TapEngine {
 
   static CK_DEVICE void add_tile(const char* x, Array<int, 4> x_at, const char* dy, Array<int, 4> dy_at,
                                  Array<Sum, count>& accumulators) {
+    add_products<PlainPass<Element>>(x, x_at, dy, dy_at, {}, accumulators);
+  }
+
+  // Only so many of the worker tile's rows and columns: the zeros of dy beyond them are structural.
+  static CK_DEVICE void add_clipped(const char* x, Array<int, 4> x_at, const char* dy, Array<int, 4> dy_at, int rows,
+                                    int columns, Array<Sum, count>& accumulators) {
+    Array<Sum, count> sums;
+    sum_without_structural_zeros<Element>(
+        sums, [&](auto pass) { add_products<decltype(pass)>(x, x_at, dy, dy_at, {{1, rows, columns}}, sums); });
+#pragma unroll
+    for (int i = 0; i < count; ++i) accumulators[i] += sums[i];
+  }
+
+ private:
+  template <class Pass>
+  static CK_DEVICE void add_products(const char* x, Array<int, 4> x_at, const char* dy, Array<int, 4> dy_at,
+                                     Array<int, 3> extents, Array<Sum, count>& accumulators) {
     constexpr int length = Config::WorkerTile::at(along), breadth = Config::WorkerTile::at(across);
     constexpr int stride = Config::Strides::at(along), dilation = Config::Dilations::at(along);
     constexpr int x_breadth = breadth + Taps::at(across) - 1;
@@ -69,13 +86,15 @@ struct TapEngine {
     x_at[along] += min(tap(0)[along], (Taps::at(along) - 1) / 2 * 2) * dilation;
     x_at[across] += x_first, dy_at[across] += dy_first;
     x += XTile::offset(x_at), dy += DyTile::offset(dy_at);
-#pragma unroll
-    for (int step = 0; step < x_breadth; step += 8) {
+    const auto add_step = [&](int step) {
       PixelRun<XTile, x_width, (length - 1) * stride + dilation + 1> inputs = {};
       PixelRun<DyTile, width, length> gradients = {};
       if (step + 8 <= x_breadth || step + x_first < x_breadth) inputs.read(x + step * XTile::pitch(across));
       if ((step && step + 8 <= breadth) || u32(step + dy_first) < breadth)
         gradients.read(dy + step * DyTile::pitch(across));
+#pragma unroll
+      for (u32& word : inputs.words) word = Pass::x(word);
+      const u32 kept = u32(step + dy_first) < u32(extents[across]) ? ~0u : 0;
 #pragma unroll
       for (int first = 0; first < length; first += 4)
 #pragma unroll
@@ -87,9 +106,21 @@ struct TapEngine {
             a[i] = inputs.pair(at, at + stride, k / Config::filters);
           }
 #pragma unroll
-          for (int i = 0; i < 2; ++i) b[i] = gradients.pair(first + 2 * i, first + 2 * i + 1, k);
-          mma_pairs<Element::is_bfloat>(reinterpret_cast<float (&)[4]>(accumulators[4 * k]), a, b);
+          for (int i = 0; i < 2; ++i) {
+            const int at = first + 2 * i;
+            b[i] = Pass::w(gradients.pair(at, at + 1, k), kept & (at + 1 < extents[along] ? ~0u
+                                                                  : at < extents[along]   ? 0xffff
+                                                                                          : 0));
+          }
+          Pass::multiply(reinterpret_cast<float (&)[4]>(accumulators[4 * k]), a, b);
         }
+    };
+    if constexpr (Pass::is_plain) {
+#pragma unroll
+      for (int step = 0; step < x_breadth; step += 8) add_step(step);
+    } else {
+#pragma unroll 1
+      for (int step = 0; step < x_breadth; step += 8) add_step(step);
     }
   }
 };

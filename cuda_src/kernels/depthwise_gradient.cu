@@ -11,7 +11,7 @@
 // Barriers. One for each tile, or two with a single stage; then those around the partial sums.
 //
 // Beyond the end of a worker tile or of dy, x meets zeros, which would turn an infinity into NaN. So a block that finds
-// a NaN among its accumulators runs its main loop again, a pixel at a time.
+// a NaN among its accumulators runs its main loop again, with the engine's `add_clipped`, which leaves those terms out.
 #include "generated/config.cuh"
 #include "tile/ring.cuh"
 #include "operand/halo.cuh"
@@ -57,34 +57,6 @@ struct Item {
 
 CK_DEVICE int first_item() { return threadIdx.x % pixel_threads / Engine::lanes * Engine::width; }
 
-template <class Tile>
-CK_DEVICE auto read_one(const char* tile, const Position& at) {
-  using Element = typename Tile::Element;
-  return convert<FactorOf<Element, Sum>>(load<Element>(tile + Tile::offset(at) + Tile::shift * Tile::pitch(2)));
-}
-
-CK_DEVICE void add_pixels(const char* x, Position x_at, const char* dy, Position dy_at, int rows, int columns,
-                          Accumulators& accumulators) {
-#pragma unroll 1
-  for (int row = 0; row < rows; ++row)
-#pragma unroll 1
-    for (int column = Engine::partial(); column < columns; column += Engine::partials)
-#pragma unroll
-      for (int i = 0; i < Engine::count; ++i) {
-        if (!Engine::is_kept(i)) continue;
-        const int pixel[3] = {0, row, column};
-        Position in_x = x_at, in_dy = dy_at;
-#pragma unroll
-        for (int axis = 0; axis < 3; ++axis) {
-          in_x[axis] += pixel[axis] * Strides::at(axis) + Engine::tap(i)[axis] * Dilations::at(axis);
-          in_dy[axis] += pixel[axis];
-        }
-        in_x[3] += Engine::channel(i) / filters, in_dy[3] += Engine::channel(i);
-        const auto gradient = read_one<DyTile>(dy, in_dy);
-        multiply_add(accumulators[i], read_one<XTile>(x, in_x), Config::conjugate_dy ? conjugate(gradient) : gradient);
-      }
-}
-
 struct Fetch {
   XTile::Fetch x;
   DyTile::Fetch dy;
@@ -106,7 +78,7 @@ struct Fetch {
   }
 };
 
-template <bool ByPixel>
+template <bool Clipped>
 CK_DEVICE Accumulators main_loop(const Arguments& arguments, const Array<Index, 5>& block) {
   const Item item(first_item());
   const auto worker = unravel<Workers>(threadIdx.x / pixel_threads);
@@ -137,11 +109,11 @@ CK_DEVICE Accumulators main_loop(const Arguments& arguments, const Array<Index, 
     const u32 stage = ring.acquire(tile, fetch);
     if (has_pixels >> (stages - 1) & 1) {
       const char *x = shared_memory() + stage, *dy = x + XTile::bytes;
-      if constexpr (ByPixel) {
+      if constexpr (Clipped) {
         const auto at = arguments.tile_axes.offsets(tile);
         const int rows = min(remaining(at, 1), Index(WorkerTile::at(1))),
                   columns = min(remaining(at, 2), Index(WorkerTile::at(2)));
-        add_pixels(x, x_at, dy, dy_at, rows, columns, totals);
+        Engine::add_clipped(x, x_at, dy, dy_at, rows, columns, totals);
       } else if constexpr (Config::two_levels) {
         Accumulators accumulators{};
         Engine::add_tile(x, x_at, dy, dy_at, accumulators);

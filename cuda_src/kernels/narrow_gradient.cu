@@ -14,7 +14,6 @@
 #include "tile/ring.cuh"
 #include "operand/vector_tile.cuh"
 #include "tile/partial_sums.cuh"
-#include "tile/repair.cuh"
 
 using Index = Config::Index;
 using XTile = VectorTile<XShape, Index>;
@@ -38,7 +37,6 @@ struct Arguments {
   Axes<Index, rank, rank> tile_axes;               // the first pixel
   Extents<rank> filter_taps;
   i64 strides[rank], dilations[rank];
-  Choose<Scheme::repairs, Repair<float, Index, Gather<Config>, false>, i64> repair;
   Result result;
 
   CK_DEVICE bool holds(const Position& corner, const Array<int, rank>& position) const {
@@ -78,27 +76,8 @@ CK_DEVICE void fetch(const Arguments& arguments, const Block& block, Index k_til
   }
 }
 
-// A split's pixels as the K indices of a `Repair`, which run over the images fastest.
-template <class Add>
-CK_DEVICE void each_k(const Arguments& arguments, Index split, Add add) {
-#pragma unroll 1
-  for (Index k_tile = split; k_tile < Index(arguments.k_tiles); k_tile += Index(arguments.splits)) {
-    const Position corner = arguments.tile_axes.offsets(k_tile);
-#pragma unroll 1
-    for (int pixel = 0; pixel < int(arguments.dy.pixels); ++pixel) {
-      const auto position = arguments.dy.extents.position(pixel);
-      Index k = 0;
-#pragma unroll
-      for (int i = 1; i <= rank; ++i)
-        k = k * Index(arguments.dy.axes[i % rank].length) + corner[i % rank] + position[i % rank];
-      if (arguments.holds(corner, position) && !add(k)) return;
-    }
-  }
-}
-
 // Adds the slices' matrices, and writes the parts that lie within a group.
-template <class Repairer>
-CK_DEVICE void finish(const Arguments& arguments, const Repairer& repair, const Block& block) {
+CK_DEVICE void finish(const Arguments& arguments, const Block& block) {
   constexpr int channels = XShape::channels / merged, filters = DyShape::channels / merged, width = Result::width;
   using Partial = Choose<merged == 1 || filters % width == 0, Vector<float, width>, Array<float, width>>;
   const Index first_batch = block.split * Index(arguments.groups) + block.group, first_row = block.channel * taps;
@@ -108,13 +87,7 @@ CK_DEVICE void finish(const Arguments& arguments, const Repairer& repair, const 
     const u32 vector = row % taps * XTile::bundle_vectors + channel / vector_width;
     const u32 first = group / merged * matrix_floats + vector * vector_floats + channel % vector_width * columns +
                       group % merged * filters + column;
-    auto sums = add_partials<Result::Sums, slices, 4 * bundles * matrix_floats, Partial>(shared_memory() + 4 * first);
-    if constexpr (Scheme::repairs)
-      repair.apply(
-          sums, block.group + Index(group),
-          [&](int i) { return Array<Index, 2>{{first_row + Index(row), block.filter + Index(column) + i}}; },
-          [&] { return [&](auto add) { each_k(arguments, block.split, add); }; });
-    return sums;
+    return add_partials<Result::Sums, slices, 4 * bundles * matrix_floats, Partial>(shared_memory() + 4 * first);
   };
   const int groups = min(Index(arguments.groups) - block.group, Index(bundles * merged));
   using Store =
@@ -178,5 +151,5 @@ CK_KERNEL(threads, Config::blocks_per_sm) narrow_gradient(CK_ARGUMENTS Arguments
     }
   }
   __syncthreads();
-  finish(arguments, arguments.repair, block);
+  finish(arguments, block);
 }

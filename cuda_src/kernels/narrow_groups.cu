@@ -123,6 +123,16 @@ CK_DEVICE void fetch_taps(const Arguments& arguments, char* taps, Index offset, 
   }
 }
 
+// On the tensor cores a NaN may come from a structural zero. The branch on `has_outputs` also ends the main loop's
+// basic block: without it the assembler orders the products for the check's sake, one accumulator after another.
+template <class Engine, class EachPass>
+CK_DEVICE void mend(Accumulators& accumulators, bool has_outputs, const Corner& corner, int pitch, EachPass each_pass) {
+  if constexpr (Engine::is_collective) {
+    const auto exists = [&](int y, int x) { return corner.exists(y, x); };
+    Engine::sum_again_if(has_outputs && Engine::has_nan(accumulators, exists), accumulators, pitch, each_pass);
+  }
+}
+
 CK_KERNEL(Config::most_threads, 1) narrow_groups(CK_ARGUMENTS Arguments arguments) {
   char *const taps = shared_memory(), *const halo = taps + Config::taps_bytes;
   const auto tile = arguments.tiles.offsets(Index(blockIdx.x));
@@ -165,11 +175,10 @@ CK_KERNEL(Config::most_threads, 1) narrow_groups(CK_ARGUMENTS Arguments argument
     };
     Accumulators accumulators = {};
     each_pass([&](const char* input, const char* weights) { Engine::add_rows(input, pitch, weights, accumulators); });
-    if (!has_outputs) continue;
     const Corner first{at, Input::count(1, Index(arguments.outputs[1]) - at[1]),
                        Input::count(2, Index(arguments.outputs[2]) - at[2]),
                        int(arguments.across.value) * Config::breadth};
-    Engine::repair(accumulators, pitch, each_pass, [&](int y, int x) { return first.exists(y, x); });
-    write_tile(arguments, accumulators, tile[3], tile[2] + item.vector, first);
+    mend<Engine>(accumulators, has_outputs, first, pitch, each_pass);
+    if (has_outputs) write_tile(arguments, accumulators, tile[3], tile[2] + item.vector, first);
   }
 }

@@ -15,7 +15,7 @@
 #include "tile/ring.cuh"
 #include "operand/vector_tile.cuh"
 #include "tile/pixel_store.cuh"
-#include "tile/repair.cuh"
+#include "tile/structural_zeros.cuh"
 #include "tile/warp_product.cuh"
 
 using Index = Config::Index;
@@ -35,7 +35,7 @@ constexpr int filters_start = threads / 32 * Store::bytes, step_bytes = tap_rows
 struct Arguments {
   const char* w;
   i64 group_step, filter_step, channel_step;
-  i64 tiles, tile_step, groups, depth, taps, k_steps, table_start, stages_start, stage_bytes;
+  i64 tiles, tile_step, groups, taps, k_steps, table_start, stages_start, stage_bytes;
   Divisor channel_tiles, filter_tiles;  // a wide bundle's filters go to several channel tiles
   Axes<Index, rank, rank> tile_axes;    // a tile's first output
   Extents<rank> tap_extents;            // `taps` in all: a pair of pixels is one, and so are all stacked rows
@@ -44,11 +44,11 @@ struct Arguments {
   } windows[rank];
   XTile x;
   Store store;
-  Repair<float, Index, Gather<Config>, false, Element> repair;
   Result result;
 };
 
 // The vector of the block's filters with this number: by step, tap row, column tile, filter and half of the step.
+// A weight of zero becomes -0, which tells it from a structural zero.
 CK_DEVICE Vector<u32, 4> filter_vector(const Arguments& arguments, Index first_bundle, int first_filter, u32 at) {
   const u32 tile = at / 16 % block_tiles, vector = at / (step_bytes / 16) * 2 + at % 2;
   const u32 filter = first_filter + tile % column_tiles * 8 + at / 2 % 8;
@@ -61,13 +61,16 @@ CK_DEVICE Vector<u32, 4> filter_vector(const Arguments& arguments, Index first_b
   i64 offset = group * arguments.group_step + filter % filters * arguments.filter_step;
 #pragma unroll
   for (int axis = 1; axis < rank; ++axis) offset += position[axis] * arguments.windows[axis].w_step;
-  Vector<Element, vector_pixels * XTile::width> found{};
+  using Bits = Word<sizeof(Element)>;
+  Vector<Bits, vector_pixels * XTile::width> found{};
 #pragma unroll
   for (int i = 0; i < vector_pixels * XTile::width; ++i) {
     const u32 column = i / XTile::width, channel = first_channel + i % XTile::width;
     const auto& last = arguments.windows[rank - 1];
-    if (exists && channel < channels && (!column || position[rank - 1] + 1 < int(last.taps)))
-      found[i] = load<Element>(arguments.w + (offset + column * last.w_step + channel * arguments.channel_step));
+    if (exists && channel < channels && (!column || position[rank - 1] + 1 < int(last.taps))) {
+      found[i] = load<Bits>(arguments.w + (offset + column * last.w_step + channel * arguments.channel_step));
+      if (Config::has_structural_zeros && !found[i]) found[i] = Bits(WordOf<Element>::signs);
+    }
   }
   return bit_cast<Vector<u32, 4>>(found);
 }
@@ -99,40 +102,59 @@ CK_DEVICE void prepare(const Arguments& arguments, Index first_bundle, int first
 }
 
 // `starts` are the shared addresses of this lane's pixel in each row of x.
+template <class Pass>
 CK_DEVICE void multiply(const Arguments& arguments, float (&accumulators)[row_tiles][block_tiles][4],
                         const u32 (&starts)[x_rows], u32 stage, int lane) {
+  using Slices = Choose<Pass::counts, Unsliced, Scheme>;
+  constexpr int unrolled = Pass::is_plain ? Config::unrolled : 1;
   const char* table = shared_memory() + u32(arguments.table_start) + lane / 16 * 4;
   const char* weights = shared_memory() + filters_start + lane * 8;
   u32 next = load<u32>(table);
-#pragma unroll Config::unrolled
+#pragma unroll unrolled
   for (int step = 0; step < int(arguments.k_steps); ++step, weights += step_bytes) {
     const u32 distance = stage + next;
     next = load<u32>(table += 8);
 #pragma unroll
     for (int bundle = 0; bundle < bundles; ++bundle) {
-      Fragment<Scheme, 4> x[x_rows];
+      Fragment<Slices, 4> x[x_rows];
 #pragma unroll
       for (int tap = 0; tap < tap_rows; ++tap) {
+        // The exit is never taken. It keeps the compiler from starting every load at once, which spills.
+        if (!Pass::is_plain && int(arguments.taps) == -(bundle * tap_rows + tap)) return;
         const int first = bundle * column_tiles;
-        Fragment<Scheme, 2> w[column_tiles];
+        Fragment<Slices, 2> w[column_tiles];
 #pragma unroll
-        for (int j = 0; j < column_tiles; ++j)
-          w[j] = fragment_of<Scheme>(load<Vector<u32, 2>>(weights + (tap * block_tiles + first + j) * 256).values);
+        for (int j = 0; j < column_tiles; ++j) {
+          const auto words = load<Vector<u32, 2>>(weights + (tap * block_tiles + first + j) * 256);
+          w[j] = Fragment<Slices, 2>::of({Pass::w(words[0], words[0]), Pass::w(words[1], words[1])});
+        }
 #pragma unroll
         for (int i = 0; i < row_tiles; ++i) {
           const int x_row = i * row_stride + tap;
           if (tap < row_stride || i == row_tiles - 1) {
             u32 words[4];
             load_matrices<false>(words, starts[x_row] + distance + bundle * XTile::bundle_vectors * 16);
-            x[x_row] = fragment_of<Scheme>(words);
+            x[x_row] =
+                Fragment<Slices, 4>::of({Pass::x(words[0]), Pass::x(words[1]), Pass::x(words[2]), Pass::x(words[3])});
           }
 #pragma unroll
           for (int j = 0; j < column_tiles; ++j)
-            multiply_fragments<Element>(accumulators[i][first + j], x[x_row], w[j]);
+            if constexpr (Slices::is_sliced)
+              multiply_slices<Slices, 1>(accumulators[i][first + j], {x[x_row]}, {w[j]});
+            else
+              Pass::multiply(accumulators[i][first + j], x[x_row].words, w[j].words);
         }
       }
     }
   }
+}
+
+CK_DEVICE bool has_nan(const float (&accumulators)[row_tiles][block_tiles][4]) {
+  bool found = false;
+#pragma unroll
+  for (int i = 0; i < 4 * row_tiles * block_tiles; ++i)
+    found |= is_nan(accumulators[i / 4 / block_tiles][i / 4 % block_tiles][i % 4]);
+  return found;
 }
 
 CK_KERNEL(threads, Config::blocks_per_sm) product_bundled(CK_ARGUMENTS Arguments arguments) {
@@ -166,22 +188,18 @@ CK_KERNEL(threads, Config::blocks_per_sm) product_bundled(CK_ARGUMENTS Arguments
     starts[x_row] = shared_address(first_stage) + arguments.x.offset(position);
   }
 
-  // The zeros of a block-diagonal filter, of a last odd vector and of a sliced float32 all turn an infinity into NaN.
-  const auto mend = [&](float sum, Index row, Index column) {
-    Array<float, 1> sums{{sum}};
-    const auto position = [&](int) { return Array<Index, 2>{{row, column % filters}}; };
-    const auto terms = [&] { return Array<Index, 2>{{0, Index(arguments.depth)}}; };
-    arguments.repair.apply(sums, column / filters, position, terms);
-    return sums[0];
-  };
-
 #pragma unroll 1
   for (Index tile = first_tile; tile < Index(arguments.tiles); tile += Index(arguments.tile_step)) {
     const u32 stage = ring.acquire(tile, fetch);
     float accumulators[row_tiles][block_tiles][4] = {};
-    if (busy) multiply(arguments, accumulators, starts, stage, lane);
+    const auto add_products = [&](auto pass) {
+      multiply<decltype(pass)>(arguments, accumulators, starts, stage, lane);
+    };
+    if (busy) add_products(PlainPass<Element>());
+    if constexpr (Config::has_structural_zeros)
+      if (any_in_warp(has_nan(accumulators))) sum_without_structural_zeros<Element>(accumulators, add_products);
     ring.release(tile, fetch);
     arguments.store.write(arguments.result, shared_memory() + warp * Store::bytes, accumulators,
-                          {arguments.tile_axes.offsets(tile), first_bundle, first_filter}, mend);
+                          {arguments.tile_axes.offsets(tile), first_bundle, first_filter});
   }
 }

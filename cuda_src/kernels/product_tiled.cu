@@ -20,7 +20,6 @@
 #include "operand/strided.cuh"
 #include "operand/unrolled.cuh"
 #include "tile/order.cuh"
-#include "tile/repair.cuh"
 #include "tile/tile_store.cuh"
 
 using Accumulator = Epilogue::Accumulator;
@@ -51,39 +50,6 @@ struct Arguments {
   WLoader w;
   Result result;
 };
-
-// The operands as a Repair reads them, with the rows and K in the loaders' order.
-struct Loaded {
-  struct Flat {
-    CK_DEVICE Array<int, 2> offsets(int flat) const { return {{flat, flat}}; }
-  };
-  const Arguments& arguments;
-  Flat batches, rows, k_axes;
-
-  template <class>
-  CK_DEVICE Accumulator read_x(int batch, Array<int, 2> row, Array<int, 2> k, Accumulator) const {
-    return convert<Accumulator>(arguments.x.element(batch, row[0], k[0]));
-  }
-  template <class>
-  CK_DEVICE Accumulator read_w(int batch, int column, Array<int, 2> k) const {
-    return convert<Accumulator>(arguments.w.element(batch, column, k[0]));
-  }
-};
-
-// Recomputes those of this thread's own totals that are not finite.
-template <class Engine>
-CK_DEVICE void repair(const Engine& engine, const Arguments& arguments, const Work& work, int depth, char* totals) {
-  const Repair<Accumulator, int, Loaded, Config::conjugate_w> plain{
-      arguments.result.rows, arguments.result.columns, {arguments}};
-  const int first = work.first_k_tile * tile_k;
-#pragma unroll 1
-  for (int index = 0; index < Engine::own_accumulators; ++index) {
-    const auto own = engine.coordinates(index);
-    const Array<int, 2> at{{work.row + int(own.down), work.column + int(own.along)}};
-    auto& total = *reinterpret_cast<Array<Accumulator, 1>*>(totals + Totals::at(own.down, own.along));
-    plain.apply(total, work.batch, [&](int) { return at; }, [&] { return Array<int, 2>{{first, first + depth}}; });
-  }
-}
 
 // The total of column c lies at c ^ flip.
 CK_DEVICE Result::Sums read_totals(const char* totals, int row, int column) {
@@ -139,7 +105,6 @@ CK_KERNEL(threads, Config::blocks_per_sm) product_tiled(CK_ARGUMENTS Arguments a
   if constexpr (Config::spreads) fill(spent, 0);
 
   int stage = 0, k_tile = 0;
-  float probe = 0;
   do {
     const bool adds = Config::blocked && k_tile > 0;
     const int end = Config::blocked ? min(k_tile + int(arguments.block_k_tiles), work.k_tiles) : work.k_tiles;
@@ -172,14 +137,11 @@ CK_KERNEL(threads, Config::blocks_per_sm) product_tiled(CK_ARGUMENTS Arguments a
 #pragma unroll
         for (int i = 0; i < int(sizeof(run) / sizeof(Accumulator)); ++i) accumulate(run[i], before[i]);
       }
-      if constexpr (Config::repairs) probe = poison(run, probe);
       store(total, run);
     });
   } while (Config::blocked && k_tile < work.k_tiles);
 
   if constexpr (Config::blocked) drain();
-  if constexpr (Config::repairs)
-    if (probe != 0) repair(engine, arguments, work, depth, totals);
   __syncthreads();
   TileStore<Result, int, threads, 1, tile_rows, tile_columns, Config::rows_adjacent, true>::write(
       arguments.result, 1, work.column, [&](int) { return Array<int, 2>{{work.result_batch, work.row}}; },

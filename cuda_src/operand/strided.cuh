@@ -57,8 +57,4 @@ struct StridedLoader {
   CK_DEVICE const char* address(int batch, int row, int k) const {
     return base + batches.offsets(batch)[0] + row * row_step + k * k_step;
   }
-
-  CK_DEVICE auto element(int batch, int row, int k) const {
-    return load<typename Layout::Element>(address(batch, row, k));
-  }
 };

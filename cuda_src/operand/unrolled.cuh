@@ -88,11 +88,4 @@ struct UnrolledLoader {
   CK_DEVICE const char* source(int batch) const {
     return reinterpret_cast<const char*>(base + origin + batches.offsets(batch)[0]);
   }
-
-  CK_DEVICE Element element(int batch, int row, int k) const {
-    const Position at_k = edges.of_k(k_axes.offsets(Index(k)), true);
-    Index offset;
-    if (!edges.locate(edges.of_row(row_axes.offsets(Index(row))), at_k, offset)) return {};
-    return load<Element>(source(batch) + i64(offset) * size);
-  }
 };

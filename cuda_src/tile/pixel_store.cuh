@@ -1,6 +1,7 @@
 // Takes a warp's mma.sync accumulators, for some of a tile's pixels and bundles, through the epilogue to the result.
 // They pass through the warp's buffer a chunk at a time, so that lanes can lie along whichever axis is contiguous.
 #pragma once
+#include "arch/mma.cuh"
 #include "operand/vector_tile.cuh"
 #include "tile/sink.cuh"
 
@@ -36,17 +37,15 @@ struct PixelStore {
     return found;
   }
 
-  // `mend(sum, row, column)` is called on the sums of a lane that has one which is not finite.
-  template <int RowTiles, int ColumnTiles, class Mend>
+  template <int RowTiles, int ColumnTiles>
   CK_DEVICE void write(const Result& result, char* buffer, const float (&accumulators)[RowTiles][ColumnTiles][4],
-                       const Origin& origin, Mend mend) const {
+                       const Origin& origin) const {
     constexpr int across = 8 * ColumnTiles / columns, chunks = 16 * RowTiles / rows * across;
-    const u32 lane = threadIdx.x % 32;
+    const u32 lane = opaque(threadIdx.x) % 32;  // or its addresses would hold registers through the main loop
 #pragma unroll 1
     for (int chunk = 0; chunk < chunks; ++chunk) {
       const int top = chunk / across * (rows / 16), left = chunk % across * columns;
       if (!pixel(top, 0).exists) return;
-      float probe = 0;
       sync_warp();
 #pragma unroll
       for (int known = 0; known < chunks; ++known) {  // registers cannot be indexed
@@ -56,16 +55,8 @@ struct PixelStore {
           const int down = i / (columns / 8), tile = i % (columns / 8);
           const float* pair =
               accumulators[known / across * rows / 16 + down / 2][known % across * columns / 8 + tile] + down % 2 * 2;
-          probe = fma(pair[0], 0.f, fma(pair[1], 0.f, probe));
           store(buffer + at(lane / 4, lane % 4 * 2) + at(8 * down, 8 * tile), Vector<float, 2>{{{pair[0], pair[1]}}});
         }
-      }
-#pragma unroll 1
-      for (int i = 0; probe != 0 && i < rows * columns / 32; ++i) {
-        const u32 row = i / (columns / 4) * 8 + lane / 4, column = i / 2 % (columns / 8) * 8 + lane % 4 * 2 + i % 2;
-        char* const sum = buffer + at(row, column);
-        if (const Target found = locate(result, origin, top, row, left + column); found.exists)
-          store(sum, mend(load<float>(sum), found.row, found.column));
       }
       sync_warp();
       finish(result, buffer, origin, top, left, lane);

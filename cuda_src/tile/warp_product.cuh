@@ -4,44 +4,55 @@
 #include "tile/numbers.cuh"
 #include "tile/slicing.cuh"
 
-// A lane's Count words of an operand: 4 of the 16 rows, or 2 of the 8 columns. They are sliced once for all their uses.
-template <class Scheme, int Count>
-struct Fragment {
-  u32 slices[Scheme::slices][Count];
+// The Scheme of words that an instruction takes as they are.
+struct Unsliced {
+  static constexpr bool is_sliced = false;
 };
 
-template <class Scheme, int Count>
-CK_DEVICE Fragment<Scheme, Count> fragment_of(const u32 (&words)[Count]) {
-  Fragment<Scheme, Count> found;
-#pragma unroll
-  for (int i = 0; i < Count; ++i)
-    if constexpr (Scheme::is_sliced) {
-      const auto slices = Scheme::Slicing::template slices<Scheme::slices>(__uint_as_float(words[i]));
-#pragma unroll
-      for (int slice = 0; slice < Scheme::slices; ++slice) found.slices[slice][i] = __float_as_uint(slices[slice]);
-    } else {
-      found.slices[0][i] = words[i];
-    }
-  return found;
-}
+// A lane's Count words of an operand: 4 of the 16 rows, or 2 of the 8 columns. They are sliced once for all their uses.
+template <class Scheme, int Count, bool Sliced = Scheme::is_sliced>
+struct Fragment {
+  u32 words[Count];
 
-// The slices' products of a few steps start from zero, and the ordinary cores accumulate them.
+  static CK_DEVICE Fragment of(const u32 (&words)[Count]) { return bit_cast<Fragment>(words); }
+};
+
+// Where a word of a slice holds two terms, they are a lane's two of one row or column. That fills half an instruction.
+template <class Scheme, int Count>
+struct Fragment<Scheme, Count, true> {
+  static constexpr int terms = Scheme::Slicing::terms, slice_words = Count / terms;
+  u32 slices[Scheme::slices][slice_words];
+
+  static CK_DEVICE Fragment of(const u32 (&words)[Count]) {
+    Fragment found;
+#pragma unroll
+    for (int i = 0; i < slice_words; ++i) {
+      Array<float, terms> values;
+#pragma unroll
+      for (int term = 0; term < terms; ++term) values[term] = __uint_as_float(words[i + term * slice_words]);
+      const auto slices = Scheme::Slicing::slices(values);
+#pragma unroll
+      for (int slice = 0; slice < Scheme::slices; ++slice) found.slices[slice][i] = slices[slice];
+    }
+    return found;
+  }
+};
+
+// The slices' products of a few steps start from zero, smallest first, and the ordinary cores accumulate them. An
+// instruction in bfloat16 takes two: one product of two steps, or else two products of the one step.
 template <class Scheme, int Steps>
 CK_DEVICE void multiply_slices(float (&accumulators)[4], const Fragment<Scheme, 4> (&a)[Steps],
                                const Fragment<Scheme, 2> (&b)[Steps]) {
+  constexpr int terms = Scheme::Slicing::terms;
+  const auto x = [&](int n) -> auto& { return a[n % Steps].slices[Scheme::XSlices::at(n / Steps)]; };
+  const auto w = [&](int n) -> auto& { return b[n % Steps].slices[Scheme::WSlices::at(n / Steps)]; };
   float partial[4] = {};
-  each_slice_product<Scheme>(Steps, [&](int step, int a_slice, int b_slice, bool) {
-    mma_tf32(partial, a[step].slices[a_slice], b[step].slices[b_slice]);
-  });
+#pragma unroll
+  for (int n = 0; n < Steps * Scheme::XSlices::size; n += terms)
+    if constexpr (terms == 1)
+      mma_tf32(partial, x(n), w(n));
+    else
+      mma_pairs<true>(partial, {x(n)[0], x(n)[1], x(n + 1)[0], x(n + 1)[1]}, {w(n)[0], w(n + 1)[0]});
 #pragma unroll
   for (int i = 0; i < 4; ++i) accumulators[i] += partial[i];
-}
-
-template <class Element, class Scheme>
-CK_DEVICE void multiply_fragments(float (&accumulators)[4], const Fragment<Scheme, 4>& a,
-                                  const Fragment<Scheme, 2>& b) {
-  if constexpr (Scheme::is_sliced)
-    multiply_slices<Scheme, 1>(accumulators, {a}, {b});
-  else
-    mma_pairs<Element::is_bfloat>(accumulators, a.slices[0], b.slices[0]);
 }

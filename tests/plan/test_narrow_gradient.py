@@ -86,7 +86,7 @@ def test_an_infinity_reaches_only_its_own_channel_and_taps(device, monkeypatch, 
 
 
 @pytest.mark.parametrize("bits", [0x7F800001, 0x7FFFFFFF, 0x7F7FFFFF])
-def test_the_tf32_split_keeps_nan_and_the_largest_float(device, bits):
+def test_slices_keep_nan_and_the_largest_float(device, bits):
     x, dy, options = operands(11, 4, 4, (19, 23), (3, 2), "float32", padding=[(1, 1), (0, 2)])
     x[...], dy[...] = 0, 1
     x.view("u4")[1, 9, 9, 0] = bits

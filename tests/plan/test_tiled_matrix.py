@@ -1,4 +1,4 @@
-"""The tiled kernel's matrix engine beyond Hopper: each instruction and tile, TF32's traps, and packed operands.
+"""The tiled kernel's matrix engine beyond Hopper: each instruction and tile, sliced float32, and packed operands.
 
 A GPU takes part where it has the instruction. An H100 does with CKARRAY_PLAN_AS=sm_80.
 """
@@ -133,8 +133,8 @@ def test_broadcast_channels_are_not_taken_for_zeros(card):
 
 
 @pytest.mark.parametrize("k_batch", [1, 3])
-def test_tf32_keeps_every_bit_its_nans_and_its_largest_value(card, k_batch):
-    a = laid_out(np.full((72, 96), 1 + 2**-12, "float32"), "contiguous")
+def test_slices_keep_every_bit_the_nans_and_the_largest_value(card, k_batch):
+    a = laid_out(np.full((72, 96), 2 - 2**-23, "float32"), "contiguous")
     identity = laid_out(np.eye(96, dtype="float32"), "contiguous")
     assert_equal(check_matrix(card, ck.gemm, a, identity, where=one_tile, k_batch=k_batch), a)
     a[:] = 1
@@ -148,7 +148,7 @@ def test_tf32_keeps_every_bit_its_nans_and_its_largest_value(card, k_batch):
 
 
 @pytest.mark.parametrize(("dtype", "precision"), [("float32", "tf32"), ("complex64", "auto")])
-def test_repair_follows_the_order_of_a_split_channels_first_sum(card, dtype, precision):
+def test_non_finite_values_in_a_split_channels_first_sum(card, dtype, precision):
     param = ck.ConvParam(2, 2, 12, 12, (3, 2), (5, 7), 1, 1, (1, 0), (1, 1))
     x, w, _ = arrays(param, FIRST, dtype)
     x[1, 4, 2, 3], x.view("u4")[0, 15, 1, 0] = np.inf, 0x7FFFFFFF
@@ -156,7 +156,7 @@ def test_repair_follows_the_order_of_a_split_channels_first_sum(card, dtype, pre
     assert 0 < np.isfinite(y).mean() < 1
 
 
-def test_a_long_tf32_sum_is_taken_in_blocks(card):
+def test_a_long_sliced_sum_is_taken_in_blocks(card):
     if card.target.is_amd:
         pytest.skip("MFMA takes float32 whole")
     count = for_executor(card, emulator=9000, otherwise=1 << 20)

@@ -8,9 +8,8 @@ from typing import Self
 
 from ..._problem.problems import Problem, Product
 from ..._problem.views import Shape
-from ..arguments import INDEX_LIMIT, Record, boundary_names, config_struct, divisor, index_type, launch
+from ..arguments import INDEX_LIMIT, Record, config_struct, divisor, index_type, launch
 from ..family import MAX_BLOCKS, Family, Fit, ceil_div
-from ..gather import repair
 from ..grouped import GroupedLayer
 from ..schemes import Scheme, warp_scheme_of
 from ..sink import Sink, row_rank
@@ -24,6 +23,7 @@ from .tile import Bundled, Tile, pixels_adjacent
 _MOST_CHANNELS = 128  # of a group: a wider one leaves no room for a halo tile
 _MOST_STRIDE = 64  # and dilation
 _MOST_STACKED_TAPS = 11
+_COUNTED_TERMS_LIMIT = 1 << 13  # of cuda_src/tile/structural_zeros.cuh
 _MOST_ACCUMULATOR_TILES = 16  # of a warp, four registers each
 _WARP_ROWS = ((8, 8), (8, 4), (8, 2), (4, 8), (4, 4), (4, 2), (4, 1))  # warps, and the row tiles of each
 
@@ -77,6 +77,8 @@ class BundledFamily(Family[Bundled]):
         if key not in self._outputs:
             self._outputs[key] = output_tile(layer.windows, pixels, self._row_pixels, stack)
         tile = Tile(config, layer, self._outputs[key])
+        if tile.has_structural_zeros and self.problem.depth >= _COUNTED_TERMS_LIMIT:
+            return
         blocks_per_sm = self.target.blocks_per_sm(tile.x.threads, tile.registers(), tile.shared_bytes)
         if blocks_per_sm and (config.stages == 1 or tile.x.copy_width or tile.x.scatters):
             # As few blocks as take the same number of iterations on a full card.
@@ -103,12 +105,10 @@ class BundledFit(Fit):
         sink = Sink((layer.y, *layer.ds), 0, problem.accumulator, problem.epilogue, least_row_rank=row_rank(problem))
         overhang = 2 * tile.count * math.prod(tile.x.outputs)
         index = index_type((problem.x, problem.w, *sink.arrays), (*problem.windows, *layer.windows), overhang)
-        ranks, repair_record = repair(problem, merge=False)
         source = tile.x.declaration("XShape") + self.scheme.declaration()
         source += config_struct(
             [],
             Index=index,
-            Boundaries=boundary_names(problem.windows, always=True),
             channels=layer.channels,
             filters=layer.filters,
             merged=config.merged,
@@ -123,13 +123,13 @@ class BundledFit(Fit):
             pixels_adjacent=tile.pixels_adjacent,
             chunk_rows=tile.chunk_rows,
             chunk_columns=tile.chunk_columns,
-            **ranks,
+            has_structural_zeros=tile.has_structural_zeros,
         )
         extents = "x".join(map(str, tile.x.outputs))
         product = launch(
             "product_bundled",
             source + sink.declaration(index, tile.store_width()),
-            self._arguments(repair_record, sink),
+            self._arguments(sink),
             blocks=tile.channel_tiles * self.tile_step,
             threads=tile.x.threads,
             shared_bytes=tile.shared_bytes,
@@ -137,7 +137,7 @@ class BundledFit(Fit):
         )
         return [product]
 
-    def _arguments(self, repair_record: Record, sink: Sink) -> Record:
+    def _arguments(self, sink: Sink) -> Record:
         problem, w, tile, windows = self.problem, self.problem.w, self.tile, self.tile.layer.windows
         # The layer may have merged axes of one tap, but it keeps the others in their order.
         filtered = (step for taps, step in zip(w.shape[2:-1], w.strides[2:-1], strict=True) if taps > 1)
@@ -151,7 +151,6 @@ class BundledFit(Fit):
             "tiles": tile.count,
             "tile_step": self.tile_step,
             "groups": problem.batches,
-            "depth": problem.depth,
             "taps": math.prod(tile.taps),
             "k_steps": tile.k_steps,
             "table_start": tile.table_start,
@@ -171,7 +170,6 @@ class BundledFit(Fit):
                 "extents": extents_record(tile.x.stacks),
                 "outputs": [window.outputs for window in windows],
             },
-            "repair": repair_record,
             "result": sink.record(),
         }
 

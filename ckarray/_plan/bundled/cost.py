@@ -11,7 +11,7 @@ from .tile import Tile
 def _tile_cycles(tile: Tile, problem: Product, scheme: Scheme, target: Target) -> float:
     """For one tile, if the SM had enough other work to hide every latency."""
     rates, config, x = target.rates["bundled"], tile.config, tile.x
-    itemsize, slice_products = problem.x.dtype.itemsize, len(scheme.products)
+    itemsize, slice_products = problem.x.dtype.itemsize, scheme.instructions
     # Each of these counts the instructions of all warps.
     steps = tile.busy_warps * tile.k_steps
     reads, weights = steps * tile.x_rows * config.bundles, steps * tile.tap_rows * tile.column_tiles
@@ -27,7 +27,8 @@ def _tile_cycles(tile: Tile, problem: Product, scheme: Scheme, target: Target) -
 
     issued = 5 * steps + 1.5 * reads + weights + products
     if scheme.slicing:  # each product of slices, and four additions to promote their sum
-        issued += rates.slicing_instructions * (4 * reads + 2 * weights) + (slice_products + 3) * products
+        issued += rates.slicing_instructions * scheme.slices * (4 * reads + 2 * weights)
+        issued += (slice_products + 3) * products
     issued += rates.copy_slowness * config.warps * x.strips()[0] if x.copy_width or x.scatters else x.pixels
     issued += loads * rates.element_instructions * (not x.copy_width)
     finishing = rates.store_instructions / tile.store_width() + rates.accumulator_instructions

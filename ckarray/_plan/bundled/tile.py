@@ -57,7 +57,10 @@ class Tile:
         self.x_rows = (config.row_tiles - 1) * self.row_stride + self.tap_rows  # that a warp reads in a K step
         # A pair of pixels counts as one tap, and so do all stacked rows.
         self.taps = (*(window.taps for window in outer), rows.taps // self.tap_rows, ceil_div(last.taps, 1 + paired))
-        self.k_steps = ceil_div(math.prod(self.taps) * self.x.bundle_vectors, 2)
+        k_vectors = math.prod(self.taps) * self.x.bundle_vectors
+        self.k_steps = ceil_div(k_vectors, 2)
+        # They lie over another group's channels, the pixel beside the last tap, or the rest of the last K step.
+        self.has_structural_zeros = bool(config.merged > 1 or (paired and last.taps % 2) or k_vectors % 2)
         self.busy_warps = ceil_div(math.prod(outputs), 16 * config.row_tiles)
         self.column_tiles = config.bundles * config.column_tiles
         self.count = math.prod(self.x.grid)  # of such tiles, for one channel tile

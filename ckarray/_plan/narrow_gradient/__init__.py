@@ -8,9 +8,8 @@ from typing import Self
 from ..._problem.problems import Problem, Product
 from ..._problem.views import VECTOR_BYTES, Shape
 from .. import split
-from ..arguments import Axes, Record, boundary_names, config_struct, index_type, launch, only
+from ..arguments import Axes, Record, config_struct, index_type, launch, only
 from ..family import MAX_BLOCKS, Family, Fit, ceil_div, round_up
-from ..gather import repair
 from ..grouped import GroupedLayer
 from ..schemes import Scheme, warp_scheme_of
 from ..sink import Sink
@@ -101,12 +100,10 @@ class NarrowGradientFit(Fit):
         sink, reduction = split.split_sink(problem, self.splits, workspace)
         counts = problem.depth, stage.k_tiles + self.stages * self.splits
         index = index_type((problem.x, problem.w, *sink.arrays), (*problem.windows, *stage.x.windows), *counts)
-        ranks, repair_record = repair(problem, merge=False)
         source = stage.x.declaration("XShape") + stage.dy.declaration("DyShape") + accumulators.scheme.declaration()
         source += config_struct(
             [],
             Index=index,
-            Boundaries=boundary_names(problem.windows),
             taps=accumulators.layer.taps,
             merged=config.merged,
             row_tiles=accumulators.row_tiles,
@@ -115,12 +112,11 @@ class NarrowGradientFit(Fit):
             column_warps=config.column_warps,
             slices=accumulators.slices,
             blocks_per_sm=stage.blocks_per_sm(0, self.target),  # shared bytes vary within a kernel
-            **ranks,
         )
         product = launch(
             "narrow_gradient",
             source + sink.declaration(index, problem.columns if problem.columns <= 2 else 4),
-            self._arguments(repair_record, sink),
+            self._arguments(sink),
             blocks=self.splits * accumulators.blocks,
             threads=THREADS,
             shared_bytes=stage.shared_bytes(self.stages),
@@ -128,7 +124,7 @@ class NarrowGradientFit(Fit):
         )
         return [product, *reduction]
 
-    def _arguments(self, repair_record: Record, sink: Sink) -> Record:
+    def _arguments(self, sink: Sink) -> Record:
         config, layer, stage = self.config, self.stage.accumulators.layer, self.stage
         firsts = 1, config.bundles * config.merged, config.channels, config.filters
         block_steps = [only(axis, step, 4) for axis, step in enumerate(firsts)]
@@ -149,7 +145,6 @@ class NarrowGradientFit(Fit):
             "filter_taps": extents_record(tuple(window.taps for window in layer.windows)),
             "strides": [window.stride for window in layer.windows],
             "dilations": [window.dilation for window in layer.windows],
-            "repair": repair_record if stage.accumulators.scheme.repairs else 0,
             "result": sink.record(),
         }
 

@@ -9,8 +9,10 @@ from .tile import THREADS, WARPS, Accumulators, Stage
 def _step_cycles(accumulators: Accumulators, target: Target) -> tuple[float, float, float]:
     """Of the tensor cores, shared memory and the schedulers, for one step of every warp."""
     rates, rows, columns = target.rates["narrow_gradient"], accumulators.row_tiles, accumulators.column_tiles
-    products = 2 * rows * columns * len(accumulators.scheme.products)
-    others = 4 * rows * columns + 32 * rows + 16 * columns if accumulators.scheme.slicing else 4 * rows + columns
+    products = 2 * rows * columns * accumulators.scheme.instructions
+    others = 4 * rows + columns
+    if accumulators.scheme.slicing:  # additions that promote the sums, and a load and the slices of each factor
+        others = 4 * rows * columns + (8 * rows + 4 * columns) * (1 + 2 * accumulators.scheme.slices)
     tensor = rates.mma_cycles * products * target.matrix_slowness(accumulators.layer.x.dtype)
     shared = rates.shared_cycles * (8 * rows + 4 * columns + 2)
     return WARPS * tensor, WARPS * shared, WARPS * rates.issue_cycles * (products + others + 12)

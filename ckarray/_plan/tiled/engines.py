@@ -43,13 +43,9 @@ class Engine(NamedTuple):
         return not self.instruction
 
     @property
-    def repairs(self) -> bool:
-        return bool(self.scheme and self.scheme.repairs)
-
-    @property
     def spreads(self) -> bool:
         """Whether an iteration of the main loop is too short to issue all of its copies at once."""
-        return self.name in ("mma_tf32", "mma_narrow")
+        return self.name in ("mma_slices", "mma_narrow")
 
     @property
     def loop_rates(self) -> str:
@@ -153,11 +149,11 @@ def engines_for(problem: Product, target: Target) -> tuple[Engine, ...]:
     if x == w == accumulator in _SINGLES:
         if peaks.single_matrix > peaks.single:
             return _mfma(x, target), _fma(x, target)
-        scheme = None if target.is_hopper else scheme_of(problem, problem.depth)
-        if not scheme or (peak := peaks.tf32_matrix / len(scheme.products)) <= peaks.single:
+        scheme = None if target.is_hopper else scheme_of(problem, problem.depth, may_repair=False)
+        if not scheme or (peak := peaks.tf32_matrix / scheme.instructions) <= peaks.single:
             return (_fma(x, target),)
-        shapes = tiles.MMA_COMPLEX_TF32_TILES if x.kind == "c" else tiles.MMA_TF32_TILES
-        return Engine("mma_tf32", "MmaSlices<Scheme>", x, peak, _SLICED_CHAIN, shapes, scheme=scheme), _fma(x, target)
+        shapes = tiles.MMA_COMPLEX_SLICED_TILES if x.kind == "c" else tiles.MMA_SLICED_TILES
+        return Engine("mma_slices", "MmaSlices<Scheme>", x, peak, _SLICED_CHAIN, shapes, scheme=scheme), _fma(x, target)
     if x == w == accumulator in _DOUBLES:
         # complex128 has no engine of multiply-adds, so a tie is enough for it.
         if peaks.double_matrix > peaks.double or (x.kind == "c" and peaks.double_matrix == peaks.double):

@@ -139,7 +139,6 @@ class TiledFit(Fit):
             stages=stages,
             # The last piece of a K tile's copies needs a further iteration to land.
             spreads=engine.spreads and stages > 2 and not (x.held or w.held),
-            repairs=engine.repairs,
             interleaved=matrices.interleaved,
             blocked=self.is_blocked,
             rows_adjacent=self.rows_adjacent,

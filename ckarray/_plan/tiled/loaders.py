@@ -35,8 +35,8 @@ class Loader:
         operand, width, count = self.operand, self.width, _BYTE_REGISTERS * self.gathers_bytes
         if self.held:
             count += ceil_div(self.rows * self.tile_k, width * self.threads) * ceil_div(width * self.itemsize, 4)
-        if not self.unrolled:  # only TF32's tiles have no room for single elements
-            return count + _COPY_REGISTERS * (width == 1 and self.engine.repairs)
+        if not self.unrolled:  # only the tiles for slices have no room for single elements
+            return count + _COPY_REGISTERS * (width == 1 and bool(self.engine.scheme))
         run = 8 if self.engine.is_fma else min(self.tile_k // width, 32)
         own_rows = ceil_div(self.rows, self.threads // run if operand.k_major else 32 * width)
         count += own_rows * operand.position_bytes // 4 + _FOLD_REGISTERS * operand.folds

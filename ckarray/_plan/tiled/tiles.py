@@ -103,12 +103,12 @@ MMA_HALF_TILES: Tiles = (
 )
 # For elements under a word that are copied one by one, each through a register.
 MMA_ELEMENT_TILES: Tiles = (Tile(64, 64, 32, 16, 16, 2, (2,), 64), Tile(64, 16, 16, 16, 16, 3, (2,), 64))
-MMA_TF32_TILES: Tiles = (
+MMA_SLICED_TILES: Tiles = (
     Tile(64, 64, 32, 32, 16, 3, (3,)),
     Tile(128, 32, 32, 32, 16, 2, (3,)),
     Tile(32, 32, 16, 16, 16, 4, (3,)),
 )
-MMA_COMPLEX_TF32_TILES: Tiles = (
+MMA_COMPLEX_SLICED_TILES: Tiles = (
     Tile(64, 32, 16, 32, 8, 2, (3,)),
     Tile(32, 32, 16, 16, 8, 4, (3,)),
 )

@@ -79,6 +79,12 @@ void mma_bytes(bool signed_a, bool signed_b, int* d, const u32* a, const u32* b)
   });
 }
 
+bool any_in_warp(bool condition) {
+  if (const auto* lanes = meet("any_in_warp", 0, &condition))
+    for (int i = 0; i < 2 * WARP; ++i) *lanes[(i + 1) % WARP] |= *lanes[i % WARP];  // twice around
+  return condition;
+}
+
 void load_matrices(bool transposed, u32* words, u32 row) {
   if (row % CHUNK) fault("ldmatrix from the misaligned address %u", row);
   const Request own{words, shared_bytes(*self->block, shared_offset(row), CHUNK, "ldmatrix")};

@@ -24,6 +24,18 @@ CK_DEVICE void mma_pairs(float (&d)[4], const u32 (&a)[4], const u32 (&b)[2]) {
   emulator::mma(Bfloat ? emulator::Format::bfloat : emulator::Format::half, d, a, b);
 }
 
+CK_DEVICE u32 opaque(u32 value) { return value; }
+
+using emulator::any_in_warp;
+
+template <u32 Choices>
+CK_DEVICE u32 permute_bytes(u32 low, u32 high) {
+  u32 word = __byte_perm(low, high, Choices);
+  for (int i = 0; i < 4; ++i)
+    if (Choices >> 4 * i & 8) word = word >> 8 * i & 0x80 ? word | 0xffu << 8 * i : word & ~(0xffu << 8 * i);
+  return word;
+}
+
 template <bool Transposed>
 CK_DEVICE void load_matrices(u32 (&words)[4], u32 row) {
   emulator::load_matrices(Transposed, words, row);

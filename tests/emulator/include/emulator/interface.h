@@ -66,6 +66,7 @@ void mma(int depth, double* d, const double* a, const double* b);
 void mma(Format format, float* d, const u32* a, const u32* b);
 void mma_8x8(double* d, double a, double b);
 void mma_bytes(bool signed_a, bool signed_b, int* d, const u32* a, const u32* b);
+bool any_in_warp(bool condition);
 void load_matrices(bool transposed, u32* words, u32 row);
 
 // mfma.cpp
