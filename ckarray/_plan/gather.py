@@ -1,28 +1,19 @@
 """The `Gather` (cuda_src/operand/gather.cuh), by which a kernel finds any term of any product."""
 
-from collections.abc import Sequence
-
 from .._problem.problems import Product
 from .arguments import Axes, Record, only
 from .steps import Address
 
 
-def gather(problem: Product, exchanged: bool = False, merge: bool = True) -> tuple[dict[str, int], Record]:
-    """The ranks and the arguments of a `Gather`. `exchanged` counts the rows by (o, r) and K by (c, t)."""
-
-    def rotated(lengths: Sequence[int], steps: Sequence[Sequence[int]], by: int) -> Axes:
-        lengths, *steps = ([*each[by * exchanged :], *each[: by * exchanged]] for each in (lengths, *steps))
-        return Axes(lengths, steps, merge)
-
+def gather(problem: Product) -> tuple[dict[str, int], Record]:
+    """The ranks and the arguments of a `Gather`."""
     x, w, windows, first = problem.x, problem.w, problem.windows, problem.batch_rank
     axes = 1 + len(windows)
     batches = Axes(problem.batch_shape, [x.strides[:first], w.strides[:first]])
     starts = [only(1 + axis, window.stride, axes) for axis, window in enumerate(windows)]
-    rows = rotated(problem.out.shape[first:-1], [only(0, x.strides[first], axes), *starts], 1)
+    rows = Axes(problem.out.shape[first:-1], [only(0, x.strides[first], axes), *starts])
     distances = [only(axis, window.dilation, axes) for axis, window in enumerate(windows)]
-    k_axes = rotated(
-        w.shape[first + 1 :], [only(axes - 1, x.strides[-1], axes), w.strides[first + 1 :], *distances], -1
-    )
+    k_axes = Axes(w.shape[first + 1 :], [only(axes - 1, x.strides[-1], axes), w.strides[first + 1 :], *distances])
     spatial = zip(windows, x.strides[first + 1 : -1], strict=True)
     geometry = [(window.length, window.left, step) for window, step in spatial] or [(0, 0, 0)]
     record: Record = {
@@ -35,9 +26,3 @@ def gather(problem: Product, exchanged: bool = False, merge: bool = True) -> tup
         "windows": [{"length": length, "left": left, "step": step} for length, left, step in geometry],
     }
     return {"batch_rank": batches.rank, "row_rank": rows.rank, "k_rank": k_axes.rank}, record
-
-
-def repair(problem: Product, exchanged: bool = False, merge: bool = True) -> tuple[dict[str, int], Record]:
-    """The same of a `Repair` (cuda_src/tile/repair.cuh)."""
-    ranks, operands = gather(problem, exchanged, merge)
-    return ranks, {"rows": problem.rows, "columns": problem.columns, "operands": operands}

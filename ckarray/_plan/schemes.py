@@ -28,8 +28,6 @@ class Scheme:
     # many real terms on, the first is within twice the second.
     least_depth: int = 0
     least_stepwise_depth: int = 0  # the same for a kernel that promotes after each instruction's K
-    # The slices turn an infinity into NaN, so sums that are not finite are recomputed (cuda_src/tile/repair.cuh).
-    repairs: bool = False
 
     @property
     def slices(self) -> int:
@@ -58,7 +56,6 @@ class Scheme:
             slices=self.slices,
             XSlices=x_slices,
             WSlices=w_slices,
-            repairs=self.repairs,
         )
 
 
@@ -68,18 +65,6 @@ SCHEMES = (
     Scheme("bfloat16", (BFLOAT16,)),
     Scheme("8-bit integers", (INT8, UINT8, BOOL), accumulator=INT32),
     Scheme("float8", FLOAT8S, precisions=("auto", "fast", "tf32"), promotes=True),
-    Scheme("1 x TF32", (FLOAT32,), precisions=("tf32",), slicing="Tf32", promotes=True, repairs=True),
-    Scheme(
-        "3 x TF32",
-        (FLOAT32,),
-        precisions=("auto", "fast"),
-        slicing="Tf32",
-        products=((1, 0), (0, 1), (0, 0)),
-        promotes=True,
-        least_depth=64,
-        least_stepwise_depth=16,
-        repairs=True,
-    ),
     Scheme("1 x TF32", (FLOAT32,), precisions=("tf32",), slicing="OneTf32", promotes=True),
     Scheme(
         "6 x bfloat16",
@@ -111,18 +96,14 @@ def reals_in(dtype: np.dtype) -> int:
 
 
 def scheme_of(
-    problem: Product | Adjoint,
-    depth: float,
-    is_stepwise: bool = False,
-    may_repair: bool = True,
-    is_scaled: bool = False,
+    problem: Product | Adjoint, depth: float, is_stepwise: bool = False, is_scaled: bool = False
 ) -> Scheme | None:
     """`depth` is the mean length of a sum. complex64 goes as float32, with twice the terms."""
     x, w, accumulator = problem.x.dtype, problem.w.dtype, problem.accumulator
     if x == w == accumulator == COMPLEX64:
         x, w, accumulator, depth = FLOAT32, FLOAT32, FLOAT32, 2 * depth
     for scheme in SCHEMES:
-        if (scheme.repairs and not may_repair) or scheme.is_scaled != is_scaled:
+        if scheme.is_scaled != is_scaled:
             continue
         takes_dtypes = x in scheme.operands and w in scheme.operands and accumulator == scheme.accumulator
         least_depth = scheme.least_stepwise_depth if is_stepwise else scheme.least_depth
@@ -134,4 +115,4 @@ def scheme_of(
 def warp_scheme_of(problem: Product, is_stepwise: bool = False) -> Scheme | None:
     """For the kernels on cuda_src/tile/warp_product.cuh, which takes real floats of 16 or 32 bits."""
     takes = problem.accumulator == FLOAT32 and problem.x.dtype.itemsize > 1
-    return scheme_of(problem, problem.depth, is_stepwise, may_repair=False) if takes else None
+    return scheme_of(problem, problem.depth, is_stepwise) if takes else None

@@ -11,15 +11,15 @@ from ckarray._plan.schemes import scheme_of
 from tests.support import assert_equal, check
 from tests.support.families import forced, problem_of
 
-FINE = 1 + 2.0**-12  # one TF32 slice rounds it to 1, and two hold it
+FINE = 1 + 2.0**-12  # one TF32 slice rounds it to 1, and three in bfloat16 hold it
 
 
 @pytest.mark.parametrize(
     ("x", "w", "depth", "precision", "name"),
     [
-        ("float32", "float32", 64, "auto", "3 x TF32"),
+        ("float32", "float32", 64, "auto", "6 x bfloat16"),
         ("float32", "float32", 63, "auto", None),
-        ("complex64", "complex64", 32, "auto", "3 x TF32"),
+        ("complex64", "complex64", 32, "auto", "6 x bfloat16"),
         ("complex64", "float32", 64, "auto", None),
         ("float32", "float32", 2, "tf32", "1 x TF32"),
         ("float32", "float32", 64, "ieee", None),

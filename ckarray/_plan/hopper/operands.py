@@ -164,7 +164,7 @@ def _pads_apart(window: Window, kept: bool) -> tuple[Window, Window]:
 
 
 def _packer(problem: Product | Adjoint, depth: float, is_scaled: bool, workspace: Workspace) -> _Packer | None:
-    scheme = scheme_of(problem, depth, may_repair=False, is_scaled=is_scaled)
+    scheme = scheme_of(problem, depth, is_scaled=is_scaled)
     return _Packer(problem, scheme, workspace) if scheme else None
 
 

@@ -149,7 +149,7 @@ def engines_for(problem: Product, target: Target) -> tuple[Engine, ...]:
     if x == w == accumulator in _SINGLES:
         if peaks.single_matrix > peaks.single:
             return _mfma(x, target), _fma(x, target)
-        scheme = None if target.is_hopper else scheme_of(problem, problem.depth, may_repair=False)
+        scheme = None if target.is_hopper else scheme_of(problem, problem.depth)
         if not scheme or (peak := peaks.tf32_matrix / scheme.instructions) <= peaks.single:
             return (_fma(x, target),)
         shapes = tiles.MMA_COMPLEX_SLICED_TILES if x.kind == "c" else tiles.MMA_SLICED_TILES
