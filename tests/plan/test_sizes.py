@@ -114,6 +114,7 @@ CASES = {
     "hopper rows": Case(Hopper, ck.gemm, "f2", lambda n: ((n, 64), (64, 64), {})),
     "hopper batches": Case(Hopper, ck.gemm, "i1", lambda n: ((n, 64, 64), (n, 64, 64), BYTES)),
     "hopper packed rows": Case(Hopper, ck.gemm, "f4", lambda n: ((n, 65), (65, 8), {})),
+    "hopper scaled rows": Case(Hopper, ck.gemm, "f4", lambda n: ((n, 1024), (1024, 512), {"precision": "fast"})),
     "hopper odd rows": Case(Hopper, ck.gemm, "f2", lambda n: ((n, 129), (129, 64), {})),
     "hopper images": images(Hopper, FORWARD, "f2", 64, 64),
     "hopper adjoint": strided_adjoint(Hopper, 64),

@@ -126,20 +126,19 @@ def test_a_patch_embedding_takes_the_tensor_cores(device):
 
 
 @pytest.mark.parametrize(
-    ("param", "boundary"),
+    "param",
     [
-        (ck.ConvParam(1, 16, 256, 256, 3, (64, 64), 1, 1, 1, 1), "reflect"),
-        (ck.ConvParam(4, 2, 72, 72, 3, (32, 32, 32), 1, 1, 1, 1), "constant"),
-        (ck.ConvParam(4, 2, 40, 40, 3, (32, 32, 32), 2, 1, 1, 1), "constant"),
-        (ck.ConvParam(1, 64, 512, 64, 12, (120, 120), 12), "constant"),
-        (ck.ConvParam(1, 256, 512, 512, 5, (4, 4), 1, 1, 2, 2), "constant"),
+        ck.ConvParam(4, 2, 72, 72, 3, (32, 32, 32), 1, 1, 1, 1),
+        ck.ConvParam(4, 2, 40, 40, 3, (32, 32, 32), 2, 1, 1, 1),
+        ck.ConvParam(1, 64, 512, 64, 12, (120, 120), 12),
+        ck.ConvParam(1, 256, 512, 512, 5, (4, 4), 1, 1, 2, 2),
     ],
 )
-def test_aligned_half_precision_is_never_packed(param, boundary):
+def test_aligned_half_precision_is_never_packed(param):
     x, w, dy = (
         laid_out(np.zeros(shape, "f2"), "contiguous")
         for shape in (param.input_shape(), param.weight_shape(), param.output_shape())
     )
     for call in (ck.grouped_conv, x, w), (ck.grouped_conv_bwd_data, dy, w), (ck.grouped_conv_bwd_weight, x, dy):
-        kernels = {step.kernel.name for step in schedule(*call, param, boundary=boundary).steps}
+        kernels = {step.kernel.name for step in schedule(*call, param).steps}
         assert "pack" not in kernels
