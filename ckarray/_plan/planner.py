@@ -5,6 +5,7 @@ from typing import Self
 
 from .._problem.adjoint import Adjoint
 from .._problem.exchange import Exchanged, shortened
+from .._problem.overlap_add import OverlapAdd
 from .._problem.pooling import Pooling
 from .._problem.problems import Compound, Problem, Product
 from .._problem.views import View, memory_order
@@ -19,6 +20,7 @@ from . import (
     narrow,
     narrow_gradient,
     overlap_save,
+    overlaps,
     pieces,
     pointwise,
     search,
@@ -47,7 +49,7 @@ class InPasses(Config):
 class Passes(OneWay):
     """A compound problem as simpler ones, each by its own best kernel."""
 
-    config = InPasses()
+    config: Config = InPasses()
 
     def __init__(self, problem: Compound, target: Target) -> None:
         self.problem, self.target = problem, target
@@ -85,6 +87,19 @@ class Passes(OneWay):
         return chosen
 
 
+@dataclass(frozen=True)
+class ByOverlapAdd(Config):
+    route = "a GEMM, then overlap-add"
+
+
+class OverlapAddPasses(Passes):
+    config = ByOverlapAdd()
+
+    @classmethod
+    def of(cls, problem: Problem, target: Target) -> Self | None:
+        return cls(found, target) if (found := OverlapAdd.of(problem)) else None
+
+
 class Converting(conversion.ConversionFamily):
     def choose(self, problem: Problem, like: Scored | None = None) -> Scored:
         return _like(like, problem, self.target)
@@ -105,11 +120,13 @@ FAMILIES: Families = (
     general.GeneralFamily,
     split.EmptySumFamily,
     fold.FoldFamily,
+    overlaps.OverlapsFamily,
     *POOLING,
     *UNPOOLING,
     fft.FftFamily,
     Converting,
     Passes,
+    OverlapAddPasses,
 )
 
 
@@ -167,8 +184,11 @@ def _forced(config: Config, found: list[Scored]) -> Scored:
 
 
 def _families(problem: Problem) -> Families:
-    """Only the stencil kernel can keep its taps off the padding."""
-    return (stencil.StencilFamily, stencil.PiecesFamily) if isinstance(problem, Exchanged) else FAMILIES
+    if isinstance(problem, Exchanged):  # only this kernel can keep its taps off the padding
+        return stencil.StencilFamily, stencil.PiecesFamily
+    if (found := OverlapAdd.of(problem)) and found.adjoint.has_many_passes:
+        return narrow.NarrowFamily, OverlapAddPasses
+    return FAMILIES
 
 
 def _like(scored: Scored | None, problem: Problem, target: Target) -> Scored:

@@ -54,6 +54,13 @@ class Adjoint(Fused, Compound):
     def folds(self) -> bool:
         return any(window.reads_padding for window in self.folded_windows)
 
+    @property
+    def has_many_passes(self) -> bool:
+        """Whether the residues, those that no tap reaches included, are of too many kinds to plan a pass for each."""
+        reached = [_reached(window) for window in self.windows]
+        gaps = sum(map(len, map(_unreached, self.windows, reached))) if self.ds else 0
+        return math.prod(map(len, reached)) + gaps > _MOST_PASSES
+
     def passes(self, allocate: Allocate) -> list[Problem]:
         if not self.folds:
             return [*map(with_widest_bank, self.products(self._bank_axis()))]
@@ -107,7 +114,7 @@ class Adjoint(Fused, Compound):
         """The window with several residues whose positions lie nearest in out, if there are few columns."""
         steps = self.out.strides[self.batch_rank + 1 : -1]
         axes = [
-            axis for axis, window in enumerate(self.windows) if min(window.taps, _period(window)) >= _LEAST_RESIDUES
+            axis for axis, window in enumerate(self.windows) if min(window.taps, period_of(window)) >= _LEAST_RESIDUES
         ]
         return min(axes, key=lambda axis: abs(steps[axis])) if axes and self.out.shape[-1] < _FEW_COLUMNS else None
 
@@ -239,14 +246,14 @@ class _Run:
             yield _Run(self.positions.single(i), self.sources.single(i), self.taps.single(i), self.window)
 
 
-def _period(window: Window) -> int:
+def period_of(window: Window) -> int:
     """Taps so far apart reach the same residue of the stride."""
     return window.stride // math.gcd(window.stride, window.dilation)
 
 
 def _reached(window: Window) -> list[_Run]:
     """The residues that some tap reaches. The first period of taps names them."""
-    stride, period = window.stride, _period(window)
+    stride, period = window.stride, period_of(window)
     dilation = window.dilation * period // stride
 
     def form(tap: int) -> tuple[int, int, int]:

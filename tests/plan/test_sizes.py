@@ -30,7 +30,8 @@ from ckarray._plan.general import General
 from ckarray._plan.hopper import Hopper
 from ckarray._plan.narrow import Narrow
 from ckarray._plan.narrow_gradient import NarrowGradient
-from ckarray._plan.planner import InPasses
+from ckarray._plan.overlaps import AddOverlaps
+from ckarray._plan.planner import ByOverlapAdd, InPasses
 from ckarray._plan.pointwise import AsGemm
 from ckarray._plan.pooling.compound import AsPooling, ByAxes, LongWindow
 from ckarray._plan.pooling.direct import ThreadPerRun, ThreadPerWindow
@@ -145,6 +146,12 @@ CASES = {
     "stencil plane": Case(Stencil, ck.correlate, "i1", lambda n: ((n, 4000), (3, 3), BYTES | {"mode": "same"})),
     "stencil signals": Case(Stencil, ck.convolve, "i1", lambda n: ((n, 999), (n, 5), BYTES | {"axes": 1})),
     "fft signal": Case(Fft, ck.convolve, "f2", lambda n: ((100 * n,), (301,), {"method": "fft", "epilogue": ep.rint})),
+    "overlapping images": Case(
+        ByOverlapAdd,
+        ADJOINT,
+        "f2",
+        lambda n: ((n, 31, 8), (8, 33, 1), {"stride": 32, "input_shape": (n, 993, 1)}),
+    ),
     "fold images": images(InPasses, ADJOINT, "f2", 32, 1, boundary="reflect"),
     "pool by threads": pooling(ThreadPerWindow, lambda n: (n, 9, 64), 2, axes=1, stride=1, padding=1),
     "pool by runs": pooling(ThreadPerRun, lambda n: (2 * n, 4096), 2),
@@ -276,7 +283,7 @@ def families(base=Config):
 
 def test_the_cases_reach_every_family_and_kernel_with_more_than_65535_slices():
     kernels = set()
-    long = {FoldPadding}  # a pass of "fold images"
+    long = {FoldPadding, AddOverlaps}  # passes of "fold images" and of "overlapping images"
     for case in CASES.values():
         operands, options = unbacked(np, case, repeats_needed(case))
         config = matching(schedule(case.function, *operands, **options).candidates, case.family, {})[0]

@@ -12,7 +12,7 @@ from ckarray._plan.general import General
 from ckarray._plan.hopper import Hopper
 from ckarray._plan.narrow import Narrow
 from ckarray._plan.narrow_gradient import NarrowGradient
-from ckarray._plan.planner import InPasses
+from ckarray._plan.planner import ByOverlapAdd, InPasses
 from ckarray._plan.pooling.compound import LongWindow
 from ckarray._plan.pooling.direct import ThreadPerRun, ThreadPerWindow
 from ckarray._plan.pooling.gradient import Gather
@@ -46,6 +46,7 @@ IMAGES, FILTERS = data(2, 13, 12, 64, dtype="float16"), data(64, 3, 3, 64, dtype
 WINDOWS = {"stride": 2, "padding": 1, "layout": "channels_last", "return_indices": True}
 DEPTHWISE = {"weight_shape": (64, 5, 5, 1), "groups": 64, "padding": 2}
 ADJOINT = {"input_shape": (2, 13, 12, 3), "padding": 1, "boundary": "mirror"}
+UPSAMPLING = {"input_shape": (2, 13, 18, 3), "stride": 4}
 NARROW_GRADIENT = {"weight_shape": (64, 3, 3, 4), "groups": 16, "padding": 1}
 WINNERS = {"stride": 1, "padding": 10, "boundary": "reflect", "input_shape": (40,), "indices": np.arange(40) // 3 * 3}
 PLANAR = {"groups": 13, "layout": "channels_first"}
@@ -117,6 +118,7 @@ SAMPLES = {
     "separable": (ck.convolve_separable, Stencil, {}, (data(70, 140), [data(3), data(3)]), {}),
     "looped separable": (ck.convolve_separable, Stencil, {}, (data(70, 140), [data(19), data(19)]), {}),
     "looped": (ck.convolve, Stencil, {}, (data(5000), data(77)), {"boundary": "mirror"}),
+    "overlaps": (ck.grouped_conv_bwd_data, ByOverlapAdd, {}, (data(2, 3, 4, 2), data(2, 5, 5, 3)), UPSAMPLING),
     "fold": (ck.grouped_conv_bwd_data, InPasses, {}, (data(2, 13, 12, 2), data(2, 3, 3, 3)), ADJOINT),
     "real fft": (ck.convolve, Fft, {}, (data(10, 40, 41, dtype="float16"), data(3, 11, 11)), {"method": "fft"}),
     "complex fft": (ck.correlate, Fft, {}, (data(9000, dtype="c16"), data(99, dtype="c16")), {"method": "fft"}),
