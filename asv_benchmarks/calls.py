@@ -93,7 +93,7 @@ def _pool(problem, draw):
     n, c, lengths, window = (problem[name] for name in ("n", "c", "input", "window"))
     x = draw((n, *lengths, c) if problem["layout"] == LAST else (n, c, *lengths), problem["dtype"])
     options = {"op": problem["reduce"], "padding": [(pad, pad) for pad in problem["pads"]], "count_include_pad": True}
-    options |= _given(problem, "stride", "layout")
+    options |= _given(problem, "stride", "layout", "boundary")
     if problem["direction"] == "fwd":
         return ck.pool, (x, window), options | {"return_indices": problem["indices"]}
     indexed = problem["reduce"] == "max"

@@ -13,6 +13,8 @@ from pathlib import Path
 
 import pytest
 
+from ckarray._plan import planner
+
 ROOT = Path(__file__).parents[2]
 BASELINE = ROOT / "asv_benchmarks" / "baseline"
 
@@ -151,3 +153,18 @@ def test_only_right_answers_are_timed(cp, suite, monkeypatch):
     right, failed, _ = contest.right_ones(problem, lambda a, b: 1.0001 * function(a, b), operands, options, False)
     assert "ckarray" not in right
     assert "errors" in failed["ckarray"]
+
+
+def test_the_cliff_sweep_finds_the_cliffs_that_conversion_mends(monkeypatch, capsys):
+    monkeypatch.syspath_prepend(ROOT / "asv_benchmarks")
+    sweep = importlib.import_module("cliff_sweep")
+
+    def cliffs():
+        sweep.main(["--seed", "0", "--count", "6", "--kinds", "gemm"])
+        found = re.findall(r"^(\w+): (\d) of 6 over 3 times", capsys.readouterr().out, re.MULTILINE)
+        assert {change for change, _ in found} == {"dtype", "alignment", "layout", "length"}
+        return int(dict(found)["dtype"])
+
+    assert cliffs() == 0
+    monkeypatch.setattr(planner, "FAMILIES", tuple(kind for kind in planner.FAMILIES if kind is not planner.Converting))
+    assert cliffs() >= 3
