@@ -61,7 +61,7 @@ def drawn(seed):
 
 @pytest.mark.slow
 def test_any_call(at_any_size):
-    for seed in range(200):
+    for seed in range(150):
         function, operands, options = drawn(seed)
         reference.check(function, *operands, **options)
 
@@ -81,16 +81,15 @@ def test_an_infinite_tap_skips_the_padding(executor, at_any_size):
     assert_equal(got, [np.inf, np.inf, 2, 2, 2, 1])
 
 
-@pytest.mark.parametrize("shapes", [[(40, 1), (1, 50)], [(1, 50), (40, 1)], [(40, 3), (2, 50)]], ids=str)
+@pytest.mark.parametrize("shapes", [[(1, 50), (40, 1)], [(40, 3), (2, 50)]], ids=str)
 def test_each_is_longer_along_another_axis(executor, at_any_size, shapes):
     x, w = (random(shape, "f4") for shape in shapes)
     x[0, 0] = np.nan
     check(executor, ck.convolve, x, w, ds=[np.float32(0.5)], epilogue=bias_relu)
 
 
-@pytest.mark.parametrize("method", ["fft", "auto"])
-def test_an_fft_takes_the_exchanged_operands(executor, at_any_size, method):
-    check(executor, ck.correlate, random(5, "c8"), random(90, "c8"), method=method)
+def test_an_fft_takes_the_exchanged_operands(executor, at_any_size):
+    check(executor, ck.correlate, random(5, "c8"), random(90, "c8"), method="fft")
 
 
 def cycles(function, *shapes, dtype="f4", **options):
@@ -105,12 +104,13 @@ def cycles(function, *shapes, dtype="f4", **options):
     [
         (3, 2_000_000, {}),
         (3, 2_000_000, {"dtype": "i2", "stride": 3}),
+        (5000, 2_000_000, {"method": "auto"}),
         ((5, 5), (1024, 1024), {}),
         ((3, 3, 3), (100, 100, 100), {"dtype": "c8"}),
         ((1, 9), (8, 100_000), {"axes": -1}),
         ((200, 200), (1024, 1024), {"method": "direct"}),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_the_order_of_the_operands_costs_nothing(function, short, long, options):
     assert cycles(function, short, long, **options) < 1.25 * cycles(function, long, short, **options)

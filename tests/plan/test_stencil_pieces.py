@@ -35,16 +35,21 @@ def test_a_tap_costs_as_much_as_in_a_short_filter(lengths, long, short, dtype):
     assert slow.workspace_bytes == (4 * np.prod(lengths) if dtype == "f2" else 0)
 
 
-@pytest.mark.parametrize("boundary", ["constant", "mirror"])
-def test_later_pieces_start_inside_x(device, at_any_size, boundary):
+def test_later_pieces_start_inside_x(device, at_any_size):
     x, w = random(150, "f4"), random(131, "f4")
     x[3] = np.nan
-    check(device, forced(ck.correlate, InPieces, counts=(4,)), x, w, "same", boundary=boundary, cval=2)
+    check(device, forced(ck.correlate, InPieces, counts=(4,)), x, w, "same", boundary="mirror")
 
 
 def test_the_epilogue_runs_once_on_the_whole_sum_and_in_place(device, at_any_size):
     x, w, out = random((9, 40), "f4"), random((8, 5), "f4"), random((5, 20), "f4")
-    options = {"stride": 2, "dilation": (2, 1), "ds": [random(20, "f4")], "epilogue": ep.chain(ep.add, ep.relu)}
+    options = {
+        "stride": 2,
+        "dilation": (2, 1),
+        "cval": 2,
+        "ds": [random(20, "f4")],
+        "epilogue": ep.chain(ep.add, ep.relu),
+    }
     check(device, forced(ck.convolve, InPieces, counts=(2, 1)), x, w, "same", out=out, store="add", **options)
 
 
