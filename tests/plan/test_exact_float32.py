@@ -14,6 +14,7 @@ from tests.support import assert_equal, laid_out
 LAYER = ck.ConvParam(2, 1, 8, 8, 3, (10, 10))
 X, W, Y = LAYER.input_shape(), LAYER.weight_shape(), LAYER.output_shape()
 SHAPES = {"grouped_conv": (X, W), "grouped_conv_bwd_data": (Y, W), "grouped_conv_bwd_weight": (X, Y)}
+KERNELS = {BundledFamily: "product_bundled", NarrowGradientFamily: "narrow_gradient", TiledFamily: "product_tiled"}
 DEPTH = 72  # about, in each direction
 
 
@@ -36,9 +37,11 @@ def test_powers_of_two_and_whole_numbers_give_exact_sums(device, emulate, monkey
     function, reference, rng = getattr(ck, name), getattr(ck.reference, name), np.random.default_rng(0)
 
     def assert_exact(a, b, where):
-        found = function(*(card.put(laid_out(each.astype("float32"), "contiguous")) for each in (a, b)), LAYER)
+        operands = [card.put(laid_out(each.astype("float32"), "contiguous")) for each in (a, b)]
+        plan = ck.plan(function, *operands, LAYER)
+        assert KERNELS[family] in plan.kernels
         assert where.mean() > 0.1
-        assert_equal(card.get(found)[where], reference(a, b, LAYER)[where])
+        assert_equal(card.get(plan(*operands))[where], reference(a, b, LAYER)[where])
 
     def whole(shape, bits):
         return rng.integers(-(2**bits), 2**bits, shape).astype(float)
