@@ -16,7 +16,7 @@ import numpy as np
 from .._problem import dtypes
 from .._problem.adjoint import Adjoint, most_terms
 from .._problem.dtypes import BFLOAT16, COMPLEX64, FLOAT16, FLOAT32, FLOAT64, INT32, UINT8
-from .._problem.problems import Problem, Product
+from .._problem.problems import Problem, Product, Window
 from .._problem.program import Program
 from .._problem.views import View, distinct_bytes, memory_order
 from . import packing, pieces, split
@@ -67,7 +67,9 @@ class ConversionFamily(Family[Converted]):
             return None
         is_integer = problem.accumulator.kind == "i"
         carriers = _for_integers(problem, target) if is_integer else _for_floats(problem, target)
-        return cls(problem, target, carriers) if carriers and problem.x.size and problem.w.size else None
+        if not (carriers and problem.x.size and problem.w.size):
+            return None
+        return cls(_without_unread(problem) if isinstance(problem, Product) else problem, target, carriers)
 
     def configs(self) -> Iterator[Converted]:
         return map(Converted, self.carriers)
@@ -75,6 +77,18 @@ class ConversionFamily(Family[Converted]):
     def fits(self, config: Converted) -> Iterator[Fit]:
         if config.dtype in self.carriers and (fit := ConvertedFit(config, self)).is_legal():
             yield fit
+
+
+def _without_unread(product: Product) -> Product:
+    """With an x that lacks what a stride steps over, so that no pass converts it."""
+    x, windows = product.x, [*product.windows]
+    for index, window in enumerate(windows):
+        step = math.gcd(window.stride * (window.outputs > 1), window.dilation * (window.taps > 1))
+        if step > 1 and not window.left and not window.reads_padding:
+            x = x.selected(product.batch_rank + 1 + index, read := range(0, window.reach, step))
+            stride, dilation = (max(each // step, 1) for each in (window.stride, window.dilation))
+            windows[index] = Window(len(read), window.taps, window.outputs, stride, dilation)
+    return replace(product, x=x, windows=tuple(windows))
 
 
 def _for_floats(problem: Product | Adjoint, target: Target) -> list[np.dtype]:

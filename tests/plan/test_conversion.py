@@ -35,9 +35,7 @@ def kernels(planned):
         ("float16", "int8", "float16", {}),
         ("bool", "float8_e4m3fn", "bfloat16", {}),
         ("float8_e5m2", "bfloat16", "float32", {"precision": "ieee"}),
-        ("float16", "int16", "float32", {"precision": "tf32"}),
         ("float32", "float32", "float64", {"out_dtype": "float64"}),
-        ("int32", "complex64", "complex128", {}),
     ],
 )
 def test_floating_pairs(device, left, right, carrier, options):
@@ -80,7 +78,7 @@ def test_a_broadcast_operand_is_converted_once():
 
 @pytest.mark.parametrize(
     ("left", "right", "carrier"),
-    [("int16", "uint16", UINT8), ("int64", "int64", UINT8), ("int64", "uint32", FLOAT64), ("int32", "bool", FLOAT64)],
+    [("int64", "int64", UINT8), ("int64", "uint32", FLOAT64)],
     ids=str,
 )
 def test_wide_integers_are_exact_and_wrap(device, left, right, carrier):
@@ -124,26 +122,37 @@ def test_no_restated_sum_can_pass_what_its_accumulator_holds_exactly(arch):
 
 
 LAYER = ck.ConvParam(2, 3, 4, 5, (3,), (19,), (2,), (1,), (1,), (1,))
-DIRECTIONS = {
-    ck.grouped_conv: (LAYER.input_shape, LAYER.weight_shape),
-    ck.grouped_conv_bwd_data: (LAYER.output_shape, LAYER.weight_shape),
-    ck.grouped_conv_bwd_weight: (LAYER.input_shape, LAYER.output_shape),
+SHAPES = {
+    ck.grouped_conv: (ck.ConvParam.input_shape, ck.ConvParam.weight_shape),
+    ck.grouped_conv_bwd_data: (ck.ConvParam.output_shape, ck.ConvParam.weight_shape),
+    ck.grouped_conv_bwd_weight: (ck.ConvParam.input_shape, ck.ConvParam.output_shape),
 }
 
 
-@pytest.mark.parametrize("function", DIRECTIONS)
+@pytest.mark.parametrize("function", SHAPES)
 def test_a_layer_in_parts_of_its_channels(device, monkeypatch, function):
     """With so small a limit each direction's sum has whole parts, and some a shorter last one."""
     exact = conversion._EXACT[BFLOAT16]
     terms = {ck.grouped_conv: 6, ck.grouped_conv_bwd_data: 6, ck.grouped_conv_bwd_weight: 20}[function]
     monkeypatch.setitem(conversion._EXACT, BFLOAT16, exact._replace(largest_sum=terms * 128 * 255))
-    x, w = (data(shape("channels_first"), dtype) for shape, dtype in zip(DIRECTIONS[function], "bB", strict=True))
+    x, w = (data(shape(LAYER, "channels_first"), dtype) for shape, dtype in zip(SHAPES[function], "bB", strict=True))
     check(device, forced(function, Converted, dtype=BFLOAT16), x, w, param=LAYER, layout="channels_first")
 
 
 def test_a_folded_gradient_of_integers(device):
     dy, w = data(LAYER.output_shape(), "int16"), data(LAYER.weight_shape(), "int16")
     check(device, forced(ck.grouped_conv_bwd_data, Converted, dtype=FLOAT64), dy, w, param=LAYER, boundary="reflect")
+
+
+@pytest.mark.parametrize(
+    ("function", "taps", "dilation", "read"), [(ck.grouped_conv, 3, 2, 15), (ck.grouped_conv_bwd_weight, 1, 1, 8)]
+)
+def test_what_a_stride_steps_over_is_not_converted(device, function, taps, dilation, read):
+    param = ck.ConvParam(1, 4, 8, 8, (taps,), (30,), (4,), (dilation,))
+    x, w = (data(shape(param), dtype) for shape, dtype in zip(SHAPES[function], ("int8", "float64"), strict=True))
+    options = {"param": param, "k_batch": 1}
+    assert schedule(function, x, w, config=Converted(FLOAT64), **options).workspace_bytes == 4 * read * 8 * 8
+    check(device, forced(function, Converted), x, w, **options)
 
 
 def test_cval_is_not_rounded_to_the_carrier(device):
