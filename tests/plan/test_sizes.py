@@ -33,10 +33,11 @@ from ckarray._plan.narrow_gradient import NarrowGradient
 from ckarray._plan.overlaps import AddOverlaps
 from ckarray._plan.planner import ByOverlapAdd, InPasses
 from ckarray._plan.pointwise import AsGemm
-from ckarray._plan.pooling.compound import AsPooling, ByAxes, LongWindow
+from ckarray._plan.pooling.compound import AsDense, AsPooling, ByAxes, LongWindow
 from ckarray._plan.pooling.direct import ThreadPerRun, ThreadPerWindow
 from ckarray._plan.pooling.gradient import Gather
 from ckarray._plan.pooling.group import GroupPerWindow
+from ckarray._plan.pooling.scatter import Scatter
 from ckarray._plan.pooling.sliding import Sliding
 from ckarray._plan.split import EmptySum
 from ckarray._plan.stencil import InPieces, Stencil
@@ -158,6 +159,7 @@ CASES = {
     "pool by groups": pooling(GroupPerWindow, lambda n: (n, 4096), 4096, axes=1, op="sum"),
     "pool sliding": pooling(Sliding, lambda n: (n, 4096), 5, stride=1),
     "pool by axes": pooling(ByAxes, lambda n: (n, 64, 64), 33, axes=(1, 2), stride=1, padding=16, op="sum"),
+    "pool as dense": pooling(AsDense, lambda n: (n, 4096), 67, axes=1, stride=2, dilation=3),
     "pool long": pooling(LongWindow, lambda n: (200 * n,), 1001, stride=1, op="sum"),
     "pool gather": Case(
         Gather, ck.pool_bwd, "f2", lambda n: ((n, 1024), {"window": 2, "op": "mean", "input_shape": (2 * n, 2048)})
@@ -282,8 +284,8 @@ def families(base=Config):
 
 
 def test_the_cases_reach_every_family_and_kernel_with_more_than_65535_slices():
-    kernels = set()
-    long = {FoldPadding, AddOverlaps}  # passes of "fold images" and of "overlapping images"
+    kernels = {"pool_scatter"}  # it needs indices, and so has a test of its own below
+    long = {Scatter, FoldPadding, AddOverlaps}  # the last two are passes of "fold images" and of "overlapping images"
     for case in CASES.values():
         operands, options = unbacked(np, case, repeats_needed(case))
         config = matching(schedule(case.function, *operands, **options).candidates, case.family, {})[0]
@@ -318,6 +320,17 @@ def test_a_gradient_from_indices_past_2_to_the_31(roomy):
     indices[-1, -1] = ELEMENTS - 2
     dx = ck.pool_bwd(dy, 4, input_shape=shape, indices=indices)
     assert (float(dx[-1, -2]), float(dx.sum(dtype="float32"))) == (1, 1)
+
+
+def test_a_scattered_gradient_past_2_to_the_31(roomy):
+    """Integers take the least workspace. Each window's winner is its fourth element."""
+    shape, outputs = (ELEMENTS // 8192, 8192), 449
+    dy = roomy.ones((shape[0], outputs), "int8")
+    indices = 8192 * roomy.arange(shape[0])[:, None] + (16 * roomy.arange(outputs) + 3)
+    options = {"input_shape": shape, "indices": indices, "axes": 1, "stride": 16, "out_dtype": "int8"}
+    dx = ck.plan(ck.pool_bwd, dy, 1024, config=Scatter(), **options)(dy, indices=indices)
+    assert (dx[:, 3 : 16 * outputs : 16] == 1).all()
+    assert int(roomy.count_nonzero(dx)) == dy.size
 
 
 def test_ds_and_the_copy_into_an_overlapping_out_past_2_to_the_31(roomy):
