@@ -19,7 +19,7 @@ import chart
 from benchmarks.gpu import CAP, best_peer, capped_mean, read_records
 from benchmarks.problems import CLASSES, KNOWN_SLOW, is_filter, is_random, name_of
 
-# What an H100 sustains, in TFLOP/s. Single precision takes three TF32 products on the tensor cores.
+# What an H100 sustains, in TFLOP/s. Single precision takes six bfloat16 products on the tensor cores.
 TENSOR_RATES = {"float16": 800, "bfloat16": 800, "int8": 1500, "float8_e4m3fn": 1500, "float32": 133, "complex64": 133}
 DOUBLE_TENSOR_RATE, FMA_RATE, DOUBLE_FMA_RATE = 60, 60, 30
 LAUNCH_SECONDS = 3e-6  # between two events around an empty kernel
