@@ -7,7 +7,7 @@ from .. import __version__
 from .._problem.geometry import PADDING_WORDS
 from .._problem.layouts import DEFAULT, NAMED
 from .._problem.pooling import POOL_OPS
-from .._problem.problems import BOUNDARIES
+from .._problem.problems import BOUNDARIES, PRECISIONS
 
 _EXAMPLES = """examples:
   ckarray gemm 4096 4096 4096 --dtype bfloat16 --transpose-b
@@ -50,7 +50,7 @@ def parser() -> argparse.ArgumentParser:
     run.add_argument("--cpu", action="store_true", help="run on the CPU even if there is a GPU")
     product = _Parser(add_help=False)
     product.add_argument("--k-batch", type=int, help="split-K: the most splits of each sum")
-    product.add_argument("--precision", default="auto", help="for float32 and complex64: auto, ieee, fast or tf32")
+    product.add_argument("--precision", default="auto", help=f"for float32 and complex64: {', '.join(PRECISIONS)}")
 
     top = _Parser(
         prog="ckarray",

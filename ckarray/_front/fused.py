@@ -7,7 +7,7 @@ from typing import Any, TypedDict
 import numpy as np
 
 from .._problem import dtypes, geometry
-from .._problem.problems import Product, Window
+from .._problem.problems import PRECISIONS, Product, Window
 from .._problem.program import Program
 from .._problem.views import Shape, View
 from ..epilogue._trace import NO_EPILOGUE, Trace, as_number, trace
@@ -69,7 +69,7 @@ def fused_fields(
 ) -> tuple[dict[str, Any], View]:
     """The fields of a `Fused` whose terms are x times an element of each of `factors`, and the user's result."""
     adds = geometry.word("store", fused["store"], ("set", "add")) == "add"
-    precision = geometry.word("precision", fused["precision"], ("auto", "ieee", "fast", "tf32"))
+    precision = geometry.word("precision", fused["precision"], PRECISIONS)
     k_batch_of(fused)  # checked even where no sum is split
     ds = [*call.ds]
     for index, d in enumerate(ds):

@@ -65,6 +65,8 @@ class ConversionFamily(Family[Converted]):
     def of(cls, problem: Problem, target: Target) -> Self | None:
         if not isinstance(problem, Product | Adjoint):
             return None
+        if isinstance(problem, Product) and problem.is_residue:  # its Adjoint converts once for all
+            return None
         is_integer = problem.accumulator.kind == "i"
         carriers = _for_integers(problem, target) if is_integer else _for_floats(problem, target)
         if not (carriers and problem.x.size and problem.w.size):

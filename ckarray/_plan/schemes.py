@@ -6,7 +6,7 @@ import numpy as np
 
 from .._problem.adjoint import Adjoint
 from .._problem.dtypes import BFLOAT16, BOOL, COMPLEX64, FLOAT8S, FLOAT16, FLOAT32, INT8, INT32, UINT8
-from .._problem.problems import Product
+from .._problem.problems import PRECISIONS, Product
 from .arguments import config_struct
 
 
@@ -17,7 +17,7 @@ class Scheme:
     name: str
     operands: tuple[np.dtype, ...]  # x and w may each have any of these dtypes
     accumulator: np.dtype = FLOAT32
-    precisions: tuple[str, ...] = ("auto", "ieee", "fast", "tf32")
+    precisions: tuple[str, ...] = PRECISIONS
     slicing: str = ""  # the struct in cuda_src/tile/slicing.cuh that cuts a factor, if it is cut
     slice_dtype: np.dtype = FLOAT32  # what the instruction then multiplies, with float32 for TF32
     is_scaled: bool = False  # a pass first finds a power of two for each row (cuda_src/tile/scaling.cuh)
@@ -64,7 +64,7 @@ SCHEMES = (
     Scheme("float16", (FLOAT16,)),
     Scheme("bfloat16", (BFLOAT16,)),
     Scheme("8-bit integers", (INT8, UINT8, BOOL), accumulator=INT32),
-    Scheme("float8", FLOAT8S, precisions=("auto", "fast", "tf32"), promotes=True),
+    Scheme("float8", FLOAT8S, precisions=tuple(each for each in PRECISIONS if each != "ieee"), promotes=True),
     Scheme("1 x TF32", (FLOAT32,), precisions=("tf32",), slicing="OneTf32", promotes=True),
     Scheme(
         "6 x bfloat16",

@@ -16,7 +16,7 @@ from .target import Target
 Families = tuple[type[Family], ...]
 
 _FITS_PER_SIZE = 12  # after so many, no further kernel of the shortlist is tried
-_KERNELS_BY_WAVES = 5  # that are tried, where waves of tiles foretell their order
+_KERNELS_BY_WAVES = 8  # that are tried, where waves of tiles foretell their order
 _SHORTLIST_SLOWNESS = 2  # against the best, on the stand-in
 # How far behind the best a kernel that other sizes use too may be, before a size compiles one of its own.
 _SHARED_SLOWNESS, _SHARED_SPARE_CYCLES = 1.2, 4000

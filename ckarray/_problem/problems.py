@@ -13,6 +13,7 @@ from .program import Program
 from .views import Shape, View
 
 BOUNDARIES = ("constant", "reflect", "mirror", "nearest", "wrap")
+PRECISIONS = ("auto", "ieee", "fast", "tf32")
 
 
 @dataclass(frozen=True)

@@ -194,8 +194,8 @@ CK_DEVICE void wgmma(Sum (&d)[Registers], u64 a, u64 b, bool accumulate) {
   asm volatile(CK_WGMMA : CK_WGMMA_ACCUMULATORS(d) : "r"(int(accumulate)), "l"(b), "l"(a));
 }
 
-// The same with a in registers, of b's type. Its word i is word lane % 4 + 4 (i / 2) of row 16 w + lane / 4 + 8 (i %
-// 2).
+// The same with a in registers, of b's type.
+// Its word i is word lane % 4 + 4 (i / 2) of row 16 w + lane / 4 + 8 (i % 2).
 template <class B, int Registers>
 CK_DEVICE void wgmma_from_registers(float (&d)[Registers], const u32 (&a)[4], u64 b, bool accumulate) {
   asm volatile(CK_WGMMA

@@ -9,6 +9,7 @@ from ckarray._plan.pooling.compound import AsDense, ByAxes, LongWindow
 from ckarray._plan.pooling.direct import ThreadPerRun, ThreadPerWindow
 from ckarray._plan.pooling.group import GroupPerWindow
 from ckarray._plan.pooling.sliding import Sliding
+from ckarray._plan.target import H100, Target
 from tests.support import BOUNDARIES, assert_equal, check, for_executor, laid_out, random
 from tests.support.families import forced, schedule, taking
 
@@ -171,8 +172,8 @@ def test_an_axis_at_a_time(device, options):
 def test_the_last_two_of_three_passes_go_in_halves(device, options):
     x, window = random((40, 40, 70), "float32"), (20, 20, 5)
     options = {"stride": (1, 1, 2), "padding": (12, 13, 2), "dilation": (3, 3, 1), **options}
-    config = ByAxes(cut=2)
-    assert len(ck.plan(ck.pool, device.put(x), window, config=config, **options).kernels) == 5
+    small_card = Target.of(H100.arch, sms=4)  # on which the last two passes are worth cutting again
+    assert len(schedule(ck.pool, x, window, config=ByAxes(cut=2), target=small_card, **options).steps) == 5
     check(device, forced(ck.pool, ByAxes, cut=2), x, window, **options)
 
 

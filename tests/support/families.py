@@ -15,14 +15,17 @@ def matching(candidates, family, fields):
     return [config for config in candidates if isinstance(config, family) and vars(config).items() >= fields.items()]
 
 
-def matching_fits(problem, target, family, fields):
+def matching_fits(problem, target, family, fields, fits=planner.fits):
     """The best first. A field is the config's, or else the fit's own."""
-    return [
-        each
-        for each in planner.ranked(problem, target)
-        if isinstance(config := each.fit.config, family)
-        and all(getattr(config if hasattr(config, name) else each.fit, name) == value for name, value in fields.items())
-    ]
+
+    def matches(scored):
+        config = scored.fit.config
+        return isinstance(config, family) and all(
+            getattr(config if hasattr(config, name) else scored.fit, name) == value for name, value in fields.items()
+        )
+
+    # The planner's choice takes long, and differs from these only where it is a kernel that other sizes use.
+    return [*filter(matches, planner.ranked(problem, target))] or [*filter(matches, fits(problem, target)[:1])]
 
 
 def forced(function, family, **fields):
