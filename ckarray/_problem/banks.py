@@ -12,7 +12,7 @@ def with_widest_bank(product: Product) -> Product:
     """Batch axes along which x is broadcast join the columns where strides allow, or take their place if longer."""
     first, out = product.batch_rank, product.out
     shared = [axis for axis in range(first) if out.shape[axis] > 1 and not product.x.strides[axis]]
-    if not shared:
+    if not shared or not product.depth:  # an empty sum only stores, which is fastest in out's own order
         return product
     own = [axis for axis in range(first) if out.shape[axis] > 1 and axis not in shared]
     order = sorted([*shared, -1], key=lambda axis: -abs(out.strides[axis]))

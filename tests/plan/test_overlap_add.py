@@ -52,3 +52,11 @@ def test_residues_of_many_kinds_take_few_launches(param):
     planned = schedule(ck.grouped_conv_bwd_data, *operands(param, FIRST, "f2", np.empty), layout=FIRST, **fused)
     assert len(planned.steps) <= 4
     assert planned.workspace_bytes <= 2 * param.total_bytes("f2") + (64 << 20)
+
+
+def test_elements_that_no_tap_meets_are_stored_in_vectors():
+    dy, w = np.empty((8, 108, 47, 32), "float32"), np.empty((32, 1, 1, 16), "float32")
+    steps = schedule(ck.grouped_conv_bwd_data, dy, w, stride=2, groups=2, input_shape=(8, 216, 93, 32)).steps
+    empty_sums = [step.kernel.config for step in steps if step.kernel.name == "reduce_splits"]
+    assert empty_sums
+    assert all("Columns::vectors" in config for config in empty_sums)
