@@ -6,6 +6,7 @@ import functools
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -36,6 +37,11 @@ class Grid(ctypes.Structure):
         *((name, ctypes.c_int64) for name in ("buffer_count", "argument_bytes", "blocks", "threads")),
         *((name, ctypes.c_int64) for name in ("shared_bytes", "most_shared_bytes", "most_milliseconds", "lanes")),
     )
+
+
+def _loaded(path: Path) -> int:
+    """The address of the shared object's `emulator::Kernel`."""
+    return ctypes.addressof(ctypes.c_char.in_dll(ctypes.PyDLL(str(path)), "emulated_kernel"))
 
 
 class EmulatedDevice(Device):
@@ -69,7 +75,7 @@ class EmulatedDevice(Device):
     def source_launcher(self, launch: Launch, source: str, headers: Mapping[str, str]) -> Callable[[np.ndarray], None]:
         """Compiles a kernel given as text. The function returned starts it on a record of arguments."""
         built = functools.partial(build.kernel, launch.kernel.name, source, headers, self.target)
-        kernel = ctypes.addressof(ctypes.c_char.in_dll(ctypes.PyDLL(str(built())), "emulated_kernel"))
+        kernel = _loaded(built())
         run = build.models().emulator_launch
         run.restype = ctypes.c_char_p
 
@@ -92,7 +98,11 @@ class EmulatedDevice(Device):
                 lanes=self.target.lanes,
             )
             if message := run(ctypes.byref(grid)):
-                report = build.with_source_lines(message.decode(), built(has_lines=True))
+                # The second run starts from what the first left in memory, so it may end otherwise.
+                fault, path = message.decode().partition("\n")[0], built(explains=True)
+                grid.kernel = _loaded(path)
+                again = build.with_source_lines((run(ctypes.byref(grid)) or b"no fault").decode(), path)
+                report = again if again.startswith(fault) else f"{fault}\nwhen run again: {again}"
                 raise KernelFault(f"{launch.kernel.name}: {report}")
 
         return start

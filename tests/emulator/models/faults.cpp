@@ -13,7 +13,7 @@
 namespace emulator {
 namespace {
 
-constexpr int SIGNALS[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGVTALRM};
+constexpr int SIGNALS[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTRAP, SIGVTALRM};
 sigjmp_buf escape;
 std::string fault_message;
 pthread_t launching_thread;
@@ -35,7 +35,8 @@ void on_signal(int number) {
   }
   if (number == SIGVTALRM) fault("still running after %lld ms: an endless loop?", grid.most_milliseconds);
   if (number == SIGFPE) fault("integer division by zero, or of the lowest integer by -1");
-  fault("crashed (%s): a stack overflow or a trap?", strsignal(number));
+  if (number == SIGILL || number == SIGTRAP) fault("a trap, or a failed check of an alignment or an index");
+  fault("crashed (%s): a stack overflow?", strsignal(number));
 }
 
 void set_timer(i64 milliseconds) {

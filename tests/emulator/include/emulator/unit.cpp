@@ -1,24 +1,8 @@
 // The translation unit of one kernel: kernel.cu, whose entry point is CK_ENTRY, and its description for the models.
-#include "emulator/interface.h"
+// The prelude is platform.h and the kernel's headers, which g++ precompiles once for all of its configs.
+#include "generated/prelude.h"
 
-// The sanitizer fences and lists only variables with internal linkage; this gives it to __shared__ arrays in templates.
 namespace {
-
-#include "emulator/builtins.h"
-#ifdef __HIP__
-#include "emulator/amd.h"
-#endif
-
-// CK_CLUSTER specialises it.
-template <class = void>
-constexpr int declared_cluster = 1;
-
-// The platform layer declares only dynamic shared memory. Of static arrays there is one copy, since one block runs at a
-// time unless the kernel has clusters.
-#define __shared__
-#include "arch/base.cuh"
-#undef __shared__
-#define __shared__ static
 
 #include "kernel.cu"
 
