@@ -11,7 +11,6 @@ from .._problem.views import Shape
 from .arrays import to_host
 
 _MOST_RECIPES, _MOST_KEPT_BYTES = 256, 1 << 18
-AS_THEY_ARE = {str, int, type(None), type}  # of no two of these types are values equal
 
 KEPT: dict[Any, Any] = {}
 _lock = threading.Lock()
@@ -26,6 +25,9 @@ class Like(NamedTuple):
     @property
     def ndim(self) -> int:
         return len(self.shape)
+
+
+AS_THEY_ARE = {str, int, type(None), type, Like}  # of no two of these types are values equal
 
 
 def keep(key: Any, recipe: Any) -> None:
@@ -44,7 +46,7 @@ def on_host(value: Any) -> Any:
 def frozen(value: Any) -> Any:
     """Equal only for arguments that mean the same, now and later."""
     kind = type(value)
-    if kind in AS_THEY_ARE or kind is Like:
+    if kind in AS_THEY_ARE:
         return value
     if kind in (list, tuple):
         return kind, *map(frozen, value)

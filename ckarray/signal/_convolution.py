@@ -11,7 +11,7 @@ from .._dropin.names import NotOursError, drop_in
 from .._dropin.recipes import Like, is_narrow_float
 from .._dropin.steps import is_whole, step
 from .._front import signal
-from .._front.devices import DEVICE_OF
+from .._front.devices import DEVICE_OF, AnyDevice
 from .._problem import dtypes
 from .._problem.geometry import MAX_RANK
 from ._translation import Recipe, floating, kept, rehearsed, taps_on
@@ -58,15 +58,20 @@ def correlate2d(in1: Any, in2: Any, mode: str = "full", boundary: str = "fill", 
     return _run("correlate2d", in1, in2, mode, boundary, fillvalue)
 
 
-def _run(name: str, in1: Any, in2: Any, *options: Any) -> Any:
-    device = device_of(in1, in2, *options)
-    x, w = to_device("in1", in1, device), taps_on(device, "in2", in2)
+def _run(name: str, x: Any, w: Any, *options: Any) -> Any:
+    if type(x) is not type(w) or type(x) not in DEVICE_OF or type(x) is np.ndarray:
+        device = device_of(x, w, *options)
+        x, w = to_device("in1", x, device), taps_on(device, "in2", w)
     try:
         recipe = kept(_recipe, name, Like(x.dtype, x.shape), Like(w.dtype, w.shape), *options)
     except NotOursError:
         raise NotOursError(in1=x, in2=w) from None  # cupyx takes no lists
+    return recipe(x, w)
+
+
+def _empty(device: AnyDevice, dtype: np.dtype) -> Any:
     with device.current():
-        return recipe(x, w)
+        return device.empty((0,), dtype)
 
 
 def _small(x: Like, other: Like) -> Like:
@@ -92,7 +97,7 @@ def _recipe(name: str, x: Like, w: Like, mode: str, *options: Any) -> Recipe:
         quoted = f"{small[0].shape} and {small[1].shape}"
         raise type(error)(str(error).replace(quoted, f"{x.shape} and {w.shape}")) from None
     if name in _BY_FFT and 0 in (*x.shape, *w.shape):
-        return lambda x, w: DEVICE_OF[type(x)](x).empty((0,), result)
+        return lambda x, w: _empty(DEVICE_OF[type(x)](x), result)
     if 0 in w.shape:
         raise NotOursError
     if name.endswith("2d"):
@@ -154,13 +159,18 @@ def _filtering(
         **padding,
     )
 
+    is_floating = by_rounding or not (is_whole(result) or is_narrow_float(result))
+    converts = is_floating and is_whole((x if exchanges else w).dtype)
+    if not (is_viewed or exchanges or converts or result == dtypes.UINT64):
+        return filtering
+
     def run(x: Any, w: Any) -> Any:
         if is_viewed:
             added = (None,) * (not axes)
             x, w = x[*of_x, *added], w[*of_w, *added]
         if exchanges:
             x, w = w, x
-        if by_rounding or not (is_whole(result) or is_narrow_float(result)):
+        if is_floating:
             w = floating(w, dtypes.FLOAT64 if by_rounding else result)
         elif result == dtypes.UINT64:  # whose sums wrap as those of int64 do
             x, w = (each.view(dtypes.INT64) if each.dtype == result else each for each in (x, w))

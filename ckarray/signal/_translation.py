@@ -63,4 +63,5 @@ def floating(w: Any, result: np.dtype) -> Any:
     """Taps that make the sum a floating one, whatever the data's dtype."""
     if dtypes.kind(w.dtype) >= dtypes.REAL:
         return w
-    return w.astype(dtypes.arithmetic(dtypes.REAL, dtypes.is_wide(result)))
+    with DEVICE_OF[type(w)](w).current():
+        return w.astype(dtypes.arithmetic(dtypes.REAL, dtypes.is_wide(result)))
