@@ -72,29 +72,35 @@ def gemm(
 
 def _describe(call: Call, param: Any, **fused: Unpack[FusedOptions]) -> Description:
     a, b = call.operands
-    shapes = f"a has shape {a.shape} and b has shape {b.shape}"
-    if not a.ndim or not b.ndim:
-        raise ValueError(f"{shapes}, but each needs at least one axis")
-    x = a if a.ndim > 1 else a.arranged((None, 0))
-    w = b.arranged((*range(b.ndim - 2), -1, -2) if b.ndim > 1 else (None, 0))
+
+    def refusal(reason: str) -> ValueError:
+        return ValueError(f"a has shape {a.shape} and b has shape {b.shape}, {reason}")
+
+    a_rank, b_rank = a.ndim, b.ndim
+    if not a_rank or not b_rank:
+        raise refusal("but each needs at least one axis")
+    x = a if a_rank > 1 else a.arranged((None, 0))
+    w = b.arranged((*range(b_rank - 2), -1, -2) if b_rank > 1 else (None, 0))
     (rows, depth), (columns, b_depth) = x.shape[-2:], w.shape[-2:]
     if depth != b_depth:
-        raise ValueError(f"{shapes}, so a has {depth} columns and b has {b_depth} rows; these must be equal")
+        raise refusal(f"so a has {depth} columns and b has {b_depth} rows; these must be equal")
+    batch, w_batch = x.shape[:-2], w.shape[:-2]
     try:
-        batch = np.broadcast_shapes(x.shape[:-2], w.shape[:-2])
+        batch = np.broadcast_shapes(batch, w_batch) if w_batch else batch
     except ValueError:
-        raise ValueError(f"{shapes}, whose batch axes {x.shape[:-2]} and {w.shape[:-2]} do not broadcast") from None
+        raise refusal(f"whose batch axes {batch} and {w_batch} do not broadcast") from None
     if param is not None:
         if not isinstance(param, GemmParam):
             raise TypeError(f"param must be a GemmParam, not {type(param).__name__}")
         if param != (found := GemmParam(rows, columns, depth, math.prod(batch))):
-            raise ValueError(f"param is {param}, but {shapes}, which makes {found}")
+            raise ValueError(f"param is {param}, but {refusal(f'which makes {found}')}")
 
     def to_canonical(view: View) -> View:
-        row_axis, column_axis = len(batch) if a.ndim > 1 else None, -1 if b.ndim > 1 else None
-        return view.arranged((*range(len(batch)), row_axis, column_axis))
+        if a_rank > 1 and b_rank > 1:
+            return view
+        return view.arranged((*range(len(batch)), len(batch) if a_rank > 1 else None, -1 if b_rank > 1 else None))
 
-    shape = (*batch, *[rows] * (a.ndim > 1), *[columns] * (b.ndim > 1))
+    shape = (*batch, *[rows] * (a_rank > 1), *[columns] * (b_rank > 1))
     x, w = x.broadcast_to((*batch, rows, depth)), w.broadcast_to((*batch, columns, depth))
     if depth and call.shares_start and (x.shape, x.strides) == (w.shape, w.strides):
         w = x  # which makes the product symmetric

@@ -1,5 +1,6 @@
 """What kernels are told: compile-time constants as a config struct, and the rest as a record of named arguments."""
 
+import functools
 from collections.abc import Iterable, Sequence
 from typing import Any, TypeAlias
 
@@ -30,9 +31,15 @@ def _literal(value: Any) -> str:
 
 def config_struct(includes: Sequence[str], struct: str = "Config", /, **fields: Any) -> str:
     """A capitalised name is a type: a dtype, or a tuple of constants. A string is an enumerator's name."""
+    values = [value if type(value) in (int, bool) else _literal(value) for value in fields.values()]
+    return _struct_text((*includes,), struct, (*fields,), *values)
+
+
+@functools.lru_cache(maxsize=1024, typed=True)  # so that 1 and True stay apart
+def _struct_text(includes: tuple[str, ...], struct: str, names: tuple[str, ...], *values: Any) -> str:
     lines = [f'#include "{header}"' for header in includes]
     lines.append(f"struct {struct} {{")
-    for name, value in fields.items():
+    for name, value in zip(names, values, strict=True):
         lines.append(f"  {'using' if name[0].isupper() else 'static constexpr auto'} {name} = {_literal(value)};")
     return "\n".join(["#pragma once", *lines, "};", ""])
 
@@ -44,8 +51,12 @@ def boundary_names(windows: Iterable[Window], always: bool = False) -> tuple[str
 
 def index_type(views: Iterable[View], windows: Iterable[Window] = (), *counts: int) -> np.dtype:
     """int32 if every count, position and byte offset fits it."""
-    sizes = [*counts, *(max(view.size, view.span[1] - view.span[0]) for view in views)]
-    sizes += [2 * w.length + abs(w.left) + w.right + w.stride + w.span for w in windows]
+    sizes = [*counts]
+    for view in views:
+        low, high = view.span
+        sizes += view.size, high - low
+    for w in windows:
+        sizes.append(2 * w.length + abs(w.left) + w.right + w.stride + w.span)
     return INT32 if max(sizes) < INDEX_LIMIT else INT64
 
 
@@ -54,6 +65,9 @@ def divisor(value: int) -> list[int]:
     shift = (value - 1).bit_length()
     multiplier = (((1 << shift) - value) << 32) // value + 1
     return [value, multiplier | shift << 32]
+
+
+_BY_ONE = divisor(1)
 
 
 def constant(value: complex, dtype: np.dtype) -> list[int]:
@@ -88,9 +102,11 @@ class Axes:
         self, lengths: Sequence[int], steps: Sequence[Sequence[int]], merge: bool = True, least_rank: int = 1
     ) -> None:
         merged = merge_axes(lengths, steps) if merge else [*zip(lengths, zip(*steps, strict=True), strict=True)]
-        merged = [(1, (0,) * len(steps))] * (least_rank - len(merged)) + merged
-        self.rank = len(merged)
-        self.words = [word for length, moves in merged for word in (*divisor(length or 1), *moves)]
+        self.rank = max(len(merged), least_rank)
+        self.words = [*_BY_ONE, *[0] * len(steps)] * (self.rank - len(merged))
+        for length, moves in merged:
+            self.words += divisor(length) if length > 1 else _BY_ONE
+            self.words += moves
 
 
 def only(axis: int, step: int, rank: int) -> list[int]:
@@ -104,38 +120,54 @@ Field: TypeAlias = "int | LateArgument | Axes | Record | Sequence[Field]"
 
 
 class _Layout:
+    """A record's words. Its `outline` holds no value, so all sizes share the offsets that are made of that."""
+
     def __init__(self, record: Record) -> None:
         self.words: list[int] = []
         self.late: list[tuple[int, LateArgument]] = []
-        self.offsets: list[tuple[str, int]] = []
+        self.outline: list[Any] = []  # of each field: its name or index, its first word, its own fields, and None
         self._last_tensor_map = -1
-        self._add("", record)
+        self._add(record.items())
 
-    def _add(self, path: str, field: Any) -> None:
-        words, start = self.words, len(self.words)
-        if type(field) is dict:
-            prefix = path and path + "."
-            for name, value in field.items():
-                self.offsets.append((prefix + name, 8 * len(words)))
-                if type(value) is int:  # most are, and a new size pays for each call
-                    words.append(value)
-                else:
-                    self._add(prefix + name, value)
-            if self._last_tensor_map >= start:  # its alignment pads the struct
-                words += [0] * (-len(words) % MAP_ALIGNMENT_WORDS)
-        elif type(field) is Axes:
-            words += field.words
-        elif isinstance(field, LateArgument):
-            self.late.append((start, field))
-            words += [0] * word_count(field)
-            self._last_tensor_map = start if isinstance(field, TensorMap) else self._last_tensor_map
-        elif isinstance(field, int):
-            words.append(field)
-        elif {*map(type, field)} == {int}:
-            words += field
+    def _add(self, fields: Iterable[tuple[str | int, Any]]) -> None:
+        words, outline, start = self.words, self.outline, len(self.words)
+        for name, field in fields:
+            kind, place = type(field), len(words)
+            outline += name, place
+            if kind is int:
+                words.append(field)
+            elif kind is dict:
+                self._add(field.items())
+            elif kind is Axes:
+                words += field.words
+            elif kind is not list and isinstance(field, LateArgument):
+                self.late.append((place, field))
+                words += [0] * word_count(field)
+                self._last_tensor_map = place if kind is TensorMap else self._last_tensor_map
+            elif isinstance(field, int):
+                words.append(field)
+            elif {*map(type, field)} == {int}:
+                words += field
+            else:
+                self._add(enumerate(field))
+            outline.append(None)
+        if self._last_tensor_map >= start:  # its alignment pads the struct
+            words += [0] * (-len(words) % MAP_ALIGNMENT_WORDS)
+
+
+@functools.lru_cache(maxsize=512)
+def _kernel(name: str, config: str, outline: tuple[Any, ...], words: int) -> Kernel:
+    offsets, path, entries = [], list[str](), iter(outline)
+    for entry in entries:
+        if entry is None:
+            path.pop()
+        elif isinstance(entry, int):
+            path.append(f"[{entry}]")
+            next(entries)
         else:
-            for place, item in enumerate(field):
-                self._add(f"{path}[{place}]", item)
+            path.append(f".{entry}" if path else entry)
+            offsets.append(("".join(path), 8 * next(entries)))
+    return Kernel(name, config, (*offsets, ("", 8 * words)))
 
 
 def record_bytes(record: Record) -> int:
@@ -147,5 +179,5 @@ def launch(
 ) -> Launch:
     """Of cuda_src/kernels/<name>.cu. The compiler checks each of `arguments` against the kernel's `Arguments`."""
     layout = _Layout(arguments)
-    kernel = Kernel(name, config, (*layout.offsets, ("", 8 * len(layout.words))))
+    kernel = _kernel(name, config, tuple(layout.outline), len(layout.words))
     return Launch(kernel, blocks, threads, tuple(layout.words), shared_bytes, summary, tuple(layout.late))

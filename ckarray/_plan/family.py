@@ -2,8 +2,10 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, ClassVar, Generic, Self, TypeVar
+
+from numpy.typing import ArrayLike
 
 from .._problem.views import VECTOR_BYTES, View
 from .steps import Step
@@ -66,6 +68,15 @@ class Family(ABC, Generic[C]):
         """How many the result has, in a microsecond or two, if their waves decide the kernel's time. Otherwise 0."""
         return 0
 
+    @classmethod
+    def tile_counter(cls, configs: Sequence[C]) -> Callable[[Self], ArrayLike]:
+        """Gives `tiles` of each of these. A family with a hundred kernels counts them all at once."""
+        return lambda family: [*map(family.tiles, configs)]
+
+    def fits_within(self, config: C, cycles: float) -> Iterator[Fit]:
+        """`fits`, less any that plainly cannot take fewer cycles."""
+        return self.fits(config)
+
     def every_fit(self) -> Iterator[Fit]:
         return (fit for config in self.configs() for fit in self.fits(config))
 
@@ -93,13 +104,18 @@ def spread(view: View) -> float:
 
 def vector_width(view: View, axis: int, most: int = VECTOR_BYTES) -> int:
     """The most elements along `axis`, up to `most`, that one access can move."""
-    fitting = (width for width in (16, 8, 4, 2) if width <= min(most, VECTOR_BYTES // view.dtype.itemsize))
-    return next((width for width in fitting if view.holds_vectors(axis, width)), 1)
+    if not view.is_dense(axis):
+        return 1
+    widest = min(most, view.alignment(axis) // view.dtype.itemsize) or 1
+    return math.gcd(view.shape[axis], 1 << widest.bit_length() - 1)
 
 
 def overlapped(*cycles: float, sharpness: float = 4) -> float:
     """The time of units that work side by side, which never overlap perfectly."""
-    return sum([each**sharpness for each in cycles]) ** (1 / sharpness)
+    total = 0.0
+    for each in cycles:
+        total += each**sharpness
+    return total ** (1 / sharpness)
 
 
 def ceil_div(dividend: int, divisor: int) -> int:
@@ -107,7 +123,7 @@ def ceil_div(dividend: int, divisor: int) -> int:
 
 
 def round_up(value: int, multiple: int) -> int:
-    return ceil_div(value, multiple) * multiple
+    return -(-value // multiple) * multiple
 
 
 def even_share(count: int, most: int) -> int:

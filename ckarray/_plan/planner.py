@@ -1,7 +1,6 @@
 """From a problem to its schedule."""
 
-import functools
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Self, TypeVar
 
 from .._problem.adjoint import Adjoint
@@ -281,15 +280,17 @@ def _staged(problem: AnyProblem, workspace: Workspace) -> tuple[AnyProblem, list
     """Kernels need aligned elements, and a result apart from their inputs. What lacks either goes by a temporary."""
     before: list[Step] = []
     after: list[Step] = []
+    copies: dict[View, View] = {}  # a symmetric product's operands stay one
 
-    @functools.cache  # a symmetric product's operands stay one
     def aligned(view: View) -> View:
-        if not view.size or view.alignment() >= view.dtype.itemsize:
+        if view.alignment() >= view.dtype.itemsize or not view.size:
             return view
-        distinct = view.without_broadcast()
-        temporary = workspace.array(view.dtype, distinct.shape, memory_order(view))
-        before.append(copy(distinct, temporary, "aligns an input's elements"))
-        return temporary.broadcast_to(view.shape)
+        if view not in copies:
+            distinct = view.without_broadcast()
+            temporary = workspace.array(view.dtype, distinct.shape, memory_order(view))
+            before.append(copy(distinct, temporary, "aligns an input's elements"))
+            copies[view] = temporary.broadcast_to(view.shape)
+        return copies[view]
 
     out = problem.out
     if problem.aliased or out.alignment() < out.dtype.itemsize:
@@ -298,4 +299,4 @@ def _staged(problem: AnyProblem, workspace: Workspace) -> tuple[AnyProblem, list
         reason = "overlaps an input" if problem.aliased else "is misaligned"
         after.append(copy(result, distinct, f"fills out, which {reason}"))
         out = result if distinct == out else result.broadcast_to(out.shape)
-    return replace(problem.with_inputs(aligned), out=out), before, after
+    return problem.with_inputs(aligned).changed(out=out), before, after

@@ -10,6 +10,8 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from .._problem.problems import Problem
 from .family import Config, Family, Fit, ceil_div
 from .stand_ins import at_standard_sizes, stand_in
@@ -38,6 +40,34 @@ class _Listed(NamedTuple):
     split_tile_cycles: float = 0
 
 
+class _Shortlist:
+    """The kernels that are worth fitting to sizes near a stand-in's, the most promising first."""
+
+    def __init__(self, listed: Sequence[_Listed]) -> None:
+        self.listed, self.counting = listed, [each for each in listed if each.wave_cycles]
+        self.others = [each for each in listed if not each.wave_cycles]
+        self._wave_cycles = np.array([each.wave_cycles for each in self.counting])
+        self._split_tile_cycles = np.array([each.split_tile_cycles for each in self.counting])
+        self._families = []
+        for kind in dict.fromkeys(each.family for each in self.counting):
+            places = [place for place, each in enumerate(self.counting) if each.family is kind]
+            count = kind.tile_counter([self.counting[place].config for place in places])
+            self._families.append((kind, np.array(places), count))
+
+    def by_waves(self, takers: "_Takers") -> list[_Listed]:
+        """Of the kernels that count their tiles, those that this size's waves favour."""
+        if not self.counting:
+            return []
+        tiles = np.zeros(len(self.counting))
+        for kind, places, count in self._families:
+            if family := takers[kind]:
+                tiles[places] = count(family)
+        tiles[tiles == 0] = math.nan  # which sorts last
+        cycles = np.minimum(self._wave_cycles * np.ceil(tiles / takers.target.sms), self._split_tile_cycles * tiles)
+        places = cycles.argsort(kind="stable")[:_KERNELS_BY_WAVES].tolist()
+        return [self.counting[place] for place in places if tiles.item(place) > 0]
+
+
 class _Takers(dict[type[Family], Family | None]):
     """Each family's view of one problem, made when it is first asked for."""
 
@@ -59,10 +89,9 @@ def best(families: Families, problem: Problem, target: Target, shares: bool = Tr
     """`None` if no family takes the problem. With `shares`, a kernel that other sizes use too may beat a faster one."""
     shortlist = _shortlist(families, stand_in(problem), target)
     takers = _Takers(problem, target)
-    found = _fitted(_by_waves(shortlist, takers), takers)
-    found += _fitted((each for each in shortlist if not each.wave_cycles), takers, _FITS_PER_SIZE)
+    found = _ever_better(shortlist.by_waves(takers), takers) + _fitted(shortlist.others, takers, _FITS_PER_SIZE)
     found = found or ranked(families, problem, target)[:1]
-    return _preferred(found, shortlist if shares else ()) if found else None
+    return _preferred(found, shortlist.listed if shares else ()) if found else None
 
 
 def count() -> int:
@@ -85,15 +114,15 @@ def _cycles(scored: Scored) -> float:
     return scored.cycles
 
 
-def _by_waves(listed: Sequence[_Listed], takers: _Takers) -> list[_Listed]:
-    """Of the kernels that count their tiles, those that this size's waves favour."""
-    counted = [
-        (min(each.wave_cycles * ceil_div(tiles, takers.target.sms), each.split_tile_cycles * tiles), each)
-        for each in listed
-        if each.wave_cycles and (family := takers[each.family]) and (tiles := family.tiles(each.config))
-    ]
-    counted.sort(key=lambda entry: entry[0])
-    return [each for _, each in counted[:_KERNELS_BY_WAVES]]
+def _ever_better(listed: Iterable[_Listed], takers: _Takers) -> list[Scored]:
+    """Each fit that beats all before it."""
+    found, least = [], math.inf
+    for each in listed:
+        family = takers[each.family]
+        for fit in family.fits_within(each.config, least) if family else ():
+            if (cycles := fit.cycles()) < least:
+                found.append(Scored(least := cycles, each.family, fit))
+    return found
 
 
 def _fitted(listed: Iterable[_Listed], takers: _Takers, most: int | None = None) -> list[Scored]:
@@ -116,15 +145,14 @@ def _preferred(found: Sequence[Scored], listed: Iterable[_Listed]) -> Scored:
 
 
 @functools.lru_cache(maxsize=512)
-def _shortlist(families: Families, problem: Problem, target: Target, shares: bool = True) -> tuple[_Listed, ...]:
-    """The kernels that are worth fitting to sizes near this one, the most promising first."""
+def _shortlist(families: Families, problem: Problem, target: Target, shares: bool = True) -> _Shortlist:
     if not (found := ranked(families, problem, target)):
-        return ()
+        return _Shortlist(())
     fastest, shared, takers = found[0], [], _Takers(problem, target)
     if shares and fastest.family.has_many_kernels and problem.windows:
         near = {each.family for each in found if each.cycles <= fastest.cycles + _SHARED_SPARE_CYCLES}
         rivals = tuple(family for family in families if family.has_many_kernels and family in near)
-        winners = (_shortlist(rivals, each, target, shares=False)[:1] for each in at_standard_sizes(problem))
+        winners = (_shortlist(rivals, each, target, shares=False).listed[:1] for each in at_standard_sizes(problem))
         shared = [*dict.fromkeys(_Listed(winner.family, winner.config, True) for first in winners for winner in first)]
     shared_configs, most_cycles = {each.config for each in shared}, _SHORTLIST_SLOWNESS * fastest.cycles
     refits = sorted((each for each in _fitted(shared, takers) if each.fit.config in shared_configs), key=_cycles)
@@ -142,4 +170,4 @@ def _shortlist(families: Families, problem: Problem, target: Target, shares: boo
                 split_cycles = least.get((kind, fit.config, True), math.inf)
                 listed = listed._replace(wave_cycles=wave_cycles, split_tile_cycles=split_cycles / tiles)
             kernels[kind, fit.config] = listed
-    return tuple(kernels.values())
+    return _Shortlist([*kernels.values()])

@@ -1,5 +1,6 @@
 """The sink in which every product and pooling kernel ends (cuda_src/tile/sink.cuh)."""
 
+import functools
 import math
 from dataclasses import dataclass
 from typing import Self
@@ -35,33 +36,26 @@ class Sink:
     def out(self) -> View:
         return self.arrays[0]
 
+    @functools.cached_property
     def _axes(self) -> tuple[Axes, Axes]:
-        def walk(axes: slice, least_rank: int) -> Axes:
-            return Axes(self.out.shape[axes], [array.strides[axes] for array in self.arrays], least_rank=least_rank)
-
-        first = self.batch_rank
-        return walk(slice(first), self.least_batch_rank), walk(slice(first, -1), self.least_row_rank)
+        first, shape, strides = self.batch_rank, self.out.shape, [array.strides for array in self.arrays]
+        batches = Axes(shape[:first], [each[:first] for each in strides], least_rank=self.least_batch_rank)
+        return batches, Axes(shape[first:-1], [each[first:-1] for each in strides], least_rank=self.least_row_rank)
 
     def by_row(self, array: View) -> bool:
         return math.prod(array.without_broadcast().shape[self.batch_rank : -1]) > 1
 
-    def _strided(self, array: View, width: int, by_row: bool) -> str:
-        element = "Bool" if array.dtype == BOOL else type_name(array.dtype)
-        return f"Strided<{element}, Columns::{_columns(array, width)}, {by_row:d}>"
-
     def declaration(self, index: np.dtype, width: int) -> str:
         """The source of `Epilogue` and `Result`, for a kernel whose threads finish `width` columns at a time."""
-        count, (batches, rows) = len(self.program.results), self._axes()
-        results, ds = self.arrays[:count], self.arrays[count:]
-        accumulators = self.accumulator if isinstance(self.accumulator, tuple) else (self.accumulator,)
-        epilogue = emit(self.program, accumulators, [d.dtype for d in ds], [result.dtype for result in results])
-        written = ", ".join(self._strided(result, width, True) for result in results)
-        read = ", ".join(self._strided(d, width, self.by_row(d)) for d in ds)
-        parameters = f"{type_name(index)}, {width}, {batches.rank}, {rows.rank}, Tuple<{written}>, Tuple<{read}>"
-        return f'#include "tile/sink.cuh"\n{epilogue}using Result = Sink<Epilogue, {parameters}>;\n'
+        count, (batches, rows) = len(self.program.results), self._axes
+        arrays = [
+            (array.dtype, _columns(array, width), place < count or self.by_row(array))
+            for place, array in enumerate(self.arrays)
+        ]
+        return _declaration(self.program, self.accumulator, index, (width, batches.rank, rows.rank), *arrays)
 
     def record(self) -> Record:
-        batches, rows = self._axes()
+        batches, rows = self._axes
         return {
             "rows": math.prod(self.out.shape[self.batch_rank : -1]),
             "columns": self.out.shape[-1],
@@ -76,6 +70,27 @@ class Sink:
 def row_rank(problem: Fused) -> int:
     """The least. A residue's rows merge at even lengths only."""
     return 1 + len(problem.windows) * (isinstance(problem, Product) and problem.is_residue)
+
+
+@functools.lru_cache(maxsize=512)
+def _declaration(
+    program: Program,
+    accumulator: np.dtype | tuple[np.dtype, ...],
+    index: np.dtype,
+    constants: tuple[int, ...],
+    *arrays: tuple[np.dtype, str, bool],
+) -> str:
+    """Each array is its dtype, how its columns lie, and whether it varies by row."""
+    count, dtypes = len(program.results), [dtype for dtype, _, _ in arrays]
+    accumulators = accumulator if isinstance(accumulator, tuple) else (accumulator,)
+    epilogue = emit(program, accumulators, dtypes[count:], dtypes[:count])
+    types = [
+        f"Strided<{'Bool' if dtype == BOOL else type_name(dtype)}, Columns::{columns}, {by_row:d}>"
+        for dtype, columns, by_row in arrays
+    ]
+    written, read = ", ".join(types[:count]), ", ".join(types[count:])
+    parameters = f"{type_name(index)}, {', '.join(map(str, constants))}, Tuple<{written}>, Tuple<{read}>"
+    return f'#include "tile/sink.cuh"\n{epilogue}using Result = Sink<Epilogue, {parameters}>;\n'
 
 
 def _columns(array: View, width: int) -> str:

@@ -15,7 +15,7 @@ from .._problem.overlap_add import Overlaps
 from .._problem.pooling import BinaryChain, Element, Pooling, Unpooling
 from .._problem.problems import Fused, Problem, Product, Ragged, Window
 from .._problem.upsampling import Upsampled
-from .._problem.views import VECTOR_BYTES, View
+from .._problem.views import VECTOR_BYTES, Shape, View
 from .pool_pass import Pass
 
 _LONGEST_EXACT = 16  # up to here each length is a range of its own, since it decides which kernels apply
@@ -70,33 +70,34 @@ def _middle(length: int, octaves: int, longest_exact: int) -> int:
 
 def _vector_length(axis: int, *views: View) -> int:
     """The elements along `axis` after which its alignment repeats."""
-    return VECTOR_BYTES // math.gcd(VECTOR_BYTES, *(view.strides[axis] for view in views))
+    return VECTOR_BYTES // math.gcd(VECTOR_BYTES, *[view.strides[axis] for view in views])
 
 
 def _aligned_like(length: int, near: int, vector: int) -> int:
-    """The first length from `near` on that is as far a multiple of `vector` as `length` is."""
-    return next(n for n in range(near, near + vector) if math.gcd(n, vector) == math.gcd(length, vector))
+    """The first length from `near` on that is as far a multiple of `vector`, a power of two, as `length` is."""
+    step = math.gcd(length, vector)
+    return near + (step - near) % min(2 * step, vector)
+
+
+def _side(length: int, vector: int) -> int:
+    if length <= _LONGEST_EXACT_SIDE:
+        return length
+    return _aligned_like(length, _middle(length, 1, _LONGEST_EXACT_SIDE), vector)
 
 
 def _gemm(problem: Product) -> Product:
-    x, w, out = problem.x, problem.w, problem.out
-
-    def side(length: int, vector: int) -> int:
-        near = _middle(length, 1, _LONGEST_EXACT_SIDE)
-        return length if length <= _LONGEST_EXACT_SIDE else _aligned_like(length, near, vector)
-
-    rows = side(problem.rows, _vector_length(-2, x, out))
-    columns = side(problem.columns, max(_vector_length(-2, w), _vector_length(-1, out)))
-    rows = columns if problem.is_symmetric else rows
-    depth = side(problem.channels, _vector_length(-1, x, w))
+    x, w, out, is_symmetric = problem.x, problem.w, problem.out, problem.is_symmetric
+    columns = _side(problem.columns, max(_vector_length(-2, w), _vector_length(-1, out)))
+    rows = columns if is_symmetric else _side(problem.rows, _vector_length(-2, x, out))
+    depth = _side(problem.channels, _vector_length(-1, x, w))
     batch = [_middle(length, 1, 2) for length in problem.batch_shape]
-    out, *ds = (_with_lengths(view, dict(enumerate((*batch, rows, columns)))) for view in (out, *problem.ds))
-    x, w = (_with_lengths(view, dict(enumerate((*batch, n, depth)))) for view, n in ((x, rows), (w, columns)))
+    x, w = _with_shape(x, (*batch, rows, depth)), _with_shape(w, (*batch, columns, depth))
+    out = _with_shape(out, (*batch, rows, columns))
     if isinstance(problem, Ragged):
-        problem = replace(problem, ends=_with_lengths(problem.ends, {0: batch[0]}), first_row=0)
-    if x == w and not problem.is_symmetric:  # two parts of one array
+        problem = problem.changed(ends=_with_lengths(problem.ends, {0: batch[0]}), first_row=0)
+    if x.slot == w.slot and x == w and not is_symmetric:  # two parts of one array
         w = replace(w, slot=w.slot + 1)
-    return replace(problem, x=x, w=w, out=out, ds=tuple(ds))
+    return problem.changed(x=x, w=w, out=out, ds=tuple([_with_shape(d, out.shape) for d in problem.ds]))
 
 
 def _pooling(problem: Pass, images: Lengths) -> Problem:
@@ -176,21 +177,25 @@ def _resized(problem: Problem, images: Lengths, outputs_for: Callable[[int], int
     if isinstance(problem, Pooling | Unpooling):
         ravel = replace(getattr(problem, inputs[0]), strides=problem.index_strides)
         fields["index_strides"] = _with_lengths(ravel, lengths, 1).strides
-    return replace(problem, **fields)
+    return problem.changed(**fields)
 
 
 def _with_lengths(view: View, lengths: Lengths, itemsize: int = 0) -> View:
+    return _with_shape(view, tuple([lengths.get(axis, length) for axis, length in enumerate(view.shape)]), itemsize)
+
+
+def _with_shape(view: View, shape: Shape, itemsize: int = 0) -> View:
     """In the same order in memory. An axis that was broadcast, reversed or after a gap still is, and is as aligned."""
-    shape = tuple([lengths.get(axis, length) for axis, length in enumerate(view.shape)])
-    strides = [0] * view.ndim
+    lengths, steps, strides = view.shape, view.strides, [0] * len(shape)
     old_extent = extent = itemsize or view.dtype.itemsize
-    is_whole = view.distinct_size == view.size
-    for axis in sorted(range(view.ndim), key=lambda axis: (view.shape[axis] == 1, abs(view.strides[axis]), -axis)):
-        step = abs(view.strides[axis]) if view.shape[axis] > 1 else old_extent * is_whole
-        if not step or shape[axis] == view.shape[axis] == 1:
+    is_whole = 0 not in steps or view.distinct_size == view.size
+    for is_one, step, _, axis in sorted([(n == 1, abs(steps[axis]), -axis, axis) for axis, n in enumerate(lengths)]):
+        if lengths[axis] <= 1:
+            step = old_extent * is_whole
+        if not step or (is_one and shape[axis] == 1):
             continue
         if step != old_extent:
             extent += -extent % VECTOR_BYTES + math.gcd(step, VECTOR_BYTES)
-        strides[axis] = -extent if view.strides[axis] < 0 else extent
-        old_extent, extent = step * view.shape[axis], extent * shape[axis]
+        strides[axis] = -extent if steps[axis] < 0 else extent
+        old_extent, extent = step * lengths[axis], extent * shape[axis]
     return View(view.slot, view.dtype, shape, tuple(strides), view.offset % VECTOR_BYTES, view.slot_alignment)

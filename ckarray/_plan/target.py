@@ -133,6 +133,11 @@ class Target:
         return self.peaks.tf32_matrix > 0
 
     @property
+    def has_fixed_rates(self) -> bool:
+        """The fitter's are a subclass that it changes in place, so nothing that follows from them may be kept."""
+        return type(self.rates) is Rates
+
+    @property
     def memory_rate(self) -> float:
         return self.peak_memory_rate / self.rates["card"].memory_slowness
 

@@ -76,6 +76,8 @@ def is_narrow_float(dtype: np.dtype) -> bool:
 
 def supported(name: str, given: Any) -> np.dtype:
     """`given` as a dtype in native byte order, or the error for argument `name`."""
+    if isinstance(given, np.dtype) and given in _CANONICAL:
+        return _CANONICAL[given]
     if isinstance(given, str) and given in _ML_NAMES:
         _load_ml_dtypes()
     try:
@@ -90,7 +92,7 @@ def supported(name: str, given: Any) -> np.dtype:
 
 def kind(dtype: np.dtype) -> int:
     """Of a supported dtype, in either byte order."""
-    return _NUMPY_KINDS.get(native(dtype), REAL)
+    return _NUMPY_KINDS.get(dtype if dtype.isnative else native(dtype), REAL)
 
 
 def is_wide(dtype: np.dtype) -> bool:

@@ -1,11 +1,12 @@
 """The few problems that every call comes down to."""
 
 import math
+import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -85,12 +86,21 @@ class Problem:
     aliased: bool = False  # out overlaps an input, other than by being exactly one of ds
     constant_slot: int | None = None  # of a filter that never changes, whose spectra may be kept between calls
 
+    def changed(self, **fields: Any) -> Self:
+        """As `dataclasses.replace`, in a fraction of the time. With nothing new, it is the same problem."""
+        own = vars(self)
+        if all(map(operator.is_, map(own.__getitem__, fields), fields.values())):
+            return self
+        problem = object.__new__(type(self))
+        vars(problem).update({name: own[name] for name in self.__dataclass_fields__}, **fields)
+        return problem
+
     def with_inputs(self, change: Callable[[View], View]) -> Self:
-        return replace(self, x=change(self.x))
+        return self.changed(x=change(self.x))
 
     @property
     def upsamples(self) -> bool:
-        return any(window.up > 1 for window in self.windows)
+        return bool(self.windows) and any(window.up > 1 for window in self.windows)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -108,7 +118,7 @@ class Fused(Problem):
     conjugate_w: bool = False  # set only for complex filters
 
     def with_inputs(self, change: Callable[[View], View]) -> Self:
-        return replace(self, x=change(self.x), ds=tuple(map(change, self.ds)))
+        return self.changed(x=change(self.x), ds=tuple(map(change, self.ds)))
 
     @cached_property
     def batch_rank(self) -> int:
@@ -149,7 +159,7 @@ class Product(Fused):
     is_weight_gradient: bool = False
 
     def with_inputs(self, change: Callable[[View], View]) -> Self:
-        return replace(super().with_inputs(change), w=change(self.w))
+        return super().with_inputs(change).changed(w=change(self.w))
 
     @property
     def channels(self) -> int:
@@ -183,7 +193,7 @@ class Product(Fused):
         """The same GEMM with the operands' roles exchanged."""
         order = (*range(self.batch_rank), -1, -2)
         ds = tuple(d.arranged(order) for d in self.ds)
-        exchanged = replace(self, x=self.w, w=self.x, out=self.out.arranged(order), ds=ds, conjugate_w=False)
+        exchanged = self.changed(x=self.w, w=self.x, out=self.out.arranged(order), ds=ds, conjugate_w=False)
         return exchanged.conjugating(x=self.conjugate_w)
 
     def conjugating(self, x: bool = False, w: bool = False) -> Self:
@@ -233,7 +243,7 @@ class Ragged(Product):
     is_symmetric = False
 
     def with_inputs(self, change: Callable[[View], View]) -> Self:
-        return replace(super().with_inputs(change), ends=change(self.ends))
+        return super().with_inputs(change).changed(ends=change(self.ends))
 
     def of_group(self, group: int, rows: slice) -> Product:
         """The plain product of these rows. The group after the last stands for the empty sum."""
@@ -269,7 +279,7 @@ class Separable(Fused, Compound):
     repeats_epilogue: bool = False  # with an order and no ds: every axis's sums go through the epilogue
 
     def with_inputs(self, change: Callable[[View], View]) -> Self:
-        return replace(super().with_inputs(change), factors=tuple(map(change, self.factors)))
+        return super().with_inputs(change).changed(factors=tuple(map(change, self.factors)))
 
     def passes(self, allocate: Allocate) -> "list[Problem]":
         """An axis at a time, in `order`, or else the one that shrinks most first. A volume's planes stay whole.

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Final, Self
 
 import numpy as np
 
@@ -12,19 +12,19 @@ VECTOR_BYTES = 16  # the widest access, and so the largest alignment worth knowi
 
 
 def contiguous_strides(shape: Shape, itemsize: int) -> Shape:
-    return tuple(itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+    return tuple([itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape))])
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True, unsafe_hash=True)  # a frozen one takes four times as long to make
 class View:
     """Element `index` lies `offset + index · strides` bytes from the first element of the call's array `slot`."""
 
-    slot: int
-    dtype: np.dtype
-    shape: Shape
-    strides: Shape
-    offset: int = 0
-    slot_alignment: int = VECTOR_BYTES
+    slot: Final[int]
+    dtype: Final[np.dtype]
+    shape: Final[Shape]
+    strides: Final[Shape]
+    offset: Final[int] = 0
+    slot_alignment: Final[int] = VECTOR_BYTES
 
     def _laid_out(self, shape: Shape, strides: Shape, offset: int | None = None) -> Self:
         """As `dataclasses.replace`, in a third of the time: planning makes hundreds of views."""
@@ -45,6 +45,8 @@ class View:
 
     @property
     def distinct_size(self) -> int:
+        if 0 not in self.strides:
+            return math.prod(self.shape)
         return math.prod(
             [length for length, stride in zip(self.shape, self.strides, strict=True) if stride or not length]
         )
@@ -69,8 +71,12 @@ class View:
 
     def alignment(self, along: int | None = None) -> int:
         """The power of two that divides the address of every element, or of every line's start `along` an axis."""
-        skipped = None if along is None else along % self.ndim
-        steps = [stride for axis, stride in enumerate(self.strides) if axis != skipped and self.shape[axis] > 1]
+        steps = [*self.strides]
+        if along is not None:
+            steps[along] = 0
+        for axis, length in enumerate(self.shape):
+            if length <= 1:
+                steps[axis] = 0
         return math.gcd(self.slot_alignment, self.offset, *steps)
 
     def is_dense(self, axis: int) -> bool:
@@ -83,8 +89,12 @@ class View:
 
     def arranged(self, axes: Iterable[int | None]) -> Self:
         """These axes in this order. `None` adds an axis of length 1, and an axis left out stays at index 0."""
-        pairs = [(1, 0) if axis is None else (self.shape[axis], self.strides[axis]) for axis in axes]
-        return self._laid_out(tuple([pair[0] for pair in pairs]), tuple([pair[1] for pair in pairs]))
+        shape: Shape = ()
+        strides: Shape = ()
+        for axis in axes:
+            shape += (1 if axis is None else self.shape[axis],)
+            strides += (0 if axis is None else self.strides[axis],)
+        return self._laid_out(shape, strides)
 
     def cut(self, axis: int, part: slice) -> Self:
         shape = (*self.shape[:axis], part.stop - part.start, *self.shape[axis + 1 :])
@@ -127,6 +137,8 @@ class View:
         )
 
     def broadcast_to(self, shape: Shape) -> Self:
+        if shape == self.shape and 1 not in shape:
+            return self
         kept = (stride if length != 1 else 0 for length, stride in zip(self.shape, self.strides, strict=True))
         return self._laid_out(shape, (0,) * (len(shape) - self.ndim) + tuple(kept))
 
@@ -149,13 +161,16 @@ def memory_order(view: View) -> list[int]:
 
 
 def distinct_bytes(*views: View) -> int:
-    return sum([view.distinct_size * view.dtype.itemsize for view in views])
+    total = 0
+    for view in views:
+        total += view.distinct_size * view.dtype.itemsize
+    return total
 
 
 def merge_axes(lengths: Sequence[int], strides: Sequence[Sequence[int]]) -> list[tuple[int, Shape]]:
     """The fewest axes, at least one, that walk several operands in the same order: (length, a stride for each)."""
     axes: list[tuple[int, Shape]] = []
-    for length, *steps in zip(lengths, *strides, strict=True):
+    for length, *steps in zip(lengths, *strides, strict=True) if lengths else ():
         if length == 1:
             continue
         if axes and axes[-1][1] == tuple(length * step for step in steps):

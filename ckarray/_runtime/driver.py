@@ -10,6 +10,11 @@ class UnsupportedCardError(RuntimeError):
     """The compiler cannot build anything that this card runs."""
 
 
+def address_of(array: Any) -> int:
+    """Of a writable NumPy array. `array.ctypes.data` takes several times as long."""
+    return ctypes.addressof(ctypes.c_char.from_buffer(array))
+
+
 def checked(result: tuple[Any, ...]) -> Any:
     """A call of `cuda-bindings` returns its status, then any value."""
     if result[0]:

@@ -1,6 +1,7 @@
 """A schedule made ready for one device. A warm call only writes addresses and numbers into prepared arguments."""
 
 import functools
+import struct
 import threading
 from collections.abc import Sequence
 from typing import Any
@@ -20,27 +21,29 @@ from .._plan.steps import (
 )
 from .._problem.kept import Kept
 from .device import Device
+from .driver import address_of
 
 
 def _aligned_words(count: int) -> np.ndarray:
     words = np.zeros(count + MAP_ALIGNMENT_WORDS, np.int64)
-    start = -words.ctypes.data // 8 % MAP_ALIGNMENT_WORDS
+    start = -address_of(words) // 8 % MAP_ALIGNMENT_WORDS
     return words[start : start + count]
 
 
 class _PreparedLaunch:
     def __init__(self, launch: Launch, device: Device) -> None:
         words = _aligned_words(len(launch.words))
-        words[:] = launch.words
+        struct.pack_into(f"{len(words)}q", words.data, 0, *launch.words)  # NumPy converts a tuple far more slowly
         self._start, self._words = device.launcher(launch, words), words.data
         self._addresses: list[tuple[int, int, int]] = []
         self._numbers: list[tuple[np.ndarray, int]] = []
         self._lock = threading.Lock()  # the record is shared, until the launch has copied it
         for place, argument in launch.late:
-            own = words[place : place + word_count(argument)]
             if isinstance(argument, Address):
                 self._addresses.append((place, *argument))
-            elif isinstance(argument, TensorMap):
+                continue
+            own = words[place : place + word_count(argument)]
+            if isinstance(argument, TensorMap):
                 device.tensor_map(argument, own.view(np.uint64))
                 self._addresses.append((place, *argument.address))
             else:

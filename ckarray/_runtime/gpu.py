@@ -1,5 +1,6 @@
 """A real GPU, through CuPy. Importing this module imports CuPy, so nothing does until it meets a GPU array."""
 
+import ctypes
 import functools
 import os
 import threading
@@ -18,6 +19,7 @@ from .._problem.dtypes import FLOAT8S, UINT8
 from .._problem.views import Shape
 from . import cache
 from .device import Device
+from .driver import address_of
 
 _MAX_KERNELS = 512
 _LOCKS = 64
@@ -106,10 +108,10 @@ class Gpu(Device):
         return stream.ptr != 0 and stream.is_capturing()  # the null stream cannot be recorded
 
     def launcher(self, launch: Launch, record: np.ndarray) -> Callable[[], None]:
-        with self._loading[hash(launch.kernel) % _LOCKS]:  # threads that need one kernel compile it once
+        with self._loading[hash(launch.kernel.config) % _LOCKS]:  # threads that need one kernel compile it once
             function = self._function(launch.kernel)
-        pointers = np.array([record.ctypes.data], np.uintp)
-        handle, parameters, device_id = function.ptr, pointers.ctypes.data, self._id
+        pointers = ctypes.c_void_p(address_of(record))  # the list of the kernel's one parameter
+        handle, parameters, device_id = function.ptr, ctypes.addressof(pointers), self._id
         if not self.target.is_amd:
             from . import dependent_launch
 

@@ -33,6 +33,11 @@ def test_fields_follow_each_other_in_words():
     }
 
 
+def test_a_configs_text_owes_nothing_to_an_equal_value_of_another_type():
+    texts = [arguments.config_struct([], flag=value, Flags=(value,)) for value in (1, True)]
+    assert ["flag = 1;" in texts[0], "<1>" in texts[0], "flag = true;" in texts[1], "<true>" in texts[1]] == [True] * 4
+
+
 def test_a_struct_with_a_tensor_map_is_padded_to_its_alignment():
     product = {"map": TensorMap(Address(0, 0), 2, (64, 8), (128,), (64, 8), 128), "tiles": 1}
     found = offsets({"products": [product] * 2})

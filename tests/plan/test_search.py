@@ -8,6 +8,7 @@ import pytest
 
 import ckarray as ck
 from ckarray._plan import planner, search
+from ckarray._plan.hopper import HopperFamily
 from ckarray._plan.stand_ins import at_standard_sizes, stand_in
 from ckarray._plan.target import H100
 from tests.support import random_calls
@@ -69,6 +70,41 @@ def test_a_schedule_owes_nothing_to_earlier_calls(draw):
         search._shortlist.cache_clear()
         found.append({problem: planner.schedule(problem, H100) for problem in order})
     assert found[0] == found[1]
+
+
+def any_gemm(rng):
+    (m, n, k), dtype = (round(2 ** rng.uniform(5, 13)) for _ in "mnk"), rng.choice(["f2", "f4", "i1"])
+    b = np.empty((k, n), dtype) if rng.random() < 0.5 else np.empty((n, k), dtype).T
+    return problem_of(ck.gemm, np.empty((m, k), dtype), b)
+
+
+def dense_layer(rng):
+    x, w = np.empty((2, rng.randint(7, 60), rng.randint(7, 60), 128), "f2"), np.empty((128, 3, 3, 128), "f2")
+    if rng.random() < 0.5:
+        return problem_of(ck.grouped_conv, x, w, padding=1)
+    return problem_of(ck.grouped_conv_bwd_weight, x, x, weight_shape=w.shape, padding=1)
+
+
+@pytest.mark.parametrize("draw", [any_gemm, dense_layer])
+def test_a_bound_on_cycles_loses_no_fit_that_meets_it(draw):
+    rng, dropped = random.Random(4), 0
+    for _ in range(8):
+        family = HopperFamily(draw(rng), H100)
+        for config in family.configs():
+            every = [fit.cycles() for fit in family.fits(config)]
+            for cycles in every:
+                within = [fit.cycles() for fit in family.fits_within(config, cycles)]
+                assert cycles in within
+                dropped += len(every) - len(within)
+    assert dropped
+
+
+def test_counting_the_tiles_of_all_kernels_at_once_gives_each_ones_count():
+    rng = random.Random(5)
+    for _ in range(8):
+        family = HopperFamily(any_gemm(rng), H100)
+        configs = [*family.configs()]
+        assert HopperFamily.tile_counter(configs)(family).tolist() == [*map(family.tiles, configs)]
 
 
 @pytest.mark.parametrize("seed", range(54))

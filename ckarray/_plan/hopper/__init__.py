@@ -1,22 +1,26 @@
 """The Hopper kernel's family (cuda_src/kernels/product_hopper.cu)."""
 
+import functools
 import itertools
-from collections.abc import Iterator
+import math
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
+
+import numpy as np
 
 from ..._problem.adjoint import Adjoint
 from ..._problem.dtypes import UINT8
 from ..._problem.problems import Problem, Product, Ragged
 from .. import ragged, split, tiled, triangle
 from ..arguments import INDEX_LIMIT
-from ..family import Family, Fit, ceil_div, round_up
+from ..family import Family, Fit, round_up
 from ..schemes import Scheme, reals_in
 from ..steps import Step
 from ..target import Target
 from ..workspace import Workspace
-from . import cost
-from .grid import BOX_BYTES, Grid, Hopper, main_registers
+from .cost import Model
+from .grid import BOX_BYTES, MOST_REGISTERS, Grid, Hopper, Traits, main_registers, tile_of
 from .last_wave import LastWave
 from .launch import launch_of, share_a_kernel
 from .operands import Operands, of_adjoint, of_gradient, of_product
@@ -25,11 +29,9 @@ from .tensor_maps import Images
 from .wgmma import STEP_BYTES
 
 _RUN_BYTES = (128, 64, 32)  # of adjacent elements in a tile, which the swizzles allow
-_MOST_BOXES = 8  # of a gradient's tile; a producer holds the tap of each in its registers
 _LEAST_STAGES = 3
 _FEW_ROWS = 1024
 _SPLIT_GAIN = 0.95  # of the K tiles that fewer splits leave to an SM, for more to be worth scoring
-_MOST_REGISTERS = 192  # of a consumer's thread, for accumulators and operands
 # Rows and columns.
 _SHARED_TILES = ((128, 256), (256, 128), (128, 192), (128, 160), (128, 128), (128, 96), (256, 64), (128, 64), (128, 32))
 _PING_PONG_TILES = (
@@ -67,15 +69,16 @@ def tile_shapes(scheme: Scheme, convolves: bool = False, is_gradient: bool = Fal
     found = [(*shape, False) for shape in _SHARED_TILES] + [(*shape, True) for shape in _PING_PONG_TILES]
     found += _NARROW_TILES if convolves else _GEMM_TILES
     found += _GRADIENT_TILES if is_gradient else ()
-    return [tile for tile in found if main_registers(*tile, scheme) <= _MOST_REGISTERS]
+    return [tile for tile in found if main_registers(*tile, scheme) <= MOST_REGISTERS]
 
 
-def _runs(length: int, itemsize: int, whole: bool = False, least_bytes: int = STEP_BYTES) -> list[int]:
+@functools.lru_cache(maxsize=256)
+def _runs(length: int, itemsize: int, whole: bool = False, least_bytes: int = STEP_BYTES) -> tuple[int, ...]:
     """The longest run whose multiple wastes little past `length` elements, then the longer ones that may pay."""
     runs = [run_bytes // itemsize for run_bytes in _RUN_BYTES if run_bytes >= least_bytes]
     runs = [run for run in runs if not (whole and length % run)]
     thrifty = next(run for run in runs if round_up(length, run) <= 1.25 * round_up(length, runs[-1]))
-    return [thrifty, *[run for run in runs if thrifty < run < 2 * length]]
+    return thrifty, *[run for run in runs if thrifty < run < 2 * length]
 
 
 def _may_transpose(problem: Product) -> bool:
@@ -105,26 +108,28 @@ def _needs_no_copy(problem: Product) -> bool:
     return not copies_elements and tiled.takes_in_half_precision(problem)
 
 
+def _tiling(config: Hopper) -> tuple[int, int, int, int]:
+    """A cluster's blocks, rows and columns, and the most rows that would leave a block of it idle."""
+    cluster, rows = config.cluster, config.tile_rows
+    return cluster, cluster * rows, config.tile_columns, (cluster - 1) * rows
+
+
 class _Form:
     """One way of stating the problem to the kernel, with what its operands allow of a config."""
 
-    def __init__(self, operands: Operands, is_gradient: bool) -> None:
+    def __init__(self, operands: Operands, is_gradient: bool, target: Target) -> None:
         loads, *others = operands.products
-        self.operands, self.stage_taps = operands, [1]
+        self.operands, self.traits, self.stage_taps = operands, Traits.of(operands, target), [1]
         self.triangles = triangle.choices(loads.given, bool(operands.scheme.slicing))
         self.share_a_kernel: dict[Store, bool] = {}  # whether several products can, by the first one's store
+        self.tile_ks: tuple[int, ...] = (BOX_BYTES // operands.itemsize,)
+        self.box_channels = _runs(loads.given.out.shape[1], operands.itemsize) if is_gradient else (0,)
         if is_gradient:
-            self.box_channels = _runs(loads.given.out.shape[1], operands.itemsize)
-            self.tile_ks = [BOX_BYTES // operands.itemsize]
             return
         whole = any(isinstance(each.x, Images) and each.x.group_channels for each in operands.products)
         step_bytes = STEP_BYTES * operands.scheme.word_terms
-        self.box_channels, self.tile_ks = (
-            [0],
-            _runs(loads.channels * operands.reals, operands.itemsize, whole, step_bytes),
-        )
-        if not loads.given.windows:
-            del self.tile_ks[1:]
+        runs = _runs(loads.channels * operands.reals, operands.itemsize, whole, step_bytes)
+        self.tile_ks = runs if loads.given.windows else runs[:1]
         if loads.shared_x and not others and (loads.given.k_batch or 1) == 1:
             self.stage_taps.append(loads.given.windows[-1].taps)
 
@@ -132,15 +137,15 @@ class _Form:
 class HopperFamily(Family[Hopper]):
     def __init__(self, problem: Product | Adjoint, target: Target) -> None:
         self.problem, self.target = problem, target
-        self._batches, self._reals = problem.batches, reals_in(problem.accumulator)
+        self._batches, reals = problem.batches, reals_in(problem.accumulator)
         self._forms: dict[tuple[bool, bool, bool], _Form | None] = {}
-        self._sides: dict[bool, tuple[int, int]] = {}  # a GEMM's rows and columns, by `transposed`
+        self._sides = self._transposed_sides = (0, 0)  # a GEMM's rows and columns
         if isinstance(problem, Product) and not (
             problem.windows or problem.is_symmetric or isinstance(problem, Ragged)
         ):
-            self._sides[False] = problem.rows, problem.columns
+            self._sides = problem.rows, problem.columns * reals
             if _may_transpose(problem):
-                self._sides[True] = problem.columns, problem.rows
+                self._transposed_sides = problem.columns, problem.rows * reals
 
     @classmethod
     def of(cls, problem: Problem, target: Target) -> Self | None:
@@ -159,7 +164,7 @@ class HopperFamily(Family[Hopper]):
             operands = _operands(self.problem, *key, Workspace())
             if operands and operands.copies and _needs_no_copy(operands.products[0].given):
                 operands = None
-            self._forms[key] = _Form(operands, is_gradient) if operands else None
+            self._forms[key] = _Form(operands, is_gradient, self.target) if operands else None
         return self._forms[key]
 
     def _configs(self, transposed: bool, is_gradient: bool) -> Iterator[Hopper]:
@@ -185,19 +190,36 @@ class HopperFamily(Family[Hopper]):
 
     def tiles(self, config: Hopper) -> int:
         """A convolution's depend on its halos too, so only a GEMM's are counted."""
-        rows, columns = self._sides.get(config.transposed, (0, 0))
-        if rows <= (config.cluster - 1) * config.tile_rows:
-            return 0
-        down = ceil_div(rows, config.tile_rows * config.cluster) * config.cluster
-        return self._batches * down * ceil_div(columns * self._reals, config.tile_columns)
+        rows, columns = self._transposed_sides if config.transposed else self._sides
+        return self._tiles(rows, columns, *_tiling(config))
+
+    @classmethod
+    def tile_counter(cls, configs: Sequence[Hopper]) -> Callable[[Self], np.ndarray]:
+        transposed = np.array([config.transposed for config in configs], np.intp)
+        tilings = [*map(np.array, zip(*map(_tiling, configs), strict=True))]
+
+        def count(family: Self) -> np.ndarray:
+            sides = np.array([family._sides, family._transposed_sides]).take(transposed, 0)
+            return family._tiles(sides[:, 0], sides[:, 1], *tilings)
+
+        return count
+
+    def _tiles(self, rows: Any, columns: Any, cluster: Any, height: Any, width: Any, idle_rows: Any) -> Any:
+        """Of one kernel, or of arrays of them."""
+        return (-rows // height) * (-columns // width) * (rows > idle_rows) * cluster * self._batches
 
     def fits(self, config: Hopper) -> Iterator[Fit]:
+        return self.fits_within(config, math.inf)
+
+    def fits_within(self, config: Hopper, cycles: float) -> Iterator[Fit]:
         form = self._form(config.transposed, config.box_channels > 0, config.is_scaled)
         if not form or config.stage_taps not in form.stage_taps or config.triangle not in form.triangles:
             return
         if config.tile_k not in form.tile_ks:  # it follows K, which a stand-in has only roughly
             config = replace(config, tile_k=form.tile_ks[0])
-        first, *others = grids = [Grid(config, loads, form.operands, self.target) for loads in form.operands.products]
+        if not (tile := tile_of(config, form.traits)).is_legal:
+            return
+        first, *others = grids = [Grid(tile, loads, form.operands) for loads in form.operands.products]
         if not _is_legal(first):
             return
         if others:
@@ -205,56 +227,58 @@ class HopperFamily(Family[Hopper]):
                 form.share_a_kernel[store] = share_a_kernel(grids)
             if not form.share_a_kernel[store]:
                 return
-        if (last_wave := LastWave.of(first)) and last_wave.slots < INDEX_LIMIT:
+        if config.triangle and (last_wave := LastWave.of(first)) and last_wave.slots < INDEX_LIMIT:
             yield HopperFit(config, self.problem, grids, 1, False, last_wave)
-        for splits in [1] if others or config.stage_taps > 1 else _split_counts(first):
-            if splits * max([grid.tiles for grid in grids]) < INDEX_LIMIT:
-                yield HopperFit(config, self.problem, grids, splits, joins=False)
-                if first.can_join(splits):
-                    yield HopperFit(config, self.problem, grids, splits, joins=True)
+        most_tiles = max([grid.tiles for grid in grids]) if others else first.tiles
+        for splits in [1] if others or config.stage_taps > 1 else _split_counts(first, cycles):
+            if splits * most_tiles < INDEX_LIMIT:
+                yield HopperFit(config, self.problem, grids, splits, False)
+                if tile.can_join(splits) and not first.loads.given.k_batch:
+                    yield HopperFit(config, self.problem, grids, splits, True)
 
 
 def _is_legal(grid: Grid) -> bool:
-    config, loads = grid.config, grid.loads
+    """At this size."""
+    config, tile, loads = grid.config, grid.tile, grid.loads
     problem, columns = loads.problem, config.tile_columns
-    if main_registers(config.tile_rows, columns, config.ping_pong, grid.operands.scheme) > _MOST_REGISTERS:
-        return False
     if isinstance(problem, Ragged) and ragged.greatest_height(problem, config.tile_rows) * grid.across >= INDEX_LIMIT:
-        return False
-    if config.triangle and not triangle.has_squares(*grid.cluster_tile):
-        return False
-    if config.box_channels and config.tile_rows > _MOST_BOXES * config.box_channels:
         return False
     if problem.windows and columns >= 2 * max(loads.columns, 16):
         return False
-    if loads.w.transposed:  # a narrow box is slow, and a GEMM can do without
-        least_bytes = STEP_BYTES if problem.windows or loads.columns <= columns < 64 else BOX_BYTES
-        if grid.w_box_rows * grid.operands.itemsize < least_bytes:
-            return False
-    elif columns % (8 * config.cluster):
+    # A narrow box is slow, and a GEMM can do without.
+    if 0 < tile.w_box_rows * grid.operands.itemsize < BOX_BYTES and not (
+        problem.windows or loads.columns <= columns < 64
+    ):
         return False
-    if config.stage_taps > 1 and grid.stages(grid.store(loads.destination, 1).buffer_bytes) < _LEAST_STAGES:
+    if config.stage_taps > 1 and tile.stages(grid.store(loads.destination, 1).buffer_bytes) < _LEAST_STAGES:
         return False
     pixels = grid.rows * (loads.batches if isinstance(grid.x, Images) and grid.x.group_pixels else 1)
-    return (config.cluster == 1 or grid.rows > config.tile_rows) and max(pixels, grid.k_tiles) < INDEX_LIMIT
+    return (config.cluster == 1 or grid.rows > config.tile_rows) and pixels < INDEX_LIMIT > grid.k_tiles
 
 
-def _split_counts(grid: Grid) -> list[int]:
-    problem, sms, blocks = grid.loads.problem, grid.target.sms, grid.tiles * grid.config.cluster
-    if not problem.k_batch and not problem.windows and blocks > _SPLIT_GAIN * round_up(blocks, sms):
-        return [1]  # the waves are full already
-    counts = split.split_counts(problem, grid.k_tiles, blocks, sms)
+def _split_counts(grid: Grid, cycles: float) -> list[int]:
+    """Those that are worth scoring, and that may take fewer than `cycles`."""
+    problem, sms, blocks = grid.loads.problem, grid.tile.target.sms, grid.tiles * grid.config.cluster
+    least_cycles = Model.of(grid).least_cycles
+    if not (problem.k_batch or problem.windows) and (
+        blocks > _SPLIT_GAIN * round_up(blocks, sms)  # the waves are full already
+        or least_cycles(blocks * grid.k_tiles / sms, 1, True) > cycles  # even if splits fill them
+    ):
+        counts = [1]
+    else:
+        counts = split.split_counts(problem, grid.k_tiles, blocks, sms)
     if grid.config.box_channels:  # its sum is long, so it always pays to fill the card
         counts = [splits for splits in counts if 2 * blocks * splits > sms] or counts[-1:]
     elif problem.windows and blocks > 2 * sms:
         return counts[:1]
     # More splits gain only by shortening the busiest SM's run of K tiles.
-    kept, shortest = list[int](), 0
+    kept, shortest = [], math.inf
     for splits in counts:
-        k_tiles = ceil_div(blocks * splits, sms) * ceil_div(grid.k_tiles, splits)
-        if not kept or k_tiles < _SPLIT_GAIN * shortest:
-            kept.append(splits)
+        waves = -(-blocks * splits // sms)
+        if (k_tiles := waves * -(-grid.k_tiles // splits)) < _SPLIT_GAIN * shortest:
             shortest = k_tiles
+            if least_cycles(k_tiles, blocks * splits / (waves * sms), splits > 1) <= cycles:
+                kept.append(splits)
     return kept
 
 
@@ -272,14 +296,14 @@ class HopperFit(Fit):
         return self.splits > 1
 
     def cycles(self) -> float:
-        return cost.cycles(self.grids, self.splits, self.joins, self.last_wave)
+        return Model.of(self.grids[0], self.splits, self.joins).cycles(self.grids, self.splits, self.last_wave)
 
     def steps(self, workspace: Workspace) -> list[Step]:
         config, grids, operands = self.config, self.grids, self.grids[0].operands
         if operands.copies:  # they were weighed in a workspace of their own
             placed = _operands(self.problem, config.transposed, config.box_channels > 0, config.is_scaled, workspace)
             assert placed is not None
-            grids, operands = [Grid(config, loads, placed, grids[0].target) for loads in placed.products], placed
+            grids, operands = [Grid(grids[0].tile, loads, placed) for loads in placed.products], placed
         destinations, reduction = [grid.loads.destination for grid in grids], list[Step]()
         if self.splits > 1 and not self.joins:
             partials, reduction = split.split_sink(grids[0].loads.problem, self.splits, workspace)

@@ -1,15 +1,17 @@
-"""The Hopper kernel's config, and how it cuts one product into tiles."""
+"""The Hopper kernel's config, its tile, and how it cuts one product into tiles."""
 
+import functools
 import math
 from dataclasses import dataclass
 
 from ..._problem.problems import Ragged
+from ..._problem.program import Program
 from .. import ragged, triangle
 from ..family import Config, ceil_div, round_up
 from ..schemes import Scheme
-from ..target import Target
+from ..target import LINE_BYTES, Target
 from .operands import Loads, Operands
-from .store import Destination, Store, StoreBy
+from .store import Destination, Store, StoreBy, Storing
 from .tensor_maps import Matrices
 from .wgmma import STEP_BYTES
 
@@ -23,6 +25,8 @@ _BARRIER_BYTES = 16  # of a stage
 _OTHER_BARRIER_BYTES = 32  # of the ping-pong consumers, and of a cluster's join
 _SUM_BYTES = 4
 _MOST_JOINED = 8  # blocks of a cluster
+_MOST_BOXES = 8  # of a gradient's tile; a producer holds the tap of each in its registers
+MOST_REGISTERS = 192  # of a consumer's thread, for accumulators and operands
 
 
 @dataclass(frozen=True)
@@ -49,44 +53,99 @@ def main_registers(rows: int, columns: int, ping_pong: bool, scheme: Scheme) -> 
     return m_tiles * columns // 2 + (8 + (8 * scheme.slices << scheme.has_long_runs) if scheme.slicing else 0)
 
 
-class Grid:
-    """The tiles of one product, before any split of K. Of each `period` rows of tiles, the last `gap` are spare."""
+@dataclass(frozen=True, eq=False)
+class Traits:
+    """All that a tile and its costs know of the card and of a launch's first product. None of it is a size.
 
-    def __init__(self, config: Hopper, loads: Loads, operands: Operands, target: Target) -> None:
-        self.config, self.loads, self.operands, self.target = config, loads, operands, target
-        used = loads.problem.out.shape[-2]
-        self.x, self.tap_rows = loads.x, 0  # how far down x's tile each further tap of a stage starts
-        self.period = round_up(used, config.box_channels or 1)
-        if config.stage_taps > 1:
-            assert loads.shared_x is not None
-            self.x, self.tap_rows = loads.shared_x, loads.given.windows[-1].dilation
-            self.period = loads.shared_x.windows[-1].outputs
-        self.gap, self.rows = self.period - used, loads.rows // used * self.period
-        self.down = ceil_div(self.rows, config.tile_rows * config.cluster)  # in clusters
-        self.across = ceil_div(loads.columns, config.tile_columns)
-        self.walked = self.down, self.across  # in each batch
-        if config.triangle:
-            self.walked = triangle.rectangle(self.rows, *self.cluster_tile)
-        self.tiles = loads.batches * math.prod(self.walked)
-        if isinstance(loads.given, Ragged):
-            height = ragged.expected_height(loads.given, config.tile_rows * config.cluster)
-            self.down, self.tiles = ceil_div(height, loads.batches), height * self.across
-        self.tap_k_tiles = ceil_div(loads.channels * operands.reals, config.tile_k)
-        self.k_tiles = loads.taps // config.stage_taps * self.tap_k_tiles
-        # A stage, and the boxes of a transposed operand.
-        self.row_bytes = row_bytes = config.tile_k * operands.itemsize
+    Equal ones are one object, which is quick to hash.
+    """
+
+    target: Target
+    scheme: Scheme
+    itemsize: int
+    w_itemsize: int
+    reals: int
+    is_stepwise: bool
+    is_lone: bool  # the launch has no other product
+    interleaved: bool
+    dilation: int  # of the last window, or 0 for a GEMM
+    x_transposed: bool
+    w_transposed: bool
+    x_alignment: int  # of the rows of a box, up to a cache line
+    w_alignment: int
+    storing: Storing
+    epilogue: Program
+
+    @staticmethod
+    def of(operands: Operands, target: Target) -> "Traits":
+        loads, *others = operands.products
+        x, w, given = loads.x, loads.w, loads.given
+        return (_traits if target.has_fixed_rates else Traits)(
+            target,
+            operands.scheme,
+            operands.itemsize,
+            w.view.dtype.itemsize,
+            operands.reals,
+            operands.is_stepwise,
+            not others,
+            loads.interleaved,
+            given.windows[-1].dilation if given.windows else 0,
+            isinstance(x, Matrices) and x.transposed,
+            w.transposed,
+            math.gcd(x.axes[1][1] if isinstance(x, Matrices) else x.view.strides[-2], LINE_BYTES),
+            math.gcd(w.axes[1][1], LINE_BYTES),
+            loads.destination.storing,
+            given.epilogue,
+        )
+
+
+_traits = functools.lru_cache(maxsize=256)(Traits)
+
+
+class Tile:
+    """What a config comes to on operands of any size: a stage, its boxes, and its store."""
+
+    def __init__(self, config: Hopper, traits: Traits) -> None:
+        self.config, self.traits, self.target = config, traits, traits.target
+        scheme, itemsize, columns = traits.scheme, traits.itemsize, config.tile_columns
+        self.cluster_rows = config.tile_rows * config.cluster
+        self.cluster_tile = self.cluster_rows, columns // traits.reals  # in the same unit
+        self.registers = main_registers(config.tile_rows, columns, config.ping_pong, scheme)
+        self.tap_rows = traits.dilation * (config.stage_taps > 1)  # how far down x's tile each further tap starts
+        self.row_bytes = row_bytes = config.tile_k * itemsize
         self.x_rows = config.tile_rows + (config.stage_taps - 1) * self.tap_rows
-        widest = BOX_BYTES // operands.itemsize
-        self.x_box_rows = config.box_channels or widest * (isinstance(loads.x, Matrices) and loads.x.transposed)
-        self.w_box_rows, columns = 0, config.tile_columns
-        if loads.w.transposed:  # a narrow box is slow, so a GEMM's last one reaches past the tile instead
-            share = columns // config.cluster if loads.given.windows else 1 << (columns - 1).bit_length()
+        # The boxes of a transposed operand.
+        widest = BOX_BYTES // itemsize
+        self.x_box_rows, self.w_box_rows = config.box_channels or widest * traits.x_transposed, 0
+        if traits.w_transposed:  # a narrow box is slow, so a GEMM's last one reaches past the tile instead
+            share = columns // config.cluster if traits.dilation else 1 << (columns - 1).bit_length()
             self.w_box_rows = min(widest, share & -share)
             columns = round_up(columns, self.w_box_rows)
-        w_bytes = row_bytes // operands.scheme.word_terms * operands.scheme.slices  # of a column's slices, for a tap
+        w_bytes = row_bytes // scheme.word_terms * scheme.slices  # of a column's slices, for a tap
         self.w_row_bytes = w_row_bytes = w_bytes & -w_bytes
         self.w_rows = config.stage_taps * columns * w_bytes // w_row_bytes
+        self.w_run_k = w_row_bytes // traits.w_itemsize
         self._stage_bytes = round_up(self.x_rows * row_bytes, 1024) + round_up(self.w_rows * w_row_bytes, 1024)
+        self.promotions, self.is_legal = self._promotions(), self._is_legal()
+
+    def _promotions(self) -> float:
+        """Of each K tile. It is a half where the tensor cores sum two by themselves."""
+        scheme, k_tile_bytes = self.traits.scheme, self.config.stage_taps * self.row_bytes
+        if scheme.has_long_runs and self.config.stage_taps == 1:
+            return 0.5
+        if self.traits.is_stepwise:
+            return k_tile_bytes // (STEP_BYTES * scheme.word_terms)
+        return ceil_div(k_tile_bytes, _PROMOTED_BYTES << scheme.has_long_runs) * scheme.promotes
+
+    def _is_legal(self) -> bool:
+        config = self.config
+        if self.registers > MOST_REGISTERS or (config.triangle and not triangle.has_squares(*self.cluster_tile)):
+            return False
+        if config.box_channels and config.tile_rows > _MOST_BOXES * config.box_channels:
+            return False
+        if self.traits.w_transposed:
+            return self.w_box_rows * self.traits.itemsize >= STEP_BYTES
+        return not config.tile_columns % (8 * config.cluster)
 
     def w_box(self) -> tuple[int, int]:
         """A block's share of w's tile goes in such boxes, as cuda_src/operand/dense.cuh cuts it."""
@@ -95,43 +154,24 @@ class Grid:
             return run_k, columns // cluster
         return self.w_box_rows, run_k // (cluster if ceil_div(columns, self.w_box_rows) % cluster else 1)
 
-    @property
-    def w_run_k(self) -> int:
-        return self.w_row_bytes // self.loads.w.view.dtype.itemsize
-
-    @property
-    def cluster_tile(self) -> tuple[int, int]:
-        """Its rows, and its columns in the same unit."""
-        return self.config.tile_rows * self.config.cluster, self.config.tile_columns // self.operands.reals
-
-    def promotions(self) -> float:
-        """Of each K tile. It is a half where the tensor cores sum two by themselves."""
-        scheme, k_tile_bytes = self.operands.scheme, self.config.stage_taps * self.row_bytes
-        if scheme.has_long_runs and self.config.stage_taps == 1:
-            return 0.5
-        if self.operands.is_stepwise:
-            return k_tile_bytes // (STEP_BYTES * scheme.word_terms)
-        return ceil_div(k_tile_bytes, _PROMOTED_BYTES << scheme.has_long_runs) * scheme.promotes
-
-    def store(self, destination: Destination, splits: int, joins: bool = False) -> Store:
-        config, operands, columns = self.config, self.operands, self.config.tile_columns
-        if config.triangle:
+    def store(self, storing: Storing, has_gaps: bool, is_long: bool, joins: bool) -> Store:
+        columns = self.config.tile_columns
+        if self.config.triangle:
             return Store(StoreBy.LANES, 16, False, 1, 0)
-        spare = _MOST_LIVE_REGISTERS - main_registers(config.tile_rows, columns, config.ping_pong, operands.scheme)
         # A long sum is better served by a fourth stage than by buffers, if its lanes can store whole sectors.
         is_unbuffered = (
-            destination.itemsize >= 4
-            and len(operands.products) == 1
-            and ceil_div(self.k_tiles, splits) >= _MANY_K_TILES
+            storing.itemsize >= 4
+            and self.traits.is_lone
+            and is_long
             and self.stages(_FULL_BUFFER_BYTES) < _FEW_STAGES <= self.stages(0)
         )
-        is_unbuffered |= joins and destination.is_by_columns  # that store needs all four warps' rows
-        return destination.store(min(columns & -columns, 64) // operands.reals, spare, self.gap > 0, is_unbuffered)
+        is_unbuffered |= joins and storing.is_by_columns  # that store needs all four warps' rows
+        chunk, spare = min(columns & -columns, 64) // self.traits.reals, _MOST_LIVE_REGISTERS - self.registers
+        return storing.store(chunk, spare, has_gaps, is_unbuffered)
 
     def can_join(self, splits: int) -> bool:
         """Whether a cluster for each tile can add its splits."""
-        config = self.config
-        if not 1 < splits <= _MOST_JOINED or config.cluster > 1 or config.triangle or self.loads.given.k_batch:
+        if not 1 < splits <= _MOST_JOINED or self.config.cluster > 1 or self.config.triangle:
             return False
         return self.received_bytes(splits) <= self.stages(_FULL_BUFFER_BYTES) * self._stage_bytes
 
@@ -147,3 +187,35 @@ class Grid:
 
     def shared_bytes(self, buffer_bytes: int) -> int:
         return self.stages(buffer_bytes) * (self._stage_bytes + _BARRIER_BYTES) + buffer_bytes + _OTHER_BARRIER_BYTES
+
+
+tile_of = functools.lru_cache(maxsize=2048)(Tile)
+
+
+class Grid:
+    """The tiles of one product, before any split of K. Of each `period` rows of tiles, the last `gap` are spare."""
+
+    def __init__(self, tile: Tile, loads: Loads, operands: Operands) -> None:
+        config, used = tile.config, loads.problem.out.shape[-2]
+        self.tile, self.config, self.loads, self.operands = tile, config, loads, operands
+        self.x, self.period = loads.x, round_up(used, config.box_channels) if config.box_channels else used
+        if config.stage_taps > 1:
+            assert loads.shared_x is not None
+            self.x, self.period = loads.shared_x, loads.shared_x.windows[-1].outputs
+        self.gap, self.rows = self.period - used, loads.rows // used * self.period
+        self.down = -(-self.rows // tile.cluster_rows)  # in clusters
+        self.across = -(-loads.columns // config.tile_columns)
+        # In each batch.
+        self.walked = triangle.rectangle(self.rows, *tile.cluster_tile) if config.triangle else (self.down, self.across)
+        self.tiles = loads.batches * self.walked[0] * self.walked[1]
+        if isinstance(loads.given, Ragged):
+            height = ragged.expected_height(loads.given, tile.cluster_rows)
+            self.down, self.tiles = ceil_div(height, loads.batches), height * self.across
+        self.tap_k_tiles = -(-loads.channels * operands.reals // config.tile_k)
+        self.k_tiles = loads.taps // config.stage_taps * self.tap_k_tiles
+
+    def is_long(self, splits: int) -> bool:
+        return self.k_tiles > splits * (_MANY_K_TILES - 1)
+
+    def store(self, destination: Destination, splits: int, joins: bool = False) -> Store:
+        return self.tile.store(destination.storing, self.gap > 0, self.is_long(splits), joins)

@@ -27,9 +27,9 @@ class LastWave(NamedTuple):
 
     @classmethod
     def of(cls, grid: Grid) -> Self | None:
-        """`None` where no split would shorten it."""
-        config, clusters = grid.config, grid.target.sms // grid.config.cluster
-        if not config.triangle or grid.loads.problem.k_batch or not (tiles := grid.tiles % clusters):
+        """Of a triangle. `None` where no split would shorten it."""
+        config, clusters = grid.config, grid.tile.target.sms // grid.config.cluster
+        if grid.loads.problem.k_batch or not (tiles := grid.tiles % clusters):
             return None
 
         def k_tiles(splits: int) -> int:

@@ -1,18 +1,23 @@
 """The Hopper kernel's compiled-in config and its arguments."""
 
+import functools
 import itertools
 import math
+import operator
 from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
 
 from ..._problem.problems import Ragged
 from .. import ragged
 from ..arguments import Axes, Record, config_struct, divisor, index_type, launch, record_bytes, tile_order
 from ..schemes import reals_in
 from ..steps import MAP_WORDS, Address, Launch
-from .grid import Grid
+from .grid import Grid, Tile
 from .last_wave import UNUSED, LastWave
 from .store import Destination, Store, StoreBy
-from .tensor_maps import Images, Matrices
+from .tensor_maps import NO_BATCHES, Images, Matrices
 from .wgmma import macros
 
 _BAND_ROWS = 2048  # a wave of tiles then covers a near square, which needs the fewest operand bytes
@@ -27,7 +32,7 @@ def _peaks(grid: Grid) -> tuple[int, Record]:
     lengths, steps = (count, given.rows // count), (1, 0)
     if grid.config.box_channels:
         lengths, steps = lengths[::-1], steps[::-1]
-    batches = Axes(given.batch_shape, [each.strides[:-1] for each in peaks]) if peaks else Axes((), [(), ()])
+    batches = Axes(given.batch_shape, [each.strides[:-1] for each in peaks]) if peaks else NO_BATCHES
     x, w = map(Address.of, peaks) if peaks else (0, 0)
     return batches.rank, {"x": x, "w": w, "batches": batches, "rows": Axes(lengths, [steps], merge=False)}
 
@@ -46,8 +51,51 @@ def _x_loader(grid: Grid) -> tuple[int, Record]:
 def _storer(out: Matrices | Images | None) -> tuple[int, Record]:
     if isinstance(out, Images):
         return len(out.windows), {"walk": out.walk()}
-    batches = out.batches() if out else Axes((), [(), ()])
+    batches = out.batches() if out else NO_BATCHES
     return batches.rank, {"batches": batches}
+
+
+@functools.lru_cache(maxsize=512, typed=True)
+def _source(tile: Tile, store: Store, x_type: np.dtype, w_type: np.dtype, **own: Any) -> str:
+    """The kernel's config up to its sink. `own` has the fields that neither the tile nor the store decides."""
+    config, traits, scheme = tile.config, tile.traits, tile.traits.scheme
+    source = config_struct(
+        ["tile/numbers.cuh"],
+        X=x_type,
+        W=w_type,
+        tile_rows=config.tile_rows,
+        tile_columns=config.tile_columns,
+        tile_k=config.tile_k,
+        w_run_k=tile.w_run_k,
+        ping_pong=config.ping_pong,
+        cluster=config.cluster,
+        joined=own.pop("joined"),
+        promotions=math.ceil(tile.promotions),
+        promoted_k_tiles=1 + (0 < tile.promotions < 1),
+        stage_taps=config.stage_taps,
+        tap_rows=tile.tap_rows,
+        **_taken(own, "products", "rank", "interleaved"),
+        stages=tile.stages(store.buffer_bytes),
+        producers=_PRODUCERS if traits.dilation else 1,
+        shared_bytes=tile.shared_bytes(store.buffer_bytes),
+        x_box_rows=tile.x_box_rows,
+        w_box_rows=tile.w_box_rows,
+        **_taken(own, "x_batch_rank", "w_batch_rank", "w_tap_rank", "stores_pixels", "out_rank", "gaps"),
+        store_by=int(store.by),
+        chunk_columns=store.chunk_columns,
+        store_width=store.width,
+        reads_ahead=store.reads_ahead,
+        **_taken(own, "WideDs", "peak_batch_rank"),
+        triangle=config.triangle,
+        **own,
+    )
+    is_sliced, transposed = bool(scheme.slicing), (tile.x_box_rows > 0, traits.w_transposed)
+    wgmma = macros(w_type if is_sliced else x_type, w_type, config.tile_columns, is_sliced, transposed)
+    return source + scheme.declaration() + wgmma
+
+
+def _taken(fields: dict[str, Any], *names: str) -> dict[str, Any]:
+    return {name: fields.pop(name) for name in names}
 
 
 def _product(
@@ -61,62 +109,38 @@ def _product(
     last_wave: LastWave | None = None,
 ) -> tuple[str, Record]:
     """The kernel's config for one product, and the arguments of its `Product`."""
-    config, loads, operands, sink = grid.config, grid.loads, grid.operands, destination.sink
+    config, tile, loads, operands, sink = grid.config, grid.tile, grid.loads, grid.operands, destination.sink
     merge = len(operands.products) == 1  # several share their ranks
     out = destination.mapped if store.by is StoreBy.TMA else None
     (x_batch_rank, x_loader), (w_batch_rank, w_tap_rank, w_loader) = _x_loader(grid), loads.w.loader(merge)
     (out_rank, storer), (peak_batch_rank, peaks) = _storer(out), _peaks(grid)
-    x_type, w_type = loads.x.view.dtype, loads.w.view.dtype
-    source = config_struct(
-        ["tile/numbers.cuh"],
-        X=x_type,
-        W=w_type,
-        tile_rows=config.tile_rows,
-        tile_columns=config.tile_columns,
-        tile_k=config.tile_k,
-        w_run_k=grid.w_run_k,
-        ping_pong=config.ping_pong,
-        cluster=config.cluster,
+    source = _source(
+        tile,
+        store,
+        loads.x.view.dtype,
+        loads.w.view.dtype,
         joined=splits if joins else 1,
-        promotions=math.ceil(grid.promotions()),
-        promoted_k_tiles=1 + (0 < grid.promotions() < 1),
-        stage_taps=config.stage_taps,
-        tap_rows=grid.tap_rows,
         products=len(operands.products),
         rank=len(grid.x.windows) if isinstance(grid.x, Images) else 0,
         interleaved=loads.interleaved,
-        stages=grid.stages(store.buffer_bytes),
-        producers=_PRODUCERS if loads.problem.windows else 1,
-        shared_bytes=grid.shared_bytes(store.buffer_bytes),
-        x_box_rows=grid.x_box_rows,
-        w_box_rows=grid.w_box_rows,
         x_batch_rank=x_batch_rank,
         w_batch_rank=w_batch_rank,
         w_tap_rank=w_tap_rank,
         stores_pixels=isinstance(out, Images),
         out_rank=out_rank,
         gaps=grid.gap > 0,
-        store_by=int(store.by),
-        chunk_columns=store.chunk_columns,
-        store_width=store.width,
-        reads_ahead=store.reads_ahead,
         WideDs=destination.wide_ds(store),
         peak_batch_rank=peak_batch_rank,
-        triangle=config.triangle,
         hermitian=config.triangle and loads.given.conjugate_w,
         complex_rows=loads.rows > loads.given.rows,
         last_wave=1 + last_wave.adds if last_wave else 0,
         **ragged.config_fields(loads.given),
     )
-    transposed = grid.x_box_rows > 0, loads.w.transposed
-    source += operands.scheme.declaration()
-    is_sliced = bool(operands.scheme.slicing)
-    source += macros(w_type if is_sliced else x_type, w_type, config.tile_columns, is_sliced, transposed)
     source += sink.declaration(index_type(sink.arrays), 2 // reals_in(loads.given.accumulator))
     band = _BAND_ROWS // (config.tile_rows * config.cluster)
     return source, {
-        "x_map": grid.x.map((grid.x_box_rows, config.tile_k) if grid.x_box_rows else (config.tile_k, grid.x_rows)),
-        "w_map": loads.w.map(grid.w_box()),
+        "x_map": grid.x.map((tile.x_box_rows, config.tile_k) if tile.x_box_rows else (config.tile_k, tile.x_rows)),
+        "w_map": loads.w.map(tile.w_box()),
         "out_map": out.map((store.chunk_columns, 16)) if out else [0] * MAP_WORDS,
         "order": tile_order(*grid.walked, band, loads.batches, splits, grid.k_tiles),
         "first_slot": first_slot,
@@ -144,30 +168,33 @@ def launch_of(
 ) -> Launch:
     first, config, scheme = grids[0], grids[0].config, grids[0].operands.scheme
     tiles = [last_wave.slots] if last_wave else [splits * grid.tiles for grid in grids]
-    clusters = sum(tiles) if joins else min(sum(tiles), first.target.sms // config.cluster)
+    clusters = sum(tiles) if joins else min(sum(tiles), first.tile.target.sms // config.cluster)
     # Each product starts on the block after the one where the last product ends.
     starts = [before % clusters for before in itertools.accumulate(tiles[:-1], initial=0)]
-    slots = max([start + count for start, count in zip(starts, tiles, strict=True)])
-    stores = [grid.store(destination, splits, joins) for grid, destination in zip(grids, destinations, strict=True)]
-    products = zip(grids, destinations, stores, starts, strict=True)
-    sources, records = zip(*[_product(*each, splits, slots, joins, last_wave) for each in products], strict=True)
-    assert len(set(sources)) == 1
+    slots = max(map(operator.add, starts, tiles))
+    sources, records = set(), []
+    for grid, destination, start in zip(grids, destinations, starts, strict=True):
+        store = grid.store(destination, splits, joins)
+        source, record = _product(grid, destination, store, start, splits, slots, joins, last_wave)
+        sources.add(source)
+        records.append(record)
+    (source,) = sources
     summary = "transposed im2col" if config.box_channels else "im2col" if first.loads.problem.windows else "dense"
     summary += f" tile {config.tile_rows}x{config.tile_columns}x{config.tile_k}" + " ping-pong" * config.ping_pong
     summary += f", {scheme.name}" if scheme.slicing else ""
     summary += f", {config.stage_taps} taps a stage" if config.stage_taps > 1 else ""
     summary += ", one triangle" * config.triangle
     summary += f", {len(grids)} residues" if len(grids) > 1 else ""
-    summary += f", {first.stages(stores[0].buffer_bytes)} stages, cluster {config.cluster}, split {splits}"
+    summary += f", {first.tile.stages(store.buffer_bytes)} stages, cluster {config.cluster}, split {splits}"
     if last_wave:
         split_tiles = f"the last {last_wave.tiles} tiles' {last_wave.splits} splits"
         summary = f"adds {split_tiles} and runs the epilogue" if last_wave.adds else f"{summary} but for {split_tiles}"
     return launch(
         "product_hopper",
-        sources[0],
+        source,
         {"products": records},
         blocks=clusters * config.cluster,
         threads=384,
-        shared_bytes=first.shared_bytes(stores[0].buffer_bytes),
+        shared_bytes=first.tile.shared_bytes(store.buffer_bytes),
         summary=summary + " within a cluster" * joins,
     )

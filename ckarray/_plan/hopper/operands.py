@@ -6,7 +6,6 @@ from ..._problem.adjoint import Adjoint
 from ..._problem.dtypes import BOOL, COMPLEX64, FLOAT32, UINT8
 from ..._problem.problems import Product, Ragged, Window
 from ..._problem.views import Shape, View, distinct_bytes
-from ...epilogue._emit import cost
 from .. import packing
 from ..peaks import PeakPass, find_peaks
 from ..schemes import Scheme, reals_in, scheme_of
@@ -30,7 +29,6 @@ class Loads:
         self.batches, self.rows = given.batches, given.rows
         self.columns = given.columns * reals_in(given.accumulator)
         self.destination = Destination(Sink.of(self.problem), isinstance(given, Ragged))
-        self.epilogue_instructions = cost(given.epilogue)
         # Whether the batches lie side by side within each row of x or of the result.
         self.interleaved = (
             not is_gradient and self.batches > 1 and (_interleaves(given, given.x) or _interleaves(given, given.out))
@@ -74,7 +72,6 @@ class Operands:
         self.x_bytes, self.w_bytes = distinct_bytes(products[0].x.view), distinct_bytes(*[p.w.view for p in products])
         self.out_bytes = sum([distinct_bytes(each.given.out, *each.given.ds) for each in products])
         self.empty_sum_bytes = sum([distinct_bytes(each.out, *each.ds) for each in empty_sums])
-        self.out_size = sum([each.given.out.size for each in products])
 
 
 class _Packer:

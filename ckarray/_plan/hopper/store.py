@@ -1,5 +1,6 @@
 """How the Hopper kernel's accumulators reach the result (cuda_src/tile/fragment_store.cuh)."""
 
+import math
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -27,38 +28,63 @@ class Store(NamedTuple):
     buffer_bytes: int
 
 
-class Destination:
-    """What the choice of a store needs to know of a `Sink`, whatever the tile."""
+class Storing(NamedTuple):
+    """What the choice of a store needs to know of a `Sink`. It holds no size."""
 
-    def __init__(self, sink: Sink, is_ragged: bool = False) -> None:
-        out, *ds = sink.arrays
-        self.sink, self.itemsize, self.has_ds = sink, out.dtype.itemsize, bool(ds)
-        # In a chunk of 16 columns a thread has two pairs of each of two rows. Two chunks are held at once.
-        self._chunk_registers = sum([2 * max(d.dtype.itemsize, 2) * (1 + sink.by_row(d)) for d in ds if d.strides[-1]])
-        self._row_registers = sum([d.dtype.itemsize for d in ds if not d.strides[-1]])
-        self.mapped = _mapped(out, sink.batch_rank)
-        self.is_by_columns = not out.is_dense(-1) and abs(out.strides[-2]) < abs(out.strides[-1])
-        self._without_tma = StoreBy.ROWS
-        if not out.is_dense(-1):
-            self._without_tma = StoreBy.COLUMNS if self.is_by_columns else StoreBy.LANES
-        if is_ragged and self._without_tma is StoreBy.COLUMNS:  # warps that pass a group's end would miss its barrier
-            self._without_tma = StoreBy.LANES
+    itemsize: int
+    ds: int
+    chunk_registers: int  # that reading ds ahead takes for 16 columns
+    row_registers: int  # the same for the ds that are constant along a row
+    is_mapped: bool
+    group_columns: int  # a power of two that divides each group's, which TMA must not overrun; 0 if it cannot
+    is_by_columns: bool
+    without_tma: StoreBy
+    width: int
 
     def store(self, chunk: int, spare_registers: int, has_gaps: bool, is_unbuffered: bool) -> Store:
         """A chunk is a cache line of at most `chunk` columns, or less where that leaves registers to read ds ahead."""
-        out, itemsize, reads_ahead = self.sink.out, self.itemsize, False
+        itemsize, reads_ahead = self.itemsize, False
         chunk = min(chunk, LINE_BYTES // itemsize)
-        for size in (chunk, chunk // 2, chunk // 4) if self.has_ds else ():
-            has_room = size * self._chunk_registers <= 16 * (spare_registers - self._row_registers)
+        for size in (chunk, chunk // 2, chunk // 4) if self.ds else ():
+            has_room = size * self.chunk_registers <= 16 * (spare_registers - self.row_registers)
             if has_room and size * itemsize >= SECTOR_BYTES:
                 chunk, reads_ahead = size, True
                 break
-        overruns_group = isinstance(self.mapped, Images) and out.shape[0] > 1 and out.shape[-1] % chunk
-        by = StoreBy.TMA if self.mapped and not (has_gaps or overruns_group) else self._without_tma
+        by = StoreBy.TMA if self.is_mapped and not (has_gaps or self.group_columns % chunk) else self.without_tma
         if itemsize > 8 or chunk * itemsize < SECTOR_BYTES or is_unbuffered:
             by = StoreBy.LANES
         buffer_bytes = 8 * min(by, 2) * 16 * chunk * itemsize  # eight warps of 16 rows, with none, one or two each
-        return Store(by, chunk, reads_ahead, vector_width(out, -1) if by is StoreBy.ROWS else 1, buffer_bytes)
+        return Store(by, chunk, reads_ahead, self.width if by is StoreBy.ROWS else 1, buffer_bytes)
+
+
+class Destination:
+    """Where one product's sums go, whatever the tile."""
+
+    def __init__(self, sink: Sink, is_ragged: bool = False) -> None:
+        out, *ds = sink.arrays
+        self.sink, self.mapped = sink, _mapped(out, sink.batch_rank)
+        chunk_registers = row_registers = 0
+        for d in ds:
+            if d.strides[-1]:  # in a chunk a thread has two pairs of each of two rows, and it holds two chunks at once
+                chunk_registers += 2 * max(d.dtype.itemsize, 2) * (1 + sink.by_row(d))
+            else:
+                row_registers += d.dtype.itemsize
+        is_dense = out.is_dense(-1)
+        is_by_columns = not is_dense and abs(out.strides[-2]) < abs(out.strides[-1])
+        # Warps that pass a ragged group's end would miss the barrier of a store by columns.
+        strided = StoreBy.COLUMNS if is_by_columns and not is_ragged else StoreBy.LANES
+        has_groups = isinstance(self.mapped, Images) and out.shape[0] > 1
+        self.storing = Storing(
+            out.dtype.itemsize,
+            len(ds),
+            chunk_registers,
+            row_registers,
+            self.mapped is not None,
+            math.gcd(out.shape[-1], LINE_BYTES) * has_groups,
+            is_by_columns,
+            StoreBy.ROWS if is_dense else strided,
+            vector_width(out, -1),
+        )
 
     def wide_ds(self, store: Store) -> tuple[int, ...]:
         """Those that a lane reads a whole vector of."""

@@ -1,5 +1,6 @@
 """Which views TMA can move, and the maps and loader arguments for them."""
 
+import functools
 import math
 from dataclasses import replace
 from typing import NamedTuple
@@ -12,7 +13,9 @@ from ..steps import Address, Im2col, TensorMap
 
 _MAX_STRIDE = 1 << 40
 _MAX_TRAVERSAL = 8
+_NO_AXIS = 1, VECTOR_BYTES
 _IM2COL_BITS = {1: 16, 2: 8, 3: 5}  # of a corner (signed) and of a tap's distance, by rank
+NO_BATCHES, _NO_TAPS = Axes((), [(), ()]), Axes((), [()])
 
 
 def is_mappable(view: View, inner: int, batch_rank: int) -> bool:
@@ -35,6 +38,7 @@ class Matrices(NamedTuple):
     batch_axes: tuple[int | None, ...]  # which of those each of the map's last two axes is
     tap_lengths: Shape
     tap_steps: Shape  # along the map's third axis
+    first_tap: int  # along that axis, since a step may be negative
 
     def map(self, box: tuple[int, int]) -> TensorMap:
         lengths, strides = zip(*self.axes, strict=True)
@@ -42,18 +46,19 @@ class Matrices(NamedTuple):
         address = Address(self.view.slot, self.view.offset - self.first_tap * strides[2])
         return TensorMap(address, itemsize, lengths, strides[1:], (*box, 1, 1), box[0] * itemsize)
 
-    @property
-    def first_tap(self) -> int:
-        return sum([(1 - length) * min(step, 0) for length, step in zip(self.tap_lengths, self.tap_steps, strict=True)])
-
     def batches(self) -> Axes:
         """From a flat batch to the map's last two coordinates."""
+        if self.batch_lengths == (1,):
+            return NO_BATCHES
         rank = len(self.batch_lengths)
         return Axes(self.batch_lengths, [[int(axis == each) for axis in range(rank)] for each in self.batch_axes])
 
     def loader(self, merge: bool = True) -> tuple[int, int, Record]:
         """A `DenseLoader`: the ranks of its batches and of its taps, and its arguments."""
-        batches, taps = self.batches(), Axes(self.tap_lengths or (1,), [self.tap_steps or (0,)], merge)
+        batches, taps = (
+            self.batches(),
+            Axes(self.tap_lengths, [self.tap_steps], merge) if self.tap_lengths else _NO_TAPS,
+        )
         return batches.rank, taps.rank, {"batches": batches, "first_tap": self.first_tap, "taps": taps}
 
 
@@ -61,9 +66,10 @@ def _axis(length: int, stride: int) -> tuple[int, int]:
     return length, stride if length > 1 else VECTOR_BYTES
 
 
+@functools.lru_cache(maxsize=64)  # an operand is mapped for each form, and often outlasts the other's size
 def matrices(view: View, batch_rank: int, may_transpose: bool = True) -> Matrices | None:
     """`view` has batch axes, one of rows, any of taps, and K. `None` if it must be packed first."""
-    first, flat, taps = batch_rank + 1, view, _axis(1, 0)
+    first, flat, taps, first_tap = batch_rank + 1, view, _NO_AXIS, 0
     tap_lengths = tap_steps = view.shape[first:-1]
     if tap_lengths:  # they lie on one axis of the map, which takes their greatest common step
         strides = [stride * (length > 1) for length, stride in zip(tap_lengths, view.strides[first:-1], strict=True)]
@@ -73,6 +79,7 @@ def matrices(view: View, batch_rank: int, may_transpose: bool = True) -> Matrice
         shape = (*view.shape[:first], extent, view.shape[-1])
         flat = replace(view, shape=shape, strides=(*view.strides[:first], unit, view.strides[-1]))
         taps = _axis(extent, unit)
+        first_tap = sum((1 - length) * min(step, 0) for length, step in zip(tap_lengths, tap_steps, strict=True))
     transposed = not is_mappable(flat, -1, batch_rank)
     if transposed and not (may_transpose and is_mappable(flat, batch_rank, batch_rank)):
         return None
@@ -81,11 +88,11 @@ def matrices(view: View, batch_rank: int, may_transpose: bool = True) -> Matrice
     if len(moving) + (taps[0] > 1) > 2:
         return None
     # Batches fill the last two axes from the end; the taps, or nothing, take what is left.
-    outer = [*(taps, _axis(1, 0))[: 2 - len(moving)], *[(batches[axis][0], batches[axis][1][0]) for axis in moving]]
+    outer = [*(taps, _NO_AXIS)[: 2 - len(moving)], *[(batches[axis][0], batches[axis][1][0]) for axis in moving]]
     rows, k = _axis(view.shape[batch_rank], view.strides[batch_rank]), _axis(view.shape[-1], view.strides[-1])
     axes = (rows, k, *outer) if transposed else (k, rows, *outer)
     lengths = tuple([length for length, _ in batches])
-    return Matrices(view, axes, transposed, lengths, (None, None, *moving)[-2:], tap_lengths, tap_steps)
+    return Matrices(view, axes, transposed, lengths, (None, None, *moving)[-2:], tap_lengths, tap_steps, first_tap)
 
 
 def _corners(window: Window) -> tuple[int, int]:
