@@ -208,18 +208,19 @@ class Binding:
         return {name: (a.dtype, a.shape, a.strides) for name, a in zip(self.names(), self.arrays, strict=True)}
 
     def call(self) -> Call:
-        views = []
-        for slot, (name, (dtype, shape, strides)) in enumerate(self.layouts().items()):
+        views, lists = [], []
+        for slot, (name, array, address) in enumerate(zip(self.names(), self.arrays, self.addresses, strict=True)):
             if self.device is not HOST:
-                intake.refuse_foreign_order(name, dtype)
-            alignment = math.gcd(self.addresses[slot], VECTOR_BYTES)
-            views.append(View(slot, dtypes.supported(name, dtype), shape, strides, slot_alignment=alignment))
+                intake.refuse_foreign_order(name, array.dtype)
+            dtype, alignment = dtypes.supported(name, array.dtype), math.gcd(address, VECTOR_BYTES)
+            views.append(View(slot, dtype, array.shape, array.strides, 0, alignment))
+            if type(array) is Upload and array.dtype != array.values.dtype:
+                lists.append(slot)
         request, count = self.request, len(self.request.operands)
         arrays = iter(views[count:])
-        ds = tuple(next(arrays) if kind is None else kind for kind in self.kinds)
-        lists = tuple(slot for slot, upload in self.uploads().items() if upload.dtype != upload.values.dtype)
+        ds = tuple([next(arrays) if kind is None else kind for kind in self.kinds])
         out, shares_start = next(arrays, None), self.signature[-1]
-        return Call(tuple(views[:count]), ds, out, *request.trace[:2], len(views), lists, shares_start)
+        return Call(tuple(views[:count]), ds, out, *request.trace[:2], len(views), tuple(lists), shares_start)
 
 
 class Job:

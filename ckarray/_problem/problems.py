@@ -1,12 +1,10 @@
 """The few problems that every call comes down to."""
 
 import math
-import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Any, Self
+from typing import Any, Generic, Self, TypeVar
 
 import numpy as np
 
@@ -15,6 +13,21 @@ from .views import Shape, View, memory_order
 
 BOUNDARIES = ("constant", "reflect", "mirror", "nearest", "wrap")
 PRECISIONS = ("auto", "ieee", "fast", "tf32")
+
+T = TypeVar("T")
+
+
+class _Derived(Generic[T]):
+    """As `functools.cached_property`, whose checks and lock take longer than these values do."""
+
+    def __init__(self, function: Callable[[Any], T]) -> None:
+        self._function, self.__doc__ = function, function.__doc__
+
+    def __get__(self, instance: Any, owner: Any = None) -> T:
+        if instance is None:
+            return self  # type: ignore[return-value]
+        value = instance.__dict__[self._function.__name__] = self._function(instance)
+        return value
 
 
 @dataclass(frozen=True)
@@ -88,12 +101,13 @@ class Problem:
 
     def changed(self, **fields: Any) -> Self:
         """As `dataclasses.replace`, in a fraction of the time. With nothing new, it is the same problem."""
-        own = vars(self)
-        if all(map(operator.is_, map(own.__getitem__, fields), fields.values())):
-            return self
-        problem = object.__new__(type(self))
-        vars(problem).update({name: own[name] for name in self.__dataclass_fields__}, **fields)
-        return problem
+        own = self.__dict__
+        for name, value in fields.items():
+            if own[name] is not value:
+                problem = object.__new__(type(self))
+                problem.__dict__.update({name: own[name] for name in self.__dataclass_fields__}, **fields)
+                return problem
+        return self
 
     def with_inputs(self, change: Callable[[View], View]) -> Self:
         return self.changed(x=change(self.x))
@@ -120,19 +134,19 @@ class Fused(Problem):
     def with_inputs(self, change: Callable[[View], View]) -> Self:
         return self.changed(x=change(self.x), ds=tuple(map(change, self.ds)))
 
-    @cached_property
+    @_Derived
     def batch_rank(self) -> int:
-        return self.out.ndim - len(self.windows) - 2
+        return len(self.out.shape) - len(self.windows) - 2
 
     @property
     def batch_shape(self) -> Shape:
         return self.out.shape[: self.batch_rank]
 
-    @cached_property
+    @_Derived
     def batches(self) -> int:
         return math.prod(self.batch_shape)
 
-    @cached_property
+    @_Derived
     def rows(self) -> int:
         """M of the equivalent GEMM."""
         return math.prod(self.out.shape[self.batch_rank : -1])
@@ -165,16 +179,16 @@ class Product(Fused):
     def channels(self) -> int:
         return self.x.shape[-1]
 
-    @cached_property
+    @_Derived
     def taps(self) -> int:
-        return math.prod(window.taps for window in self.windows)
+        return math.prod([window.taps for window in self.windows])
 
-    @cached_property
+    @_Derived
     def pixels(self) -> int:
         """Of an image of the result."""
         return math.prod(window.outputs for window in self.windows)
 
-    @cached_property
+    @_Derived
     def depth(self) -> int:
         """K of the equivalent GEMM: the length of each sum."""
         return self.taps * self.channels
@@ -184,7 +198,7 @@ class Product(Fused):
         """A weight gradient, or a correlation with more taps than outputs, for which the same kernels are fastest."""
         return self.is_weight_gradient or self.taps > self.pixels
 
-    @cached_property
+    @_Derived
     def is_symmetric(self) -> bool:
         """A GEMM of a matrix with its transpose. Its sums must be symmetric bit for bit, or Hermitian."""
         return not self.windows and self.x == self.w

@@ -7,6 +7,7 @@ import threading
 from collections.abc import Callable, Hashable
 from contextlib import AbstractContextManager
 from dataclasses import replace
+from types import ModuleType
 from typing import Any
 
 import cupy
@@ -112,12 +113,9 @@ class Gpu(Device):
             function = self._function(launch.kernel)
         pointers = ctypes.c_void_p(address_of(record))  # the list of the kernel's one parameter
         handle, parameters, device_id = function.ptr, ctypes.addressof(pointers), self._id
-        if not self.target.is_amd:
-            from . import dependent_launch
-
-            if dependent_launch.applies(launch.kernel.name, self.target.arch):
-                stream = functools.partial(self._current_stream, device_id)
-                return dependent_launch.launcher(launch, handle, parameters, stream, (function, pointers, record))
+        if not self.target.is_amd and self._dependent_launch.applies(launch.kernel.name, self.target.arch):
+            stream = functools.partial(self._current_stream, device_id)
+            return self._dependent_launch.launcher(launch, handle, parameters, stream, (function, pointers, record))
         blocks, threads, shared_bytes = launch.blocks, launch.threads, launch.shared_bytes
         stream_of = self._current_stream
 
@@ -139,10 +137,21 @@ class Gpu(Device):
             driver.funcSetAttribute(function.ptr, driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, most)
         return function
 
-    def tensor_map(self, spec: TensorMap, words: np.ndarray) -> None:
+    # These two modules need NVIDIA's packages. An import statement is too slow to repeat for each new size.
+    @functools.cached_property
+    def _dependent_launch(self) -> ModuleType:
+        from . import dependent_launch
+
+        return dependent_launch
+
+    @functools.cached_property
+    def _tensor_maps(self) -> ModuleType:
         from . import tensor_maps
 
-        tensor_maps.encode(spec, words)
+        return tensor_maps
+
+    def tensor_map(self, spec: TensorMap, words: np.ndarray) -> None:
+        self._tensor_maps.encode(spec, words)
 
     def transformer(self, step: Transform) -> tuple[Callable[[int, int], None], int]:
         from . import fft

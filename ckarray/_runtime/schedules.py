@@ -4,6 +4,7 @@ import functools
 import hashlib
 import pickle
 from pathlib import Path
+from types import ModuleType
 from typing import TYPE_CHECKING
 
 from .._plan.steps import Schedule
@@ -21,10 +22,15 @@ _PLANNER_FOLDERS = ("_plan", "_problem", "epilogue")
 _last_needed_search = True
 
 
-def planned(problem: Problem, target: Target, config: "Config | None" = None) -> Schedule:
+@functools.cache
+def _planner() -> ModuleType:
     from .._plan import planner
 
-    return planner.schedule(problem, target, config)
+    return planner
+
+
+def planned(problem: Problem, target: Target, config: "Config | None" = None) -> Schedule:
+    return _planner().schedule(problem, target, config)
 
 
 def recalled(problem: Problem, target: Target) -> Schedule:
@@ -38,8 +44,7 @@ def recalled(problem: Problem, target: Target) -> Schedule:
         key, path = _entry(problem, target)
         if (content := cache.read(path)) and content.startswith(key):
             return pickle.loads(content.removeprefix(key))
-    from .._plan import search
-
+    search = _planner().search
     searches = search.count()
     schedule = planned(problem, target)
     if _last_needed_search := search.count() > searches:

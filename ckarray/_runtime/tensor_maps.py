@@ -4,19 +4,21 @@ import ctypes
 import functools
 import operator
 import struct
-from collections.abc import Sequence
 
 import numpy as np
 from cuda.bindings import driver
 
 from .._plan.steps import TensorMap
+from .._problem.views import Shape
 from .driver import address_of, checked, entry_point
 
 _PLACEHOLDER = 1 << 32  # any aligned address: each call puts in its own
+_POINTER = ctypes.c_void_p(_PLACEHOLDER)
 _SMALL_BYTES = 128 << 10
 
 
-def _array(code: str, values: Sequence[int]) -> bytes:
+@functools.lru_cache(maxsize=256)
+def _array(code: str, values: Shape) -> bytes:
     """ctypes passes bytes as a pointer, and its own arrays are slow to make."""
     return struct.pack(f"{len(values)}{code}", *values)
 
@@ -37,12 +39,12 @@ def encode(spec: TensorMap, words: np.ndarray) -> None:
     """Into `words`, which are aligned. Encoding takes longer than a launch, so calls replace only the address."""
     _, itemsize, lengths, strides, box, swizzle_bytes, im2col = spec
     unsigned, *manner = _enumerators(itemsize, swizzle_bytes)
-    tensor = unsigned, len(lengths), ctypes.c_void_p(_PLACEHOLDER), _array("Q", lengths), _array("Q", strides)
+    tensor = unsigned, len(lengths), _POINTER, _array("Q", lengths), _array("Q", strides)
     if im2col:
         name = "cuTensorMapEncodeIm2col"
         walk = [_array("i", im2col.lower), _array("i", im2col.upper), *box, _array("I", (1, *im2col.strides, 1))]
     else:
-        name, walk = "cuTensorMapEncodeTiled", [_array("I", box), _array("I", [1] * len(lengths))]
+        name, walk = "cuTensorMapEncodeTiled", [_array("I", box), _array("I", (1,) * len(lengths))]
     # The driver asks for a map aligned to 64 bytes, and those that cuda-bindings makes are not.
     if status := entry_point(name)(ctypes.c_void_p(address_of(words)), *tensor, *walk, *manner):
         checked((driver.CUresult(status),))
@@ -53,5 +55,5 @@ def encode(spec: TensorMap, words: np.ndarray) -> None:
         words[1] &= ~np.uint64(1 << 21)
 
     # Calls write this word themselves, which is all that cuTensorMapReplaceAddress does.
-    if words[0] != _PLACEHOLDER:
+    if words.item(0) != _PLACEHOLDER:
         raise RuntimeError("this CUDA driver does not keep a tensor map's address in its first word, as ckarray needs")

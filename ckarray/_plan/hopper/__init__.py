@@ -5,7 +5,7 @@ import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
@@ -191,22 +191,21 @@ class HopperFamily(Family[Hopper]):
     def tiles(self, config: Hopper) -> int:
         """A convolution's depend on its halos too, so only a GEMM's are counted."""
         rows, columns = self._transposed_sides if config.transposed else self._sides
-        return self._tiles(rows, columns, *_tiling(config))
+        cluster, height, width, idle_rows = _tiling(config)
+        return (-rows // height) * (-columns // width) * (rows > idle_rows) * cluster * self._batches
 
     @classmethod
     def tile_counter(cls, configs: Sequence[Hopper]) -> Callable[[Self], np.ndarray]:
-        transposed = np.array([config.transposed for config in configs], np.intp)
-        tilings = [*map(np.array, zip(*map(_tiling, configs), strict=True))]
+        clusters, heights, widths, idle_rows = np.array([*map(_tiling, configs)]).T
+        units = np.array([heights, widths])
+        sides = np.array([(2, 3) if config.transposed else (0, 1) for config in configs]).T
 
         def count(family: Self) -> np.ndarray:
-            sides = np.array([family._sides, family._transposed_sides]).take(transposed, 0)
-            return family._tiles(sides[:, 0], sides[:, 1], *tilings)
+            lengths = np.array(family._sides + family._transposed_sides)[sides]
+            counts = -lengths // units
+            return counts[0] * counts[1] * (lengths[0] > idle_rows) * (clusters * family._batches)
 
         return count
-
-    def _tiles(self, rows: Any, columns: Any, cluster: Any, height: Any, width: Any, idle_rows: Any) -> Any:
-        """Of one kernel, or of arrays of them."""
-        return (-rows // height) * (-columns // width) * (rows > idle_rows) * cluster * self._batches
 
     def fits(self, config: Hopper) -> Iterator[Fit]:
         return self.fits_within(config, math.inf)

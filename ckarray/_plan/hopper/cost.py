@@ -43,9 +43,8 @@ class Model:
         """It `is_wide` with several columns of tiles, and `is_whole` if it stores whole sums."""
         config, traits, target = tile.config, tile.traits, tile.target
         self.tile, self.joins, self.store = tile, joined > 1, tile.store(traits.storing, has_gaps, is_long, joined > 1)
-        self.rates = rates = target.rates[
-            "hopper_convolution" if traits.dilation or traits.interleaved else "hopper_gemm"
-        ]
+        convolves = traits.dilation or traits.interleaved
+        self.rates = rates = target.rates["hopper_convolution" if convolves else "hopper_gemm"]
         self.memory_rate, self.sms = target.memory_rate, target.sms
         self.setup = target.launch_cycles + rates.start_cycles + rates.cluster_cycles * (config.cluster - 1)
         self.usable_sms, self.tile_cycles, self.wave_cycles = target.sms, rates.tile_cycles, 0
@@ -62,9 +61,8 @@ class Model:
     @staticmethod
     def of(grid: Grid, splits: int = 1, joins: bool = False) -> "Model":
         make = _kept_model if grid.tile.target.has_fixed_rates else Model
-        return make(
-            grid.tile, grid.gap > 0, grid.is_long(splits), grid.across > 1, splits if joins else 1, joins or splits == 1
-        )
+        joined, is_whole = splits if joins else 1, joins or splits == 1
+        return make(grid.tile, grid.gap > 0, grid.is_long(splits), grid.across > 1, joined, is_whole)
 
     def _weigh_products(self) -> None:
         tile, config, scheme, rates = self.tile, self.tile.config, self.tile.traits.scheme, self.rates

@@ -163,10 +163,22 @@ def share_a_kernel(grids: Sequence[Grid]) -> bool:
     return len(set(sources)) == 1 and record_bytes({"products": records}) <= _MOST_ARGUMENT_BYTES
 
 
+@functools.lru_cache(maxsize=512)
+def _summary(tile: Tile, store: Store, products: int) -> str:
+    config, scheme = tile.config, tile.traits.scheme
+    summary = "transposed im2col" if config.box_channels else "im2col" if tile.traits.dilation else "dense"
+    summary += f" tile {config.tile_rows}x{config.tile_columns}x{config.tile_k}" + " ping-pong" * config.ping_pong
+    summary += f", {scheme.name}" if scheme.slicing else ""
+    summary += f", {config.stage_taps} taps a stage" if config.stage_taps > 1 else ""
+    summary += ", one triangle" * config.triangle
+    summary += f", {products} residues" if products > 1 else ""
+    return f"{summary}, {tile.stages(store.buffer_bytes)} stages, cluster {config.cluster}"
+
+
 def launch_of(
     grids: Sequence[Grid], destinations: Sequence[Destination], splits: int, joins: bool, last_wave: LastWave | None
 ) -> Launch:
-    first, config, scheme = grids[0], grids[0].config, grids[0].operands.scheme
+    first, config = grids[0], grids[0].config
     tiles = [last_wave.slots] if last_wave else [splits * grid.tiles for grid in grids]
     clusters = sum(tiles) if joins else min(sum(tiles), first.tile.target.sms // config.cluster)
     # Each product starts on the block after the one where the last product ends.
@@ -179,13 +191,7 @@ def launch_of(
         sources.add(source)
         records.append(record)
     (source,) = sources
-    summary = "transposed im2col" if config.box_channels else "im2col" if first.loads.problem.windows else "dense"
-    summary += f" tile {config.tile_rows}x{config.tile_columns}x{config.tile_k}" + " ping-pong" * config.ping_pong
-    summary += f", {scheme.name}" if scheme.slicing else ""
-    summary += f", {config.stage_taps} taps a stage" if config.stage_taps > 1 else ""
-    summary += ", one triangle" * config.triangle
-    summary += f", {len(grids)} residues" if len(grids) > 1 else ""
-    summary += f", {first.tile.stages(store.buffer_bytes)} stages, cluster {config.cluster}, split {splits}"
+    summary = f"{_summary(first.tile, store, len(grids))}, split {splits}"
     if last_wave:
         split_tiles = f"the last {last_wave.tiles} tiles' {last_wave.splits} splits"
         summary = f"adds {split_tiles} and runs the epilogue" if last_wave.adds else f"{summary} but for {split_tiles}"

@@ -83,14 +83,19 @@ def matrices(view: View, batch_rank: int, may_transpose: bool = True) -> Matrice
     transposed = not is_mappable(flat, -1, batch_rank)
     if transposed and not (may_transpose and is_mappable(flat, batch_rank, batch_rank)):
         return None
+    rows, k = _axis(view.shape[batch_rank], view.strides[batch_rank]), _axis(view.shape[-1], view.strides[-1])
+    inner = (rows, k) if transposed else (k, rows)
+    if not batch_rank:
+        return Matrices(
+            view, (*inner, taps, _NO_AXIS), transposed, (1,), (None, None), tap_lengths, tap_steps, first_tap
+        )
     batches = merge_axes(view.shape[:batch_rank], [view.strides[:batch_rank]])
     moving = [axis for axis, (_, (stride,)) in enumerate(batches) if stride]
     if len(moving) + (taps[0] > 1) > 2:
         return None
     # Batches fill the last two axes from the end; the taps, or nothing, take what is left.
     outer = [*(taps, _NO_AXIS)[: 2 - len(moving)], *[(batches[axis][0], batches[axis][1][0]) for axis in moving]]
-    rows, k = _axis(view.shape[batch_rank], view.strides[batch_rank]), _axis(view.shape[-1], view.strides[-1])
-    axes = (rows, k, *outer) if transposed else (k, rows, *outer)
+    axes = (*inner, *outer)
     lengths = tuple([length for length, _ in batches])
     return Matrices(view, axes, transposed, lengths, (None, None, *moving)[-2:], tap_lengths, tap_steps, first_tap)
 
