@@ -1,5 +1,6 @@
 """What every product shares: its dtypes, `ds`, the epilogue, `store`, `k_batch` and `precision`."""
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypedDict
@@ -15,6 +16,7 @@ from ..epilogue._typing import build_program
 from .calls import Call, Description, check_ds
 
 Epilogue = Callable[..., Any]
+_program = functools.lru_cache(maxsize=256)(build_program)  # all sizes of a call share it
 
 
 class FusedOptions(TypedDict):
@@ -81,15 +83,14 @@ def fused_fields(
     depth = x.shape[-1] * math.prod(window.taps for window in windows)
     if (number := as_number(cval)) is None:
         raise TypeError(f"cval must be a Python or NumPy number, not {type(cval).__name__}")
-    accumulator, natural = _types_of_sum(x.dtype, [w.dtype for w in factors], depth, number)
+    accumulator, natural = _types_of_sum(x.dtype, tuple([w.dtype for w in factors]), depth, number)
     accumulator, program, dtype = final_types(call, accumulator, natural, ds, adds, fused["out_dtype"])
-    fill = _fill(number, accumulator)
+    pads = any(window.boundary == "constant" and window.reads_padding for window in windows)
+    fill = _fill(number, accumulator) if pads or number else 0  # checked even where nothing is padded
     out = call.destination(shape, dtype)
     arrays = tuple(to_canonical(d.broadcast_to(shape)) for d in ds if isinstance(d, View))
-    if not any(window.boundary == "constant" and window.reads_padding for window in windows):
-        fill = 0
-    fields = {"x": x, "out": to_canonical(out), "ds": arrays, "windows": windows}
-    return fields | {"accumulator": accumulator, "epilogue": program, "precision": precision, "fill": fill}, out
+    fields = {"x": x, "out": to_canonical(out), "ds": arrays, "windows": windows, "fill": fill if pads else 0}
+    return fields | {"accumulator": accumulator, "epilogue": program, "precision": precision}, out
 
 
 def check_broadcasts(ds: Sequence[View | int], shape: Shape) -> None:
@@ -102,7 +103,8 @@ def _broadcasts(shape: Shape, target: Shape) -> bool:
     return len(shape) <= len(target) and all(a in (1, b) for a, b in zip(shape[::-1], target[::-1], strict=False))
 
 
-def _types_of_sum(x: np.dtype, factors: Sequence[np.dtype], depth: int, cval: complex) -> tuple[np.dtype, np.dtype]:
+@functools.lru_cache(maxsize=256, typed=True)
+def _types_of_sum(x: np.dtype, factors: tuple[np.dtype, ...], depth: int, cval: complex) -> tuple[np.dtype, np.dtype]:
     """The accumulator's and the result's dtype, before the epilogue or `out` changes them."""
     operands = [x, *factors]
     if max(map(dtypes.kind, operands)) >= dtypes.REAL:
@@ -138,8 +140,8 @@ def final_types(
     call: Call, accumulator: np.dtype, natural: np.dtype, ds: Sequence[View | int], adds: bool, out_dtype: Any
 ) -> tuple[np.dtype, Program, np.dtype]:
     """The accumulator's dtype, the epilogue and the result's dtype."""
-    types = [d.dtype if isinstance(d, View) else d for d in ds]
-    program, multiplies_integers = build_program(call.entries, call.result, accumulator, types, adds)
+    types = tuple([d.dtype if isinstance(d, View) else d for d in ds])
+    program, multiplies_integers = _program(call.entries, call.result, accumulator, types, adds)
     value = program.nodes[-1].dtype
     result = call.asked_dtype(out_dtype, value)
     if result is None:
@@ -147,4 +149,4 @@ def final_types(
         if result == dtypes.INT32 and multiplies_integers:
             result = dtypes.INT64
     accumulator = dtypes.in_double(accumulator, result)
-    return accumulator, build_program(call.entries, call.result, accumulator, types, adds).program, result
+    return accumulator, _program(call.entries, call.result, accumulator, types, adds).program, result

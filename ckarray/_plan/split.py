@@ -1,5 +1,6 @@
 """Split-K: the partial results go to workspace, and one reducer adds them in the accumulator's type."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
@@ -37,7 +38,7 @@ def _vectors(problem: Fused) -> int:
 
 
 def _partial_bytes(problem: Fused) -> int:
-    return _vectors(problem) * _width(problem) * problem.accumulator.itemsize
+    return problem.batches * problem.rows * round_up(problem.columns, _width(problem)) * problem.accumulator.itemsize
 
 
 def _sharers(vectors: int, splits: int) -> int:
@@ -63,7 +64,13 @@ def split_counts(problem: Product, k_tiles: int, tiles: int, slots: int) -> list
         most = max(most, large)
     if problem.k_batch or _is_short_filter(problem):
         wanted = [problem.k_batch or 1]
-    return sorted({ceil_div(k_tiles, ceil_div(k_tiles, min(max(count, 1), most))) for count in wanted})
+    return [*_even_splits(k_tiles, min(most, max(wanted)), *wanted)]
+
+
+@functools.lru_cache(maxsize=2048)
+def _even_splits(k_tiles: int, most: int, *wanted: int) -> tuple[int, ...]:
+    """The counts nearest to those wanted that leave no split empty."""
+    return tuple(sorted({ceil_div(k_tiles, ceil_div(k_tiles, min(max(count, 1), most))) for count in wanted}))
 
 
 def filling_split_counts(problem: Product, k_tiles: int, tiles: int, slots: int) -> list[int]:
