@@ -1,10 +1,13 @@
 """Reductions after a product: in one kernel, or in pieces."""
 
+from unittest import mock
+
 import ml_dtypes
 import numpy as np
 import pytest
 
 import ckarray as ck
+from ckarray._plan.reduced_product import PiecesFamily
 from ckarray._plan.target import H100, Target
 from tests.support import random
 from tests.support.fused import check_fused, check_resident, in_pieces, kernels_of, passes_of
@@ -135,6 +138,13 @@ def test_pieces(device, axis, elements):
     with in_pieces(elements):
         assert all(each.route == "reduced in pieces" for each in passes_of(reductions(axis), x, c, mask).schedules)
         check_fused(device, reductions(axis), x, c, mask, tolerance=1e-5)
+
+
+def test_equal_pieces_are_planned_once():
+    usual = PiecesFamily._steps_of
+    with in_pieces(640), mock.patch.object(PiecesFamily, "_steps_of", autospec=True, side_effect=usual) as planning:
+        launches = kernels_of(lambda x, c: (x @ c.T).max(1), whole(1000, 8), whole(64, 8))
+    assert planning.call_count <= 2 < 100 <= len(launches)
 
 
 @pytest.mark.parametrize("axes", [(0, 1), (1, 0)], ids=str)

@@ -5,7 +5,7 @@ import math
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Self, cast
+from typing import Any, Self, cast
 
 from ..._problem.chain import BODY_RESULT, Chain
 from ..._problem.elementwise import Elementwise
@@ -15,7 +15,7 @@ from ..elementwise.reduced import ReducedFamily, joining, reduction_of
 from ..family import Config, OneWay, ceil_div
 from ..pieces import even_length
 from ..search import Scored
-from ..steps import Step
+from ..steps import WORKSPACE, Address, Launch, Step, TensorMap
 from ..target import Target
 from ..workspace import Workspace
 
@@ -59,6 +59,32 @@ def _cut(view: View, runs: Sequence[slice]) -> View:
     return view
 
 
+def _in_own_slots(piece: Chain) -> tuple[Chain, list[View]]:
+    """With each array at the start of a slot, and those arrays."""
+    slots: dict[View, int] = {}
+
+    def moved(view: View) -> View:
+        slot, alignment = slots.setdefault(view, len(slots)), math.gcd(view.slot_alignment, view.offset)
+        return View(slot, view.dtype, view.shape, view.strides, 0, alignment)
+
+    out, *more_outs = map(moved, piece.outs)
+    return replace(piece.with_inputs(moved), out=out, more_outs=tuple(more_outs)), [*slots]
+
+
+def _moved(step: Step, arrays: Sequence[View]) -> Launch:
+    """From the slots of `_in_own_slots` to its arrays."""
+
+    def moved(argument: Any) -> Any:
+        if isinstance(argument, TensorMap):
+            return argument._replace(address=moved(argument.address))
+        if not isinstance(argument, Address) or argument.slot == WORKSPACE:
+            return argument
+        return Address(arrays[argument.slot].slot, arrays[argument.slot].offset + argument.offset)
+
+    assert isinstance(step, Launch)
+    return replace(step, late=tuple([(place, moved(argument)) for place, argument in step.late]))
+
+
 @dataclass(frozen=True)
 class PieceByPiece(Config):
     route = "reduced in pieces"
@@ -99,20 +125,33 @@ class PiecesFamily(OneWay):
         partials = workspace.array(reduction_of(problem).partial, (parts, *problem.out.shape)) if parts > 1 else None
         positions = contiguous_strides(tuple(problem.x.shape[axis] for axis in self.reduced), 1)
         steps: list[Step] = []
+        planned: dict[tuple[Chain, int], list[Step]] = {}  # thousands of pieces differ only in where they lie
         for kept in itertools.product(*map(self._runs, self.kept)):
             for part, reduced in enumerate(itertools.product(*map(self._runs, self.reduced))):
                 runs = dict(zip((*self.kept, *self.reduced), (*kept, *reduced), strict=True))
                 piece = self._piece([runs[axis] for axis in sorted(runs)])
-                with workspace.scratch():
-                    *products, last = piece.passes(workspace.array)
-                    for place, each in enumerate(products if partials else (*products, last)):
-                        steps += self._planned(place, each, workspace)
-                    if partials:
-                        assert isinstance(last, Elementwise)
-                        out = _cut(partials, (slice(part, part + 1), *kept)).arranged(range(1, partials.ndim))
-                        first = sum(run.start * step for run, step in zip(reduced, positions, strict=True))
-                        steps += ReducedFamily(replace(last, out=out), self.target).launches(problem, workspace, first)
+                first = 0
+                if partials:
+                    out = _cut(partials, (slice(part, part + 1), *kept)).arranged(range(1, partials.ndim))
+                    piece = replace(piece, out=out)
+                if problem.more_outs:
+                    first = sum(run.start * step for run, step in zip(reduced, positions, strict=True))
+                piece, arrays = _in_own_slots(piece)
+                if (alike := planned.get(key := (piece, first))) is None:
+                    alike = planned[key] = self._steps_of(piece, first, workspace)
+                steps += [_moved(step, arrays) for step in alike]
         return steps + (joining(problem, partials, self.target, workspace) if partials else [])
+
+    def _steps_of(self, piece: Chain, first_position: int, workspace: Workspace) -> list[Step]:
+        is_partial = any(self.counts[axis] > 1 for axis in self.reduced)
+        with workspace.scratch():
+            *products, last = piece.passes(workspace.array)
+            steps = [step for place, each in enumerate(products) for step in self._planned(place, each, workspace)]
+            if not is_partial:
+                return steps + self._planned(len(products), last, workspace)
+            assert isinstance(last, Elementwise)
+            whole = replace(self.problem, out=piece.out, more_outs=piece.more_outs)  # in the piece's slots
+            return steps + ReducedFamily(last, self.target).launches(whole, workspace, first_position)
 
     def _planned(self, place: int, problem: Problem, workspace: Workspace) -> list[Step]:
         chosen = self._chosen[place] = self.choose(problem, self._chosen.get(place))
