@@ -17,7 +17,7 @@ from ckarray import signal
 from ckarray._fuse.promotion import typed
 from ckarray._problem import dtypes
 from tests.support import FORMS, laid_out, random
-from tests.support.fused import check_fused, traced
+from tests.support.fused import check_fused, launches_of, traced
 
 NUMPY_DTYPES = [dtype for dtype in dtypes.KINDS if dtype.type.__module__ == "numpy"]
 
@@ -168,9 +168,9 @@ def test_a_variance_is_stable_under_an_offset(device):
     np.testing.assert_allclose([*map(device.get, found)], wanted, 1e-5)
 
 
-@pytest.mark.parametrize("columns", [7, 3000])
-def test_sorts_are_stable_with_nan_last(device, columns):
-    x = whole(3, columns, most=2)
+@pytest.mark.parametrize("shape", [(3, 7), (3, 3000), (700, 7), (200, 150)])
+def test_sorts_are_stable_with_nan_last(device, shape):
+    x = whole(*shape, most=2)
     x[0, 1:], x[1, ::3], x[2, 3] = np.nan, -0.0, -np.inf
 
     def function(x):
@@ -178,6 +178,20 @@ def test_sorts_are_stable_with_nan_last(device, columns):
 
     values, _ = check_fused(device, function, x)
     np.testing.assert_array_equal(np.signbit(values), np.signbit(function(x)[0]))
+
+
+@pytest.mark.parametrize("columns", [33, 257, 2100])
+def test_a_short_sort_keeps_the_greatest_integers(device, columns):
+    x = np.full(columns, 255, "uint8")
+    x[5::90] = 3
+    check_fused(device, lambda x: (np.sort(x)[:32], x.argsort(kind="stable")[:32]), x)
+
+
+@pytest.mark.parametrize("shape", [(61, 253), (2, 45, 244)])
+def test_transposed_arrays_are_read_in_patches(device, shape):
+    x, y = whole(*shape), np.asfortranarray(random(shape, "float32"))
+    assert "in patches" in launches_of(np.subtract, x, y)[0].summary
+    check_fused(device, lambda x, y: x - y, x, y)
 
 
 @pytest.mark.parametrize("dtype", ["int8", "uint64", "bool"])

@@ -109,12 +109,14 @@ class ReducedFamily(ElementwiseFamily):
 
         index = index_type(arrays, (), parts * problem.out.size, terms + part_terms)
         batch_places = Axes(places.shape[:batch_rank], [places.strides[:batch_rank]])
+        # A thread computes all that it has in flight, even past the last term.
+        in_flight = min(in_flight_of(problem.ds, width), 1 << max(terms - 1, 1).bit_length())
         gives_partials = values.dtype.type is np.void
         source = reduction.declaration(is_resumed, gives_partials) + config_struct(
             [],
             Index=index,
             Out="Partial" if gives_partials else values.dtype,
-            in_flight=in_flight_of(problem.ds, width),
+            in_flight=in_flight,
             keeps_columns=keeps_columns,
             has_rows=places.ndim > batch_rank + 1,
             is_indexed=reduction.indexed,
