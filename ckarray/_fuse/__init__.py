@@ -40,17 +40,21 @@ class Trace:
         """If a graph records the call, a plan's `captured` is given what the graph will go on using."""
         self.tape: Tape | None = None
         self._is_nested, self._captured = False, captured
-        args, options = self._traced(args), options and self._traced(options)
+        args, options = (*map(self._traced, args),), options and self._traced(options)
         if self._is_nested or (tape := self.tape) is None:
             self.tape = None
             return
-        with tape.device.current(), calls.tracing(), cupy_functions.opened():
+        with tape.device.current(), calls.tracing(), cupy_functions.Opening():
             returned = function(*args, **options)
         self._tuple = type(returned) if isinstance(returned, tuple) else None
-        arrays = [tape.array("a result", each, is_constant=True) for each in (returned if self._tuple else [returned])]
-        distinct = {id(array): array.index for array in arrays}
-        places = {key: place for place, key in enumerate(distinct)}
-        self.results, self._places = tuple(distinct.values()), [places[id(array)] for array in arrays]
+        distinct: dict[int, tuple[int, TracedArray]] = {}  # each is kept, so that no other gets its id
+        self.results, self._places = (), []
+        for each in returned if self._tuple else [returned]:
+            array = tape.array("a result", each, is_constant=True)
+            if id(array) not in distinct:
+                distinct[id(array)] = len(distinct), array
+                self.results += (array.index,)
+            self._places.append(distinct[id(array)][0])
         self.key = tape.device, self.results, *tape.entries
 
     def _traced(self, value: Any) -> Any:

@@ -1,5 +1,6 @@
 """What a fused function gets in place of each GPU array: NumPy's array, as far as it can be traced."""
 
+import functools
 import math
 import operator
 import weakref
@@ -7,7 +8,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_tuple
+from numpy.lib.array_utils import normalize_axis_index
 
 from .._front.intake import TracedOperand
 from .._problem import dtypes
@@ -15,6 +16,10 @@ from .._problem.views import Shape
 from ..epilogue._trace import Traced, UnsupportedError
 from ..epilogue._vocabulary import ALIASES, OPERATIONS, cupy_operation, cupy_ufunc
 from . import functions, indexing, reductions
+
+_HASHABLE = (np.dtype, str, type)
+_supported = functools.lru_cache(256, typed=True)(functools.partial(dtypes.supported, "astype's dtype"))
+_limits = functools.cache(lambda dtype: (np.iinfo(dtype).min, np.iinfo(dtype).max))
 
 
 def _in_place(function: Callable[[Any, Any], Any], symbol: str) -> Callable[..., "TracedArray"]:
@@ -102,7 +107,7 @@ class TracedArray(Traced, TracedOperand):
     def astype(self, dtype: Any, order: str = "K", *, copy: bool = True) -> "TracedArray":  # type: ignore[override]
         """Nothing that can be traced tells one `order` from another."""
         if dtype is not self.dtype:
-            dtype = dtypes.supported("astype's dtype", dtype)
+            dtype = _supported(dtype) if isinstance(dtype, _HASHABLE) else dtypes.supported("astype's dtype", dtype)
         return self if dtype == self.dtype and not copy else self.tape.add("astype", (self.index,), self.shape, dtype)
 
     def copy(self, order: str = "C") -> "TracedArray":
@@ -110,9 +115,9 @@ class TracedArray(Traced, TracedOperand):
 
     def clip(self, min: Any = None, max: Any = None, out: None = None) -> Any:
         if self.dtype.kind in "iu":  # NumPy lets a bound lie outside the dtype's range
-            limits = np.iinfo(self.dtype)
-            min = limits.min if type(min) is int and min < limits.min else min
-            max = limits.max if type(max) is int and max > limits.max else max
+            least, most = _limits(self.dtype)
+            min = least if type(min) is int and min < least else min
+            max = most if type(max) is int and max > most else max
         return self.copy() if min is None and max is None else super().clip(min, max, out)
 
     def conj(self) -> "TracedArray":
@@ -146,16 +151,25 @@ class TracedArray(Traced, TracedOperand):
 
     def transpose(self, *axes: Any) -> "TracedArray":
         given = axes[0] if len(axes) == 1 and (axes[0] is None or np.iterable(axes[0])) else axes or None
-        order = tuple(range(self.ndim))[::-1] if given is None else normalize_axis_tuple(given, self.ndim)
-        if len(order) != self.ndim:
+        if given is None:
+            return self.T
+        if len(order := indexing.axes_of(given, self.ndim)) != self.ndim:
             raise ValueError(f"transpose needs an axis for each of shape {self.shape}, not {given}")
-        return self._view(tuple([self.shape[axis] for axis in order]), "transpose", order)
+        return self._transposed(order)
 
-    T = property(transpose)
+    def _transposed(self, order: Shape) -> "TracedArray":
+        return self._view((*map(self.shape.__getitem__, order),), "transpose", order)
+
+    @property
+    def T(self) -> "TracedArray":
+        shape = self.shape
+        return self._view(shape[::-1], "transpose", (*reversed(range(len(shape))),))
 
     def swapaxes(self, axis1: int, axis2: int) -> "TracedArray":
-        first, second = normalize_axis_tuple((axis1, axis2), self.ndim, allow_duplicate=True)
-        return self.transpose([{first: second, second: first}.get(axis, axis) for axis in range(self.ndim)])
+        order = [*range(self.ndim)]
+        first, second = normalize_axis_index(axis1, len(order)), normalize_axis_index(axis2, len(order))
+        order[first], order[second] = second, first
+        return self._transposed((*order,))
 
     @property
     def mT(self) -> "TracedArray":

@@ -3,11 +3,9 @@
 CuPy's other functions call a method or a ufunc. These accept nothing but its own arrays, and have no hook.
 """
 
-import contextlib
 import functools
 import sys
 import threading
-from collections.abc import Iterator
 from typing import Any
 
 from .._front.intake import TracedOperand
@@ -42,20 +40,23 @@ def _functions(cupy: Any) -> tuple[dict[str, Any], dict[str, _Opened]]:
     return originals, {name: _Opened(name, original) for name, original in originals.items()}
 
 
-@contextlib.contextmanager
-def opened() -> Iterator[None]:
-    global _traces
-    if (cupy := sys.modules.get("cupy")) is None:
-        yield
-        return
-    with _lock:
-        originals, ours = _functions(cupy)
-        vars(cupy).update(ours)
-        _traces += 1
-    try:
-        yield
-    finally:
-        with _lock:
-            _traces -= 1
-            if not _traces:
-                vars(cupy).update(originals)
+class Opening:
+    """A context. Every call enters one, and a generator would take twice as long."""
+
+    __slots__ = ("_cupy",)
+
+    def __enter__(self) -> None:
+        global _traces
+        self._cupy = cupy = sys.modules.get("cupy")
+        if cupy is not None:
+            with _lock:
+                vars(cupy).update(_functions(cupy)[1])
+                _traces += 1
+
+    def __exit__(self, *error: object) -> None:
+        global _traces
+        if (cupy := self._cupy) is not None:
+            with _lock:
+                _traces -= 1
+                if not _traces:
+                    vars(cupy).update(_functions(cupy)[0])

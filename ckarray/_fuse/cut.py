@@ -7,6 +7,7 @@ joins the stage of its users. Where it cannot, it is stored, by a stage of its o
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from .._plan.family import spread
 from .._problem import dtypes
 from .._problem.chain import Body
 from .._problem.pooling import Pooling
@@ -103,7 +104,7 @@ class Cut:
     def _is_worth_recomputing(self, index: int, times: int) -> bool:
         """Against storing it, which reads its operands once, and then moves it once for each use and once more."""
         cheap, places = self._cheap[index], self.graph.places
-        read = distinct_bytes(*(places[each] for each in cheap[1])) if cheap else None
+        read = sum(distinct_bytes(places[each]) * spread(places[each]) for each in cheap[1]) if cheap else None
         return read is not None and (times - 1) * read <= (times + 1) * distinct_bytes(places[index])
 
     def _is_only_summed(self, index: int, users: list[Stage]) -> bool:

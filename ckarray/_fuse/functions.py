@@ -12,18 +12,21 @@ from .._front.gemm import gemm
 from .._front.intake import TracedOperand
 from .._problem import dtypes
 from .._problem.dtypes import BOOL, FLOAT32, INT64, UINT64
+from .._problem.views import Shape
 from . import reductions
 from .promotion import arithmetic_type, common_type, typed
 from .reductions import Array
 
 
 def _tape(values: Sequence[Any]) -> Any:
+    if isinstance(values[0], TracedOperand):
+        return values[0].tape
     return next(value for value in values if isinstance(value, TracedOperand)).tape
 
 
 def _traced(name: str, values: Sequence[Any]) -> list[Array]:
-    tape = _tape(values)
-    return [tape.array_like(f"an operand of {name}", value) for value in values]
+    tape, name = _tape(values), f"an operand of {name}"
+    return [tape.array_like(name, value) for value in values]
 
 
 def matmul(left: Any, right: Any) -> Array:
@@ -58,24 +61,34 @@ def concatenate(arrays: Sequence[Any], axis: int | None = 0) -> Array:
         pieces, axis = [piece.ravel() for piece in pieces], 0
     first = pieces[0]
     axis = normalize_axis_index(axis, first.ndim)
-    if len({(piece.ndim, piece.shape[:axis], piece.shape[axis + 1 :]) for piece in pieces}) > 1:
-        raise ValueError(f"arrays of shapes {[piece.shape for piece in pieces]} cannot be joined along axis {axis}")
-    shape = (*first.shape[:axis], sum([piece.shape[axis] for piece in pieces]), *first.shape[axis + 1 :])
+    if len(pieces) == 1:
+        return first.copy()
+    shape = _joined_shape(axis, *[piece.shape for piece in pieces])
     return first.tape.add("concatenate", tuple([piece.index for piece in pieces]), shape, _common_dtype(pieces), axis)
+
+
+@functools.lru_cache(maxsize=256)
+def _joined_shape(axis: int, *shapes: Shape) -> Shape:
+    if len({(len(shape), shape[:axis], shape[axis + 1 :]) for shape in shapes}) > 1:
+        raise ValueError(f"arrays of shapes {[*shapes]} cannot be joined along axis {axis}")
+    return *shapes[0][:axis], sum(shape[axis] for shape in shapes), *shapes[0][axis + 1 :]
 
 
 def stack(arrays: Sequence[Any], axis: int = 0) -> Array:
     pieces = _traced("stack", [*arrays])
     first = pieces[0]
-    if any(piece.shape != first.shape for piece in pieces):
+    if len({piece.shape for piece in pieces}) > 1:
         raise ValueError(f"stack needs arrays of one shape, not {[piece.shape for piece in pieces]}")
     axis = normalize_axis_index(axis, first.ndim + 1)
     shape = (*first.shape[:axis], len(pieces), *first.shape[axis:])
+    if len(pieces) == 1:
+        return first.copy().reshape(shape)
     return first.tape.add("stack", tuple([piece.index for piece in pieces]), shape, _common_dtype(pieces), axis)
 
 
 def _common_dtype(pieces: Sequence[Array]) -> np.dtype:
-    return common_type(dict.fromkeys(piece.dtype for piece in pieces))
+    distinct = dict.fromkeys([piece.dtype for piece in pieces])
+    return common_type(distinct) if len(distinct) > 1 else pieces[0].dtype
 
 
 def _full_like(value: int, a: Array, dtype: Any = None) -> Array:

@@ -1,17 +1,21 @@
 """A tape as a graph: equal entries merged, unused ones dropped, and every value given a place where it would lie."""
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._problem import dtypes
 from .._problem.problems import Problem, Product
 from .._problem.views import VECTOR_BYTES, Shape, View, contiguous_strides
 from ..epilogue._vocabulary import OPERATIONS
 from .indexing import indexed_view, reshaped_view
 from .reductions import unsliced
+
+_MOST_MOVED = 16  # operations that a view goes ahead of. Each view makes them anew, so this bounds the time
 
 
 class Entry(NamedTuple):
@@ -22,7 +26,7 @@ class Entry(NamedTuple):
     number               which of the call's numbers
     a vocabulary's name  the dtypes that the operands are cast to
     astype               nothing. It also broadcasts its operand to `shape`
-    view                 "transpose" and the axes, "index" and its parts, or "reshape"
+    view                 "transpose" and the axes, "index" and its parts, or "reshape"; in a graph, its place
     concatenate, stack   the axis
     call                 a `TracedCall`, the first of its numbers, and for a GEMM which operands it conjugates
     reduce               a `Reducing`
@@ -56,10 +60,13 @@ class Graph:
         self.entries: list[Entry] = []
         self.places: list[View] = []
         self._known: dict[Entry, int] = {}
-        used = {*results}
+        # Of each pointwise value that has one user, its operations with those of its operands that are such.
+        self._private: dict[int, int] = {}
+        self._reordered: dict[int, int] = {}  # of each reshape that no strides can give, the array that it views
+        used = Counter(results)
         for index in reversed(range(len(tape))):
             if index in used:
-                used.update(tape[index][1])
+                used.update({*tape[index][1]})
         merged: dict[int, int] = {}
         plain: dict[int, tuple[int, bool]] = {}  # what `_unconjugated` has found
         # One sort serves all that are taken of a value, since the index that follows each fits a longer one too.
@@ -76,7 +83,13 @@ class Graph:
                 operands = [self._unconjugated(tape, merged, plain, each) for each in entry.inputs[:2]]
                 inputs[:2] = (value for value, _ in operands)
                 entry = entry._replace(details=(*entry.details, *(is_conjugated for _, is_conjugated in operands)))
-            merged[index] = self._add(entry._replace(inputs=tuple(inputs)))
+            entry, known = entry._replace(inputs=tuple(inputs)), len(self.entries)
+            # A result is reshaped for nothing, and its work may share a kernel with other work of the old shape.
+            may_move = entry.op == "view" and not (entry.details[0] == "reshape" and index in results)
+            moved = self._viewed_first(inputs[0], entry) if may_move else None
+            merged[index] = value = self._add(entry) if moved is None else moved
+            if used[index] > 1 or (value < known and value not in inputs):
+                self._private.pop(value, None)
         self.results: list[int] = []
         for result in results:
             self.results.append(self._owning(merged[result]))
@@ -96,6 +109,26 @@ class Graph:
             is_conjugated ^= entry.op == "conj"
             known[index] = value, is_conjugated
         return value, is_conjugated
+
+    def _viewed_first(self, value: int, view: Entry) -> int | None:
+        """A view of pointwise work that has no other use, as that work on views, which need not be stored."""
+        entry = self.entries[value]
+        if value not in self._private or 0 in view.shape:
+            return None
+        inputs = []
+        for each in entry.inputs:
+            operand = self.entries[each]
+            if operand.op == "number":
+                inputs.append(each)
+            elif operand.shape == entry.shape and (operand.is_pointwise or operand.op == "call"):
+                if (found := self._viewed_first(each, view)) is None:
+                    return None
+                inputs.append(found)
+            elif place := _viewed(self.places[each].broadcast_to(entry.shape), view):
+                inputs.append(self._lying_at(place))
+            else:
+                return None
+        return self._add(entry._replace(inputs=tuple(inputs), shape=view.shape))
 
     def _append(self, entry: Entry, place: View | None = None) -> int:
         self.places.append(place or View.contiguous(len(self.entries), entry.dtype, entry.shape))
@@ -117,28 +150,41 @@ class Graph:
             raise unsliced(op)
         if 0 in shape:
             return self._append(Entry("empty", (), shape, dtype))
-        if op == "astype" and (source := self.entries[inputs[0]]).op != "number" and source.dtype == dtype:
+        if _is_cast(entry) and (source := self.entries[inputs[0]]).op != "number" and source.dtype == dtype:
             return inputs[0]
         if op == "input":
             _, strides, address, _ = details
             alignment = math.gcd(address, VECTOR_BYTES)
             return self._append(entry, View(len(self.entries), dtype, shape, strides, slot_alignment=alignment))
         if op == "view":
-            return self._view(entry)
+            place = _viewed(self.places[inputs[0]], entry)
+            return self._lying_at(place) if place else self._reshaped(self._copy(inputs[0]), shape)
         if op in ("concatenate", "stack"):
             return self._joined(entry)
+        if entry.is_pointwise:
+            first, *others = {each for each in inputs if self.entries[each].op != "number"} or inputs
+            if not others and first in self._reordered and dtype.itemsize <= self.entries[first].dtype.itemsize:
+                # The pass that copies for a reshape does this too.
+                copy = self._reordered[first]
+                inputs = tuple(copy if each == first else each for each in inputs)
+                return self._reshaped(self._append(Entry(op, inputs, self.entries[copy].shape, dtype, details)), shape)
+            operations = 1 + sum(self._private.get(each, 0) for each in inputs)
+            if operations <= _MOST_MOVED:
+                self._private[len(self.entries)] = operations
         return self._append(entry)
 
-    def _view(self, entry: Entry) -> int:
-        (base,), (kind, *details) = entry.inputs, entry.details
-        place = self.places[base]
-        if kind == "reshape":
-            place = reshaped_view(place, entry.shape) or View.contiguous(self._copy(base), entry.dtype, entry.shape)
-        else:
-            place = place.arranged(*details) if kind == "transpose" else indexed_view(place, *details)
+    def _reshaped(self, copy: int, shape: Shape) -> int:
+        view = self._lying_at(View.contiguous(copy, self.entries[copy].dtype, shape))
+        self._reordered[view] = copy
+        return view
+
+    def _lying_at(self, place: View) -> int:
         if _is_same(place, self.places[place.slot]):
             return place.slot
-        return self._append(entry._replace(inputs=(place.slot,)), place)
+        entry = Entry("view", (place.slot,), place.shape, place.dtype, place)
+        if entry not in self._known:
+            self._known[entry] = self._append(entry, place)
+        return self._known[entry]
 
     def _joined(self, entry: Entry) -> int:
         """Its inputs become copies of the pieces, each of which has its place within it."""
@@ -159,7 +205,26 @@ class Graph:
         dense = replace(place, strides=contiguous_strides(place.shape, place.dtype.itemsize), offset=0)
         is_whole = place.size == self.places[place.slot].size and _is_same(place, dense)
         is_free = self.entries[place.slot].op != "input" and place.slot not in self.results
-        return place.slot if is_whole and is_free else self._copy(result)
+        if is_whole and is_free:
+            return place.slot
+        # In the shape in which it is computed, one kernel can write both.
+        is_computed = is_whole and self.entries[place.slot].op != "input"
+        return self._copy(place.slot if is_computed else result)
+
+
+def _viewed(place: View, view: Entry) -> View | None:
+    """None for a reshape that needs a copy."""
+    kind, *details = view.details
+    if kind == "reshape":
+        return reshaped_view(place, view.shape)
+    return place.arranged(*details) if kind == "transpose" else indexed_view(place, *details)
+
+
+def _is_cast(entry: Entry) -> bool:
+    """Whether it does nothing to an operand of its own dtype."""
+    if entry.op in ("conj", "real", "floor", "ceil"):
+        return dtypes.kind(entry.dtype) <= (dtypes.INTEGER if entry.op in ("floor", "ceil") else dtypes.REAL)
+    return entry.op in ("astype", "positive")
 
 
 def _is_gemm(problem: Problem) -> bool:

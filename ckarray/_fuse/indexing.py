@@ -1,30 +1,62 @@
 """Basic indexing and reshaping: the shapes that they give, and the views."""
 
+import functools
 import math
 import operator
 from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
 
 from .._problem.views import Shape, View, merge_axes
 
 Part = int | range | None  # of an index: a position, a run of them, or a new axis
 
 
+def axes_of(given: Any, ndim: int) -> Shape:
+    """One axis or several, counted from the first."""
+    if type(given) is int:
+        return _axes_of(ndim, given)
+    return _axes_of(ndim, *map(operator.index, given if type(given) is tuple or np.iterable(given) else [given]))
+
+
+@functools.lru_cache(maxsize=1024)
+def _axes_of(ndim: int, *axes: int) -> Shape:
+    return normalize_axis_tuple(axes, ndim)
+
+
 def indexed(shape: Shape, key: Any) -> tuple[Shape, tuple[Part, ...]]:
     """The result's shape, and `key` with a part for each axis."""
     given = key if type(key) is tuple else (key,)
-    ellipses = [place for place, part in enumerate(given) if part is ...]
-    spare = len(shape) - sum([part is not None and part is not ... for part in given])
-    if spare < 0 or len(ellipses) > 1:
+    spare, ellipses = len(shape), 0
+    for part in given:
+        spare -= part is not None and part is not ...
+        ellipses += part is ...
+    if spare < 0 or ellipses > 1:
         raise ValueError(f"the index {key!r} does not fit an array of shape {shape}")
-    place, lengths = ellipses[0] if ellipses else len(given), iter(shape)
-    whole = *given[:place], *[slice(None)] * spare, *given[place + 1 :]
-    parts = tuple([None if part is None else _part(part, next(lengths)) for part in whole])
-    return tuple([1 if part is None else len(part) for part in parts if not isinstance(part, int)]), parts
+    axis = 0
+    lengths: Shape = ()
+    parts: tuple[Part, ...] = ()
+    for part in given if ellipses or not spare else (*given, ...):
+        if part is None:
+            lengths += (1,)
+            parts += (None,)
+        elif part is ...:
+            lengths += shape[axis : axis + spare]
+            parts += (*map(range, shape[axis : axis + spare]),)
+            axis += spare
+        elif type(part) is slice:
+            run = range(shape[axis])[part]
+            lengths += (len(run),)
+            parts += (run,)
+            axis += 1
+        else:
+            parts += (_position(part, shape[axis]),)
+            axis += 1
+    return lengths, parts
 
 
-def _part(given: Any, length: int) -> int | range:
-    if type(given) is slice:
-        return range(length)[given]
+def _position(given: Any, length: int) -> int:
     if isinstance(given, bool) or getattr(given, "shape", ()) != () or not hasattr(given, "__index__"):
         raise TypeError(f"a fused function indexes by integers, slices, None and ..., not by {type(given).__name__}")
     position = operator.index(given)
@@ -44,6 +76,7 @@ def indexed_view(view: View, parts: tuple[Part, ...]) -> View:
     return view.arranged(axes)
 
 
+@functools.lru_cache(maxsize=1024)
 def reshaped(shape: Shape, lengths: Shape) -> Shape:
     """`lengths`, with any -1 worked out."""
     size, known = math.prod(shape), math.prod([length for length in lengths if length >= 0])

@@ -1,27 +1,38 @@
 """NumPy's reductions and sorts of a traced array. Each has the signature of the function of its name."""
 
 import builtins
+import functools
 import math
 import operator
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+from numpy.lib.array_utils import normalize_axis_index
 
 from .._problem import dtypes
-from .._problem.dtypes import BOOL, COMPLEX, INT64, REAL
+from .._problem.dtypes import BOOL, INT64, REAL
 from .._problem.elementwise import MOST_LEAST, Reducing
 from .._problem.views import Shape
-from .indexing import Part
+from .indexing import Part, axes_of
 
 Array = Any  # a TracedArray, whose methods these are
+_of_pooling = functools.cache(dtypes.of_pooling)
 
 
 def _axes(a: Array, name: str, axis: Any, out: Any) -> Shape:
     if out is not None:
         raise TypeError(f"{name} in a fused function cannot write into out; take its result")
-    is_all = axis is None or (not a.ndim and axis in (0, -1))  # NumPy allows those of an array with no axes
-    return tuple(range(a.ndim) if is_all else sorted(normalize_axis_tuple(axis, a.ndim)))
+    ndim = len(a.shape)
+    is_all = axis is None or (not ndim and axis in (0, -1))  # NumPy allows those of an array with no axes
+    return tuple(range(ndim) if is_all else sorted(axes_of(axis, ndim)))
+
+
+@functools.lru_cache(maxsize=1024)
+def _shapes(shape: Shape, axes: Shape) -> tuple[Shape, Shape, Shape]:
+    """Without these axes, with a length of 1 along them, and of them alone."""
+    kept = tuple(length for axis, length in enumerate(shape) if axis not in axes)
+    ones = tuple(1 if axis in axes else length for axis, length in enumerate(shape))
+    return kept, ones, tuple(shape[axis] for axis in axes)
 
 
 def untransposed(a: Array, axes: Shape) -> tuple[Array, Shape]:
@@ -36,7 +47,7 @@ def untransposed(a: Array, axes: Shape) -> tuple[Array, Shape]:
 def _reduced(a: Array, reducing: Reducing, dtype: np.dtype) -> Array:
     if dtypes.is_float8(dtype) and reducing.op not in ("min", "max"):  # a store would saturate
         return _reduced(a.astype(dtypes.FLOAT32), reducing, dtypes.FLOAT32).astype(dtype)
-    shape = tuple([length for axis, length in enumerate(a.shape) if axis not in reducing.axes])
+    shape = _shapes(a.shape, reducing.axes)[0]
     source, axes = untransposed(a, reducing.axes)
     return a.tape.add(
         "reduce", (source.index,), shape, dtype, reducing if source is a else reducing._replace(axes=axes)
@@ -50,18 +61,17 @@ def _indices(value: Array) -> Array:
 def _kept(value: Array, a: Array, axes: Shape, keepdims: bool) -> Array:
     if not keepdims:
         return value
-    shape = tuple([1 if axis in axes else length for axis, length in enumerate(a.shape)])
-    return value.tape.add("view", (value.index,), shape, value.dtype, ("reshape",))
+    return value.tape.add("view", (value.index,), _shapes(a.shape, axes)[1], value.dtype, ("reshape",))
 
 
 def sum(a: Array, axis: Any = None, dtype: Any = None, out: None = None, keepdims: bool = False) -> Array:
     axes = _axes(a, "sum", axis, out)
-    a = a.astype(dtypes.of_pooling("sum", a.dtype)[1] if dtype is None else dtype, copy=False)
+    a = a.astype(_of_pooling("sum", a.dtype)[1] if dtype is None else dtype, copy=False)
     return _kept(_reduced(a, Reducing("max" if a.dtype == BOOL else "sum", axes), a.dtype), a, axes, keepdims)
 
 
 def _floating(a: Array, name: str, dtype: Any) -> Array:
-    a = a.astype(dtypes.of_pooling("mean", a.dtype)[1] if dtype is None else dtype, copy=False)
+    a = a.astype(_of_pooling("mean", a.dtype)[1] if dtype is None else dtype, copy=False)
     if dtypes.kind(a.dtype) < REAL:
         raise TypeError(f"{name} in a fused function needs a floating dtype, not {a.dtype}")
     return a
@@ -78,8 +88,8 @@ def _spread(op: str, a: Array, axis: Any, dtype: Any, out: None, ddof: int, keep
     if ddof != int(ddof):
         raise TypeError(f"{op} in a fused function takes a whole ddof, not {ddof}")
     axes, a, ddof = _axes(a, op, axis, out), _floating(a, op, dtype), int(ddof)
-    has_freedom = math.prod([a.shape[axis] for axis in axes]) > ddof
-    value = _reduced(a, Reducing(op, axes, ddof * has_freedom), dtypes.of_pooling(op, a.dtype)[1])
+    has_freedom = math.prod(_shapes(a.shape, axes)[2]) > ddof
+    value = _reduced(a, Reducing(op, axes, ddof * has_freedom), _of_pooling(op, a.dtype)[1])
     return _kept(value if has_freedom else value / 0, a, axes, keepdims)
 
 
@@ -96,14 +106,14 @@ def std(
 
 
 def _check_order(a: Array, name: str) -> None:
-    if dtypes.kind(a.dtype) == COMPLEX:
+    if a.dtype.kind == "c":
         raise TypeError(f"{name} needs real values, which have an order, not {a.dtype}; apply it to abs() or .real")
 
 
 def _extreme(name: str, a: Array, axis: Any, out: None, keepdims: bool) -> Array:
     _check_order(a, name)
     axes = _axes(a, name, axis, out)
-    if 0 in [a.shape[axis] for axis in axes]:
+    if 0 in _shapes(a.shape, axes)[2]:
         raise ValueError(f"{name} needs an element, but an array of shape {a.shape} has none along axes {axes}")
     value = _reduced(a, Reducing(name[-3:], axes), a.dtype)
     return _kept(_indices(value) if name.startswith("arg") else value, a, axes, keepdims)

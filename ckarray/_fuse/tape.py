@@ -2,6 +2,7 @@
 
 import functools
 import math
+import operator
 import sys
 from collections.abc import Sequence
 from typing import Any, NoReturn
@@ -20,6 +21,7 @@ from .snapshots import Snapshot
 from .traced_calls import traced_call
 
 MAX_ENTRIES = 4096
+_LAYOUT, _INDEX = operator.attrgetter("dtype", "shape"), operator.attrgetter("index")
 
 
 class Tape:
@@ -95,14 +97,18 @@ class Tape:
 
     def operand(self, value: Any) -> Any:
         """A traced array, or a Python number."""
-        if isinstance(value, np.generic) or (type(value) is np.ndarray and not value.ndim):
-            dtype = dtypes.supported("a number", value.dtype)
-            return self.value(self.number(as_number(np.asarray(value)[()]), dtype))
+        if type(value) is np.ndarray and not value.ndim:
+            value = np.asarray(value, dtypes.supported("a number", value.dtype))[()]
+        if isinstance(value, np.generic):
+            dtype = _supported("a number", value.dtype)
+            return TracedArray(self, self.number(as_number(value), dtype), (), dtype)
         number = as_number(value)
         return self.array_like("an operand", value) if number is None else number
 
     def array_like(self, name: str, value: Any) -> TracedArray:
         """As `numpy.asarray` takes it: a Python number has its default dtype."""
+        if type(value) is TracedArray and value.tape is self:
+            return value
         if type(value) in NUMBER_KINDS or isinstance(value, np.generic):
             return self.operand(np.asarray(value))
         if type(value) not in (list, tuple):
@@ -117,7 +123,7 @@ class Tape:
             return value if value.tape is self else value.tape.refuse_stale()
         if is_constant and (found := self._constants.get(id(value))):
             return self.value(found[1])
-        if not (isinstance(value, np.ndarray) or intake.is_on_gpu(value)):
+        if not (type(value) in DEVICE_OF or isinstance(value, np.ndarray) or intake.is_on_gpu(value)):
             raise TypeError(
                 f"{name} in a fused function must be a GPU array, not {type(value).__name__}; see cupy.asarray"
             )
@@ -129,17 +135,22 @@ class Tape:
     def record(self, name: str, operands: Sequence[Any], ufunc: np.ufunc | None = None) -> TracedArray:
         """One of the vocabulary's operations."""
         first, last = operands[0], operands[-1]
-        is_pair = len(operands) == 2 and type(first) is type(last) is TracedArray
-        if is_pair and first.tape is last.tape is self and first.shape == last.shape:  # most are, so this saves time
-            loop, dtype = typed(name, ufunc, first.dtype, last.dtype)
-            return self.add(name, (first.index, last.index), first.shape, dtype, loop)
+        # Most have one array, or two of one shape, so this saves time.
+        if type(first) is type(last) is TracedArray and first.tape is last.tape is self:
+            shape = first.shape
+            if len(operands) == 1:
+                loop, dtype = typed(name, ufunc, first.dtype)
+                return self.add(name, (first.index,), shape, dtype, loop)
+            if len(operands) == 2 and shape == last.shape:
+                loop, dtype = typed(name, ufunc, first.dtype, last.dtype)
+                return self.add(name, (first.index, last.index), shape, dtype, loop)
         values, types = [], []
         for given in operands:
             is_ready = given.tape is self if type(given) is TracedArray else type(given) in NUMBER_KINDS
             values.append(value := given if is_ready else self.operand(given))
             types.append(value.dtype if type(value) is TracedArray else NUMBER_KINDS[type(value)])
         loop, dtype = typed(name, ufunc, *types)
-        shape: Shape = ()
+        shape = ()
         inputs: tuple[int, ...] = ()
         for value, cast in zip(values, loop, strict=True):
             if type(value) is TracedArray:
@@ -162,25 +173,35 @@ class Tape:
         """One of ckarray's operations."""
         if binding.out is not None:
             raise TypeError("a call in a fused function cannot write into an array (out or output); take its result")
+        request, arrays, numbers = binding.request, binding.arrays, binding.numbers
+        uploads: dict[int, intake.Upload] = {}
+        lists: tuple[int, ...] = ()
+        for each in arrays:
+            if type(each) is not TracedArray or each.tape is not self:
+                arrays, uploads = self._operands(binding)
+                lists = tuple([slot for slot, upload in uploads.items() if upload.dtype != upload.values.dtype])
+                break
+        if request.check_ends:
+            request.check_ends(arrays[0], arrays[len(request.operands) - 1])
+        call = traced_call(request, options or options_key(request), (*map(_LAYOUT, arrays),), binding.kinds, lists)
+        for slot, upload in uploads.items():
+            arrays[slot] = self.input("a list", binding.uploaded(slot, upload, self.device, call.stored_dtypes[slot]))
+        details = call, len(self.numbers) if numbers else 0
+        if numbers:
+            check_numbers(call.numbers, numbers)
+            self.numbers += numbers
+        first = call.results[0]
+        value = self.add("call", (*map(_INDEX, arrays),), first.shape, first.dtype, details)
+        return (value, self.add("indices", (value.index,), first.shape, dtypes.INT64)) if call.results[1:] else value
+
+    def _operands(self, binding: Binding) -> tuple[list[Any], dict[int, intake.Upload]]:
+        """A call's arrays, each traced or among the uploads."""
         given, uploads = binding.arrays, dict[int, intake.Upload]()
         if not all(type(each) in DEVICE_OF and type(each) is not np.ndarray for each in given):
             given, uploads = self._gathered(binding)
         distinct = {id(each): each for each in given if type(each) is not intake.Upload}  # so that each is copied once
         traced = {key: self.array("an operand", each) for key, each in distinct.items()}
-        arrays = [traced.get(id(each), each) for each in given]
-        if check_ends := binding.request.check_ends:
-            check_ends(arrays[0], arrays[len(binding.request.operands) - 1])
-        layouts = tuple([(each.dtype, each.shape) for each in arrays])
-        lists = tuple([slot for slot, upload in uploads.items() if upload.dtype != upload.values.dtype])
-        call = traced_call(binding.request, options or options_key(binding.request), layouts, binding.kinds, lists)
-        for slot, upload in uploads.items():
-            arrays[slot] = self.input("a list", binding.uploaded(slot, upload, self.device, call.stored_dtypes[slot]))
-        check_numbers(call.numbers, binding.numbers)
-        details = call, len(self.numbers) if binding.numbers else 0
-        self.numbers += binding.numbers
-        first, *others = call.results
-        value = self.add("call", tuple([each.index for each in arrays]), first.shape, first.dtype, details)
-        return (value, self.add("indices", (value.index,), first.shape, dtypes.INT64)) if others else value
+        return [traced.get(id(each), each) for each in given], uploads
 
     def _gathered(self, binding: Binding) -> tuple[list[Any], dict[int, intake.Upload]]:
         """As any call takes its lists and other libraries' arrays, with an empty array for each traced one."""

@@ -29,6 +29,11 @@ IMAGE = like((2048, 2048), "float32")
         lambda x: ((x - 1) ** 2).mean(1),
         lambda x: np.argsort(-x)[:, :4],
         lambda x: np.exp(x) @ x[0],
+        lambda x: (y := np.exp(x), y.ravel()),
+        lambda x: (+np.conj(x)).T * 2,
+        lambda x: (np.exp(x) + x[0]).T[1:] * x[:-1],
+        lambda x: (x.T.ravel() * 2).astype("float16"),
+        lambda x: np.concatenate([np.stack([x])]) * 2,
     ],
 )
 def test_it_is_one_pass(function):
@@ -62,6 +67,23 @@ def test_sorts_along_two_axes_stay_apart(device):
 
 def test_rows_of_a_sort_may_be_picked_before_it_is_sliced(device):
     check_fused(device, lambda x: (np.argsort(x)[2][:3], np.sort(x)[::-2, :][:, :3]), random((3, 40), "float32"))
+
+
+def test_pointwise_work_is_done_only_where_its_one_view_looks(device):
+    def function(x, y):
+        return (x * y + 1)[::-2, None, 3], (x - y[:, None, 0]).T.reshape(-1) * 2, (-y * x[0]).T[2:] + x.T[:6]
+
+    x, y = random((5, 8), "float32"), random((5, 8), "float32")
+    assert [each.x.shape for each in passes_of(lambda x, y: function(x, y)[0], x, y).problems] == [(3, 1)]
+    check_fused(device, function, x, y)
+
+
+def test_a_few_rows_are_sorted_by_many_threads_and_many_rows_with_little_work():
+    def first_launch(rows):
+        return launches_of(lambda x: np.sort(x)[:, :32], like((rows, 2000), "float32"))[0]
+
+    assert first_launch(1).blocks * first_launch(1).threads >= 2000
+    assert "by rank" not in first_launch(4000).summary
 
 
 def test_a_large_product_is_made_again_for_each_of_its_sums():
