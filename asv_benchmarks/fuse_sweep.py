@@ -21,6 +21,7 @@ from benchmarks import timing
 
 import ckarray as ck
 from ckarray._fuse.cut import Cut
+from ckarray._fuse.graph import Graph
 from tests.support.fused import passes_of, traced
 from tests.support.random_functions import RandomFunction, RandomReducedProduct
 from tests.support.samples import like
@@ -45,16 +46,17 @@ def enlarged(function, elements, draw):
 
 
 def drawn(seed, elements):
-    """None for one that works only at its small size, or outgrows memory, or has only vectors to work on."""
+    """None for one that works only at its small size, or outgrows memory, or whose results need no large array."""
     function = RandomFunction(seed) if seed % 4 else RandomReducedProduct(seed, steps=2 + seed % 3, largest=12)
     if min(function.lengths) < 3:  # it could not be told from an axis that stays short
         return None
     try:
-        entries = traced(function, *enlarged(function, elements, like)).tape.entries
+        trace = traced(function, *enlarged(function, elements, like))
     except ValueError:
         return None
-    largest = max(math.prod(shape) for _, _, shape, *_ in entries)
-    return function if elements / 2 < largest < _MOST_GROWTH * elements else None
+    largest = max(math.prod(shape) for _, _, shape, *_ in trace.tape.entries)
+    needed = max(math.prod(entry.shape) for entry in Graph(trace.tape.entries, trace.results).entries)
+    return function if elements / 2 < needed and largest < _MOST_GROWTH * elements else None
 
 
 def estimated(function, elements):
