@@ -1,6 +1,7 @@
 """An array that is no argument counts with the values that it has when an operation takes it."""
 
 import operator
+import sys
 from unittest import mock
 
 import numpy as np
@@ -10,13 +11,19 @@ from numpy.lib.stride_tricks import as_strided
 import ckarray as ck
 from tests.support import FORMS, laid_out, random
 
+
+def _module_of(array):
+    """NumPy does not pass a ufunc's `at` on to CuPy."""
+    return np if isinstance(array, np.ndarray) else sys.modules["cupy"]
+
+
 X = np.arange(8, dtype="float32")
 WRITES = {
     "in place": lambda w: operator.imul(w, 2),
     "an item of a view": lambda w: operator.setitem(w[::-1], 3, 0),
     "out": lambda w: np.negative(w, out=w),
     "copyto": lambda w: np.copyto(w, w[::-1].copy()),
-    "at": lambda w: np.add.at(w, [1, 1, 5], 3),
+    "at": lambda w: _module_of(w).add.at(w, [1, 1, 5], 3),
     "our out": lambda w: ck.pool(w, 3, stride=1, padding="same", out=w),
 }
 
