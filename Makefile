@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# For the environment whose stamp is being made. `uv pip` will do too.
+PIP ?= $(@D)/bin/python -m pip
 ASV := $(BIN)/asv --config asv_benchmarks/asv.conf.json
 MACHINE := local
 BASELINE := asv_benchmarks/baseline
@@ -97,13 +99,13 @@ $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
 $(USER_INSTALL) $(DEV_INSTALL): pyproject.toml | $(BIN)/pip
-	$(BIN)/python -m pip install --disable-pip-version-check --editable ".$(EXTRAS:%=[%])"
+	VIRTUAL_ENV=$(@D) $(PIP) install --disable-pip-version-check --editable ".$(EXTRAS:%=[%])"
 	touch $@
 
 $(LOWEST)/installed: pyproject.toml tests/support/requirements.py
 	$(PYTHON) -m venv $(LOWEST)
 	$(PYTHON) tests/support/requirements.py >$(LOWEST)/requirements.txt
-	$(LOWEST)/bin/pip install --quiet --disable-pip-version-check -r $(LOWEST)/requirements.txt \
+	VIRTUAL_ENV=$(@D) $(PIP) install --quiet --disable-pip-version-check -r $(LOWEST)/requirements.txt \
 		filelock hypothesis pytest
 	touch $@
 
