@@ -11,7 +11,7 @@ from ckarray._problem.views import View
 from tests.emulator import KernelFault
 from tests.support.families import schedule
 from tests.support.random_layers import check_a_layer
-from tests.support.samples import SAMPLES, check_sample, config_for, like, matrices
+from tests.support.samples import SAMPLES, check_sample, fits_for, like, matrices
 from tests.support.tiled import check_matrix
 
 ON_HOPPER = {name for name, (_, family, *_) in SAMPLES.items() if family is Hopper}
@@ -22,7 +22,7 @@ PORTABLE = [name for name in SAMPLES if name not in ON_HOPPER | BY_MMA | {"tiled
 @pytest.mark.parametrize("arch", [*ARCHITECTURES, "sm_61", "sm_95", "sm_121", "sm_190", "gfx950", "gfx1201"])
 def test_a_card_lacks_only_the_families_whose_instructions_it_lacks(arch):
     target = Target.of(arch, sms=80)
-    lacking = {name for name in SAMPLES if not config_for(target, name)} - {"tiled half"}
+    lacking = {name for name in SAMPLES if not fits_for(target, name)} - {"tiled half"}
     assert lacking == (set() if target.is_hopper else ON_HOPPER if target.has_mma else ON_HOPPER | BY_MMA)
 
 

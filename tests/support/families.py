@@ -7,8 +7,9 @@ import pytest
 
 import ckarray as ck
 from ckarray._front.calls import REQUESTS, Binding
-from ckarray._plan import planner
+from ckarray._plan import planner, search
 from ckarray._plan.target import H100, Target
+from ckarray._plan.workspace import Workspace
 
 
 def matching(candidates, family, fields):
@@ -24,8 +25,17 @@ def matching_fits(problem, target, family, fields, fits=planner.fits):
             getattr(config if hasattr(config, name) else scored.fit, name) == value for name, value in fields.items()
         )
 
+    def makes_them(kind):
+        taker = kind.of(simplified, target)
+        return taker and any(isinstance(config, family) for config in taker.configs())
+
+    # As `planner.ranked`, which would spend most of its time on other families.
+    simplified = planner._simplified(planner._staged(problem, Workspace())[0], target)
+    if not (kinds := problem.out.size and tuple(filter(makes_them, planner._families(simplified)))):
+        return []
     # The planner's choice takes long, and differs from these only where it is a kernel that other sizes use.
-    return [*filter(matches, planner.ranked(problem, target))] or [*filter(matches, fits(problem, target)[:1])]
+    found = search.ranked(kinds, simplified, target)
+    return [*filter(matches, found)] or [*filter(matches, fits(problem, target)[:1])]
 
 
 def forced(function, family, **fields):

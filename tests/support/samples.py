@@ -1,10 +1,13 @@
 """A small call for each kernel. It is what the compilers build for other cards, and what `make sanitize` runs."""
 
+from unittest import mock
+
 import numpy as np
 
 import ckarray as ck
 import ckarray.epilogue as ep
 import ckarray.ndimage as ndi
+from ckarray._plan import planner
 from ckarray._plan.bundled import Bundled
 from ckarray._plan.conversion import Converted
 from ckarray._plan.depthwise_gradient import DepthwiseGradient
@@ -222,11 +225,10 @@ def large_launches(target):
     return [step for step in steps if isinstance(step, Launch)]
 
 
-def config_for(target, name):
-    """The sample's config, or None where the target lacks the instructions for it."""
+def fits_for(target, name):
+    """The sample's, the best first. There are none where the target lacks the instructions for it."""
     function, family, fields, operands, options = SAMPLES[name]
-    found = matching_fits(problem_of(function, *operands, **options), target, family, fields)
-    return found[0].fit.config if found else None
+    return matching_fits(problem_of(function, *operands, **options), target, family, fields)
 
 
 def launches_for(target, names=(*SAMPLES, *FUSED_SAMPLES)):
@@ -236,9 +238,10 @@ def launches_for(target, names=(*SAMPLES, *FUSED_SAMPLES)):
         if name in FUSED_SAMPLES:
             with resident(**_RESIDENT_FIELDS.get(name, {})):
                 found += launches_of(*FUSED_SAMPLES[name], target=target)
-        elif config := config_for(target, name):
+        elif fits := fits_for(target, name):
             function, _, _, operands, options = SAMPLES[name]
-            steps = schedule(function, *operands, target=target, config=config, **options).steps
+            with mock.patch.object(planner, "fits", return_value=fits):
+                steps = schedule(function, *operands, target=target, config=fits[0].fit.config, **options).steps
             found += [step for step in steps if isinstance(step, Launch)]
     return found
 
