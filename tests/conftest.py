@@ -4,8 +4,6 @@ import collections
 import functools
 import gc
 import os
-import random
-import re
 import tempfile
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -17,6 +15,7 @@ from ckarray._front import devices
 from ckarray._plan.target import H100
 from ckarray._runtime import hiprtc, schedules, sources
 from tests.emulator import EmulatedArray
+from tests.support import sampling
 from tests.support.executors import EmulatorExecutor, Executor, GpuExecutor, NumpyExecutor, UnavailableError
 
 # The same examples on every run, and no deadline, since any example may be the one that compiles a kernel.
@@ -28,10 +27,11 @@ COSTLY_FOLDERS = ("plan", "runtime", "project")  # most of their tests compile k
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addoption("--emulate", default=H100.arch, metavar="ARCH", help="the emulated card, such as sm_80 or gfx942")
-    parser.addoption("--every-case", action="store_true", help="emulate and compile every case, and not a sample")
+    parser.addoption("--every-case", action="store_true", help="run every case, and not a sample")
 
 
 def pytest_configure(config: pytest.Config) -> None:
+    sampling.every_case = config.option.every_case
     if hasattr(config, "workerinput"):  # an xdist worker inherits the folder
         return
     folder = tempfile.TemporaryDirectory(prefix="ckarray-cache-")
@@ -46,32 +46,18 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
 
     The emulator builds a kernel for almost every case, so of a test's combinations it runs a sample.
     """
-    emulated = collections.defaultdict(list)
+    sampled = collections.defaultdict(list)
     for item in items:
         given = item.callspec.params if hasattr(item, "callspec") else {}
         runner = given.get("device", given.get("cp", given.get("executor", "numpy")))
-        if runner == "emulator":
-            emulated[item.function].append(item)
+        if runner == "emulator" or (runner == "numpy" and item.get_closest_marker("sampled")):
+            sampled[item.function, runner].append(item)
         if not (runner != "numpy" or item.get_closest_marker("slow") or item.path.parent.name in COSTLY_FOLDERS):
             item.add_marker("quick")
     if not config.option.every_case:
-        spare = {item for cases in emulated.values() for item in _spare(cases)}
+        spare = {item for cases in sampled.values() for item in sampling.spare(cases)}
         config.hook.pytest_deselected(items=[*spare])
         items[:] = [item for item in items if item not in spare]
-
-
-def _spare(cases: list[Any]) -> list[Any]:
-    """What is left of a test's cases, once those are taken that between them have each row of each `parametrize`."""
-    tables = [mark.args[0] for mark in cases[0].iter_markers("parametrize")]
-    tables = [re.findall(r"\w+", names) if isinstance(names, str) else names for names in tables]
-    in_tables = {name for names in tables for name in names}
-    tables += [[name] for name in cases[0].callspec.params if name not in in_tables]  # a fixture's own
-    values = {case: {(*names, *(id(case.callspec.params[n]) for n in names)) for names in tables} for case in cases}
-    order, covered = random.Random(cases[0].originalname).sample(cases, len(cases)), set()
-    while order and (new := values[best := max(order, key=lambda case: len(values[case] - covered))] - covered):
-        covered |= new
-        order.remove(best)
-    return order
 
 
 def pytest_collection_finish() -> None:

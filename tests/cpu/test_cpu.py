@@ -13,6 +13,7 @@ from ckarray import reference
 from ckarray._cpu import blocks, fft, product
 from ckarray._front import calls
 from tests.support import BOUNDARIES, DTYPES, assert_equal, random
+from tests.support.sampling import examples
 
 OPS = ["max", "min", "absmax", "sum", "mean", "sumsq", "l2"]
 
@@ -52,7 +53,7 @@ def test_gemm_block_edges(block_bytes, sizes, dtype):
     check_in_small_blocks(block_bytes, ck.gemm, a, b, ds=[d], epilogue=np.add)
 
 
-@settings(max_examples=150)
+@settings(max_examples=examples(150))
 @given(
     block_sizes,
     windows(),
@@ -67,7 +68,7 @@ def test_conv_block_edges(block_bytes, geometry, counts, dtype):
     check_in_small_blocks(block_bytes, ck.grouped_conv, x, w, groups=groups, ds=[bias], epilogue=np.add, **options)
 
 
-@settings(max_examples=300)
+@settings(max_examples=examples(300))
 @given(
     block_sizes,
     windows(),

@@ -23,6 +23,7 @@ from tests.support import BOUNDARIES, assert_equal, random, strategies
 from tests.support.chunked import check_lazy, chunked, fetched, random_chunks
 from tests.support.executors import NumpyExecutor
 from tests.support.random_pools import pooling
+from tests.support.sampling import examples
 from tests.support.strategies import filterings
 
 HOST = NumpyExecutor()
@@ -40,8 +41,8 @@ def x_in(chunks):
     return lambda array, place: None if place else chunks
 
 
-def explore(executor, name, examples):
-    @settings(max_examples=examples, phases=[Phase.generate], suppress_health_check=[HealthCheck.too_slow])
+def explore(executor, name, count):
+    @settings(max_examples=count, phases=[Phase.generate], suppress_health_check=[HealthCheck.too_slow])
     @given(st.integers(1, 3).flatmap(CALLS[name]), st.integers(0, 9999))
     def run(call, seed):
         rng = np.random.default_rng(seed)
@@ -59,7 +60,7 @@ def explore(executor, name, examples):
 @pytest.mark.parametrize("name", CALLS)
 @pytest.mark.slow
 def test_any_call_on_any_chunks(executor, name):
-    explore(executor, name, {"numpy": 120, "emulator": 2, "gpu": 3}[executor.name])
+    explore(executor, name, {"numpy": examples(120), "emulator": 2, "gpu": 3}[executor.name])
 
 
 @pytest.mark.parametrize("boundary", BOUNDARIES)

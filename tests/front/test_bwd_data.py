@@ -15,6 +15,7 @@ from ckarray._plan.steps import Launch
 from ckarray._problem import adjoint
 from tests.support import BOUNDARIES, assert_equal, check, laid_out, random, strategies
 from tests.support.families import schedule
+from tests.support.sampling import examples
 from tests.support.strategies import forward_calls, strided
 
 bwd_data = ck.grouped_conv_bwd_data
@@ -57,7 +58,7 @@ def test_any_call(executor, rank):
 def test_any_call_in_small_blocks_and_shared_passes(monkeypatch, rank):
     monkeypatch.setattr(adjoint, "_MOST_PASSES", 0)
 
-    @settings(max_examples=60)
+    @settings(max_examples=examples(60))
     @given(calls(rank), st.sampled_from([64, 256, 1024]))
     def run(call, block_bytes):
         (dy, w), options = call
@@ -76,7 +77,7 @@ def test_it_is_the_adjoint(executor, rank):
     def whole(shape, seed):
         return executor.put(np.rint(2 * random(shape, "c16", seed)))
 
-    @settings(max_examples=100 if executor.name == "numpy" else 2)
+    @settings(max_examples=examples(100) if executor.name == "numpy" else 2)
     @given(forward_calls(rank))
     def run(call):
         x, w, options, shape = call

@@ -15,6 +15,7 @@ from ckarray import reference
 from ckarray._plan.hopper import Hopper
 from tests.support import BOUNDARIES, assert_equal, check, random, strategies
 from tests.support.families import forced, schedule
+from tests.support.sampling import examples
 from tests.support.strategies import forward_calls, strided
 
 bwd_weight = ck.grouped_conv_bwd_weight
@@ -46,7 +47,7 @@ def test_it_is_the_adjoint(executor, rank):
     def whole(shape, seed):
         return executor.put(np.rint(2 * random(shape, "c16", seed)))
 
-    @settings(max_examples=100 if executor.name == "numpy" else 1)
+    @settings(max_examples=examples(100) if executor.name == "numpy" else 1)
     @given(forward_calls(rank))
     def run(call):
         x, w, options, shape = call

@@ -12,6 +12,7 @@ from ckarray import reference
 from ckarray._cpu import fft as cpu_fft
 from ckarray._runtime.executable import Executable
 from tests.support import BOUNDARIES, assert_equal, busy, random
+from tests.support.sampling import examples
 from tests.support.strategies import rarely, several
 
 
@@ -58,7 +59,7 @@ def assert_adjoint(executor, x_shape, w_shape, options, dtypes=("c16", "c16"), t
 
 @pytest.mark.slow
 def test_any_operator_has_its_exact_adjoint(executor):
-    @settings(max_examples=300 if executor.name == "numpy" else 3)
+    @settings(max_examples=examples(300) if executor.name == "numpy" else 3)
     @given(operators(), several(st.sampled_from(["f8", "c16"]), 2))
     def run(operator, dtypes):
         assert_adjoint(executor, *operator, dtypes)

@@ -16,6 +16,7 @@ from ckarray._cpu import blocks, filters
 from ckarray._front import calls
 from tests.support import BOUNDARIES, FORMS, assert_equal, check, for_executor, laid_out, random, strategies
 from tests.support.executors import NumpyExecutor
+from tests.support.sampling import examples
 from tests.support.strategies import MODES, filterings
 
 SEPARABLE = {ck.convolve: ck.convolve_separable, ck.correlate: ck.correlate_separable}
@@ -250,7 +251,7 @@ def test_more_samples_than_a_grid_has_rows(executor):
     assert_equal(executor.get(ck.convolve(executor.put(x), [1, 1], "valid", axes=1)), x[:, 1:] + x[:, :-1])
 
 
-@settings(max_examples=150)
+@settings(max_examples=examples(150))
 @given(
     st.sampled_from([64, 512, 4096]),
     st.integers(1, 3).flatmap(lambda rank: filterings(rank, separable=False)),

@@ -38,6 +38,7 @@ def test_the_sweep_expects_fusing_to_gain_at_real_sizes(monkeypatch, capsys):
 
 
 @pytest.mark.parametrize("seed", range(20))
+@pytest.mark.sampled(10)
 def test_a_long_random_function_is_cut_so_that_each_array_is_written_before_it_is_read(seed):
     function = RandomFunction(seed, steps=60)
     passes, written = passes_of(function, *function.arguments), set()

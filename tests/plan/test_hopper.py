@@ -20,6 +20,7 @@ TILES += [("float32", *tile) for tile in hopper.tile_shapes(NAMED["6 x bfloat16"
 
 
 @pytest.mark.parametrize(("dtype", "rows", "columns", "ping_pong"), TILES)
+@pytest.mark.sampled(16)
 def test_each_tile_with_ragged_edges_and_more_k_tiles_than_stages(hopper_card, dtype, rows, columns, ping_pong):
     gemm = forced(
         ck.gemm, Hopper, tile_rows=rows, tile_columns=columns, ping_pong=ping_pong, cluster=2, transposed=False

@@ -42,6 +42,7 @@ def test_an_unlisted_card_multiplies_on_its_matrix_units(emulate, arch):
 
 @pytest.mark.filterwarnings("ignore:an FFT would")  # than a config that was drawn
 @pytest.mark.parametrize(("seed", "arch"), list(enumerate(["gfx90a", "sm_75", "sm_80", "sm_86", "sm_61"] * 4, 1000)))
+@pytest.mark.sampled(10)
 def test_a_random_layer(emulate, monkeypatch, seed, arch):
     check_a_layer(emulate(arch), monkeypatch, seed)
 

@@ -108,6 +108,7 @@ def test_counting_the_tiles_of_all_kernels_at_once_gives_each_ones_count():
 
 
 @pytest.mark.parametrize("seed", range(54))
+@pytest.mark.sampled(27)
 def test_a_stand_in_is_a_whole_problem_with_the_same_alignment(seed):
     function, operands, options = random_calls.call(seed, 0, 0.4)
     problem = problem_of(function, *operands, **{name: value for name, value in options.items() if name != "form"})

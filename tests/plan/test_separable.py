@@ -125,7 +125,7 @@ def test_passes_keep_a_pixels_channels_together():
 
 
 def test_a_long_filter_of_a_volume_takes_two_passes(device):
-    x, ws = data((40, 50, 140)), factors(35, 11, 12)
+    x, ws = data((40, 13, 140)), factors(35, 11, 12)
     assert len(schedule(ck.correlate_separable, np.empty((300, 300, 300), "f4"), ws).steps) == 2
     check(device, ck.correlate_separable, x, ws, "same", cval=2.0, ds=[data((40, 1, 140))], epilogue=ep.add)
 

@@ -44,6 +44,7 @@ def rbf(acc, p, q, scale):
 
 
 @pytest.mark.parametrize(("dtype", "tile", "layout", "odd"), TILES)
+@pytest.mark.sampled(12)
 def test_each_tile_with_ragged_edges_and_more_k_tiles_than_stages(device, dtype, tile, layout, odd):
     if tile not in tiles_on(device, dtype):
         pytest.skip("this card has another engine")
@@ -162,6 +163,7 @@ def assert_no_spill(dtype, tile, layout, size, target):
 
 
 @pytest.mark.parametrize(("dtype", "tile", "layout", "odd"), TILES)
+@pytest.mark.sampled(12)
 def test_no_tile_spills(dtype, tile, layout, odd):
     assert_no_spill(dtype, tile, layout, 200 + odd, H100)
 

@@ -14,6 +14,7 @@ from pathlib import Path
 import pytest
 
 from ckarray._plan import planner
+from tests.support import sampling
 
 ROOT = Path(__file__).parents[2]
 BASELINE = ROOT / "asv_benchmarks" / "baseline"
@@ -89,8 +90,11 @@ def suite(monkeypatch):
 
 
 def test_a_quick_pass_measures_the_cpu_and_skips_the_rest_and_becomes_a_page(checkout, suite):
-    checkout.make("bench", "MACHINE=h100", "BENCH=--quick")
+    # asv starts a process for each case, if only to skip it, and there are hundreds in the GPU's tables of problems.
+    cases = "." if sampling.every_case else r"^(?!gpu\.(Time|Memory|Arithmetic))|bfloat16"
+    checkout.make("bench", "MACHINE=h100", f"BENCH=--quick --bench '{cases}'")
     results = checkout.results("h100")
+    assert {*results, "version"} == {*json.loads((checkout.root / ".asv/results/benchmarks.json").read_text())}
     modules = {path.stem for path in ROOT.glob("asv_benchmarks/benchmarks/*.py")} - {"__init__", "problems", "timing"}
     assert {name.split(".")[0] for name in results} == modules
     for name, values in results.items():

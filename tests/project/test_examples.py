@@ -8,6 +8,8 @@ import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
 
+from tests.support import sampling
+
 DOCS = Path(__file__).parents[2] / "docs"
 
 
@@ -108,10 +110,12 @@ def test_gradient_descent_fits_the_filters(where, capsys):
 
 
 @pytest.mark.parametrize("where", ["CPU", "GPU"])
-def test_a_volume_larger_than_the_workers_memory_goes_from_zarr_to_zarr(where, tmp_path, capsys):
+def test_a_volume_larger_than_the_workers_memory_goes_from_zarr_to_zarr(where, tmp_path, capsys, monkeypatch):
     example = load("zarr_volume", "distributed", "zarr")
     if where == "GPU" and not example.cupy_if_usable():
         pytest.skip("no GPU")
+    if where == "CPU" and not sampling.every_case:
+        monkeypatch.setattr(example, "WORKERS", 1)  # which halves the volume
     example.main(["--folder", str(tmp_path), *["--cpu"] * (where == "CPU")])  # exits unless SciPy agrees
     printed = capsys.readouterr().out
     assert where in printed

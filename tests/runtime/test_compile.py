@@ -14,11 +14,11 @@ from ckarray._plan.steps import Launch
 from ckarray._plan.target import ARCHITECTURES, H100, Target
 from ckarray._runtime import compiler, sources
 from ckarray._runtime.driver import UnsupportedCardError
-from tests.support.builds import assert_builds_cleanly, one_of_each
+from tests.support.builds import assert_builds_cleanly
 from tests.support.epilogues import ANALYTIC
 from tests.support.families import schedule
 from tests.support.requirements import pinned_nvrtc
-from tests.support.samples import large_launches, launches_for, like
+from tests.support.samples import large_launches, like, share_for
 
 nvrtc = pytest.importorskip(
     "ckarray._runtime.nvrtc", exc_type=ImportError, reason="NVRTC is missing: install the compile extra"
@@ -89,11 +89,11 @@ def test_a_wide_dilation_compiles_as_quickly_as_a_narrow_one():
 
 
 @pytest.mark.parametrize("arch", [arch for arch in ARCHITECTURES if arch.startswith("sm_") and arch != "sm_86"])
-def test_every_kernel_builds(request, arch):
+def test_every_kernel_builds(arch):
     """sm_86 has sm_89's limits and instructions. Large tiles are built on one card for each set of them."""
     target = Target.of(arch, H100.sms)
     large = large_launches(target) if arch in ("sm_75", "sm_80", "sm_120") else []
-    samples = launches_for(target) if arch in ("sm_80", "sm_90a") else one_of_each(request, launches_for(target))
+    samples = share_for(target, [arch] if target.is_hopper else ["sm_80", "sm_89", "sm_100", "sm_120"])
     found = {launch.kernel for launch in samples + large}
     assert len({kernel.name for kernel in found}) >= 18
     for kernel in found:

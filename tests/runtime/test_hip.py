@@ -13,10 +13,10 @@ from ckarray._plan.general import General
 from ckarray._plan.steps import Launch
 from ckarray._plan.target import ARCHITECTURES, Target
 from ckarray._runtime import compiler, hiprtc, sources
-from tests.support.builds import noted, one_of_each
+from tests.support.builds import noted
 from tests.support.epilogues import ANALYTIC, ARITHMETIC, EVERYTHING, POWER, choice_among
 from tests.support.families import matching, schedule
-from tests.support.samples import large_launches, launches_for, like
+from tests.support.samples import large_launches, launches_for, like, share_for
 
 pytestmark = pytest.mark.usefixtures("hiprtc_library")
 
@@ -43,10 +43,9 @@ def assert_builds_cleanly(launch, arch):
 
 
 @pytest.mark.parametrize("arch", AMD)
-def test_every_kernel_builds(request, arch):
+def test_every_kernel_builds(arch):
     target = Target.of(arch, sms=104)
-    samples = launches_for(target) if arch == "gfx942" else one_of_each(request, launches_for(target))
-    found = {launch.kernel: launch for launch in samples + large_launches(target)}
+    found = {launch.kernel: launch for launch in share_for(target, AMD) + large_launches(target)}
     assert len({kernel.name for kernel in found}) >= 18
     for launch in found.values():
         assert_builds_cleanly(launch, arch)

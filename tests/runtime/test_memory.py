@@ -102,7 +102,8 @@ class InertDevice(IdleDevice):
 
 @pytest.mark.filterwarnings("ignore:an FFT would")
 @pytest.mark.parametrize("kind", [np.ndarray, IdleArray], ids=["numpy", "planner"])
-def test_all_that_any_function_keeps_is_in_a_bounded_cache(kind, monkeypatch):
+def test_all_that_any_function_keeps_is_in_a_bounded_cache(kind, monkeypatch, request):
+    request.addfinalizer(gc.freeze)
     gc.unfreeze()  # or get_objects would miss the caches of modules that were imported with the tests
     device = InertDevice()
     monkeypatch.setitem(devices.DEVICE_OF, IdleArray, lambda array: device)

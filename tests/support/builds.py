@@ -19,12 +19,6 @@ def assert_builds_cleanly(kernel: Kernel, arch: str) -> None:
         assert set(re.findall(r"(\d+) bytes spill", log)) == {"0"}, log
 
 
-def one_of_each(request, launches):
-    """For a card like one that builds all the samples: the first config of each kernel, or all with --every-case."""
-    firsts = {launch.kernel.name: launch for launch in reversed(launches)}
-    return launches if request.config.option.every_case else [*firsts.values()]
-
-
 def noted(code, key):
     """The last count with this key in the code object's metadata, which is MessagePack."""
     _, value = code.rsplit(key.encode(), 1)

@@ -35,7 +35,7 @@ from ckarray._plan.thin.skinny import Skinny
 from ckarray._plan.thin.tiny import Tiny
 from ckarray._plan.tiled import Tiled
 from ckarray._plan.upsampling import Polyphase, UpsampledGeneral
-from tests.support import check, laid_out, random
+from tests.support import check, laid_out, random, sampling
 from tests.support.families import forced, matching_fits, problem_of, schedule
 from tests.support.fused import check_fused, launches_of, resident
 
@@ -244,6 +244,18 @@ def launches_for(target, names=(*SAMPLES, *FUSED_SAMPLES)):
                 steps = schedule(function, *operands, target=target, config=fits[0].fit.config, **options).steps
             found += [step for step in steps if isinstance(step, Launch)]
     return found
+
+
+def share_for(target, cards):
+    """The launches of its share of the samples, which are dealt among `cards`, and one of each other kernel."""
+    launches = {name: launches_for(target, [name]) for name in (*SAMPLES, *FUSED_SAMPLES)}
+    every = [launch for found in launches.values() for launch in found]
+    if sampling.every_case:
+        return every
+    dealt = [*launches.values()][cards.index(target.arch) :: len(cards)] if target.arch in cards else []
+    share = [launch for found in dealt for launch in found]
+    firsts = {launch.kernel.name: launch for launch in reversed(share + every)}
+    return [*share, *firsts.values()]
 
 
 def check_sample(device, name):

@@ -11,6 +11,7 @@ import ckarray as ck
 from ckarray import reference
 from ckarray._problem import dtypes
 from tests.support import BOUNDARIES, DTYPES, Form, check, laid_out, random
+from tests.support.sampling import examples
 
 POOL_OPS = ["max", "min", "absmax", "sum", "mean", "sumsq", "l2"]
 _OPERANDS = [name for name in DTYPES if name != "uint64"]
@@ -26,7 +27,7 @@ def explore(executor, function, calls, *, many=300, few=12):
     on_host = executor.name == "numpy"
 
     @settings(
-        max_examples=many if on_host else few,
+        max_examples=examples(many) if on_host else few,
         phases=[Phase.generate, Phase.shrink] if on_host else [Phase.generate],
         suppress_health_check=[HealthCheck.too_slow],
         report_multiple_bugs=False,
