@@ -113,9 +113,8 @@ class BankFit:
             1 + 2 * (network.space[1] is None or network.is_direct)
         ) + cost(network.prologue)
         along = visits * slices * loading + (visits > 1) * visits * rates.visit_instructions
-        along += (
-            (visits - 1) * slices * max(size(network.prologue) - cost(network.prologue), 0)
-        )  # each visit repeats it
+        # Each visit repeats the prologue, and a function such as arcsinh is longer than its cost says.
+        along += (visits - 1) * slices * max(size(network.prologue) - cost(network.prologue), 0)
         along += sum(
             filters[each.filter].visits * self._arithmetic(each) for each in (*network.through, *network.along)
         )
