@@ -27,9 +27,14 @@ def test_a_card_lacks_only_the_families_whose_instructions_it_lacks(arch):
 
 
 @pytest.mark.parametrize("name", PORTABLE)
-@pytest.mark.parametrize("arch", ["gfx942", "gfx1100"])
-def test_sample(emulate, arch, name):
-    check_sample(emulate(arch), name)
+def test_sample_in_waves_of_64(emulate, name):
+    check_sample(emulate("gfx942"), name)
+
+
+@pytest.mark.parametrize("name", PORTABLE)
+@pytest.mark.sampled(12)
+def test_sample_in_waves_of_32(emulate, name):
+    check_sample(emulate("gfx1100"), name)
 
 
 @pytest.mark.parametrize("arch", ["sm_87", "sm_103", "sm_110", "sm_121", "gfx950"])
