@@ -58,7 +58,8 @@ test-lowest: $(LOWEST)/installed
 	$(PYTEST) -m "not slow" -k "not (emulator or gpu)" tests/problem tests/epilogue/test_epilogue.py tests/dask/test_dask.py \
 		$(patsubst %,tests/front/test_%.py,lists gemm conv signal pool errors) \
 		tests/runtime/test_foreign.py tests/project/test_public_api.py
-	$(PYTEST) "tests/runtime/test_compile.py::test_every_kernel_builds[sm_90a]" tests/runtime/test_tensor_maps.py
+	$(PYTEST) "tests/runtime/test_compile.py::test_every_kernel_builds[sm_90a]" tests/runtime/test_tensor_maps.py \
+		"tests/runtime/test_compile.py::test_the_rest_of_the_samples_build_for_hopper[wgmma]"
 
 # Needs a GPU and the CUDA toolkit. API errors are off because cuda-bindings probes for functions that the driver may lack.
 sanitize: install

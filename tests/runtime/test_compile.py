@@ -18,7 +18,7 @@ from tests.support.builds import assert_builds_cleanly
 from tests.support.epilogues import ANALYTIC
 from tests.support.families import schedule
 from tests.support.requirements import pinned_nvrtc
-from tests.support.samples import large_launches, like, share_for
+from tests.support.samples import large_launches, launches_for, like, share_for
 
 nvrtc = pytest.importorskip(
     "ckarray._runtime.nvrtc", exc_type=ImportError, reason="NVRTC is missing: install the compile extra"
@@ -93,11 +93,23 @@ def test_every_kernel_builds(arch):
     """sm_86 has sm_89's limits and instructions. Large tiles are built on one card for each set of them."""
     target = Target.of(arch, H100.sms)
     large = large_launches(target) if arch in ("sm_75", "sm_80", "sm_120") else []
-    samples = share_for(target, [arch] if target.is_hopper else ["sm_80", "sm_89", "sm_100", "sm_120"])
+    samples = share_for(target, ["sm_80", "sm_89", "sm_100", "sm_120"])
     found = {launch.kernel for launch in samples + large}
     assert len({kernel.name for kernel in found}) >= 18
     for kernel in found:
         assert_builds_cleanly(kernel, arch)
+
+
+@pytest.mark.parametrize("has_wgmma", [True, False], ids=["wgmma", "others"])
+def test_the_rest_of_the_samples_build_for_hopper(has_wgmma):
+    """Apart from the test above, since `make test-lowest` takes only the wgmmas, which old releases may serialise."""
+    rest = {launch.kernel for launch in launches_for(H100)} - {launch.kernel for launch in share_for(H100, [])}
+    if not rest:
+        pytest.skip("with --every-case the test above builds them all")
+    found = [kernel for kernel in rest if ("CK_WGMMA" in kernel.config) == has_wgmma]
+    assert found
+    for kernel in found:
+        assert_builds_cleanly(kernel, "sm_90a")
 
 
 @pytest.mark.parametrize("arch", ["sm_87", "sm_103", "sm_110", "sm_121"])
