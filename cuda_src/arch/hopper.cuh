@@ -60,6 +60,17 @@ CK_DEVICE void barrier_arrive_expecting(u32 barrier, u32 bytes) {
   asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier), "r"(bytes) : "memory");
 }
 
+// Arrives once this thread's asynchronous copies so far have landed.
+CK_DEVICE void barrier_arrive_after_copies(u32 barrier) {
+  asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(barrier) : "memory");
+}
+
+// Starts to copy the first `bytes` of a 16-byte vector to shared memory, and zeros in place of the rest.
+CK_DEVICE void copy_start_async(char* target, const char* source, int bytes) {
+  asm volatile("cp.async.cg.shared.global.L2::256B [%0], [%1], 16, %2;" ::"r"(shared_address(target)), "l"(source),
+               "r"(bytes));
+}
+
 // Starts to store 16 bytes at `target + offset` in block `rank` of the cluster, and adds them to its barrier's bytes.
 CK_DEVICE void store_in(u32 rank, u32 target, u32 offset, const u32* words, u32 barrier) {
   asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(target) : "r"(rank));
@@ -206,7 +217,7 @@ CK_DEVICE void wgmma(Sum (&d)[Registers], u64 a, u64 b, bool accumulate) {
 
 // The same with a in registers, of b's type.
 // Its word i is word lane % 4 + 4 (i / 2) of row 16 w + lane / 4 + 8 (i % 2).
-template <class B, int Registers>
+template <class B, bool TransposedB = false, int Registers>
 CK_DEVICE void wgmma_from_registers(float (&d)[Registers], const u32 (&a)[4], u64 b, bool accumulate) {
   asm volatile(CK_WGMMA
                : CK_WGMMA_ACCUMULATORS(d)

@@ -21,6 +21,7 @@
 // many instructions to start, so there four warps each have a thread that fills every fourth stage. Warpgroups 1 and 2
 // are the consumers. They either share each tile, half of its rows each, which allows the largest tiles; or, with
 // ping_pong, take alternate tiles, so that one's epilogue hides behind the other's products.
+// With `copies_x`, all of warpgroup 0 copies an x that TMA cannot read (operand/lines.cuh).
 //
 // Barriers. The ring has a full and an empty barrier for each stage (tile/pipeline.cuh). Ping-pong consumers also enter
 // the main loop alternately: a barrier shows only a phase's parity, so neither may wait on the ring while a lap ahead.
@@ -31,6 +32,7 @@
 #include "generated/config.cuh"
 #include "operand/dense.cuh"
 #include "operand/im2col.cuh"
+#include "operand/lines.cuh"
 #include "tile/cluster_join.cuh"
 #include "tile/fragment_store.cuh"
 #include "tile/last_wave.cuh"
@@ -48,10 +50,13 @@ constexpr int consumer_rows = Config::tile_rows / (Config::ping_pong ? 1 : 2), m
 constexpr int w_runs = Scheme::slices * tile_k / Config::w_run_k;  // the WTiles that a tap's slices fill
 static_assert(consumer_rows % 64 == 0, "a wgmma has 64 rows");
 
-using XTile = OperandTile<Config::X, Config::tile_rows, tile_k, Config::x_box_rows>;
+using XBoxes = OperandTile<Config::X, Config::tile_rows, tile_k, Config::x_box_rows>;
+using XTile = Choose<Config::copies_x, LineTile<Config::X, Config::tile_rows, tile_k, XBoxes::transposed>, XBoxes>;
 using WTile = OperandTile<Config::W, Config::tile_columns, Config::w_run_k, Config::w_box_rows>;
 using ImageLoader = Choose<XTile::transposed, GradientLoader<Config::rank, XTile>, Im2colLoader<Config::rank>>;
-using XLoader = Choose<(Config::rank > 0), ImageLoader, DenseLoader<XTile, Config::x_batch_rank, 1, 1>>;
+using MatrixLoader =
+    Choose<Config::copies_x, LineLoader<XTile, Config::x_batch_rank>, DenseLoader<XTile, Config::x_batch_rank, 1, 1>>;
+using XLoader = Choose<(Config::rank > 0), ImageLoader, MatrixLoader>;
 using WLoader = DenseLoader<WTile, Config::w_batch_rank, Config::w_tap_rank, cluster, Config::stage_taps, w_runs>;
 using Ring = Pipeline<Config::stages, cluster>;
 constexpr int tile_warps = Config::ping_pong ? 4 : 8;
@@ -61,11 +66,12 @@ using Store =
     FragmentStore<Result, Storer, Config::gaps, m_tiles, Config::tile_columns / reals, Config::chunk_columns,
                   StoreBy(Config::store_by), Config::store_width, Config::reads_ahead, Config::ragged, Config::WideDs>;
 using Mirrored = MirroredFragments<Result, Sum, Config::hermitian, Config::complex_rows>;
+constexpr int producer_registers = Config::copies_x ? 56 : 40, consumer_registers = 252 - producer_registers / 2;
 constexpr auto last_wave_role = LastWaveRole(Config::last_wave);
 
 // Shared memory: the stages, the eight consumer warps' store buffers, the barriers.
 constexpr int x_bytes = XTile::bytes + (Config::stage_taps - 1) * Config::tap_rows * XTile::row_bytes;
-constexpr int w_bytes = Config::stage_taps * w_runs * WTile::bytes, k_tile_bytes = x_bytes + w_bytes;
+constexpr int w_bytes = Config::stage_taps * w_runs * WTile::bytes;
 constexpr int x_room = (x_bytes + 1023) / 1024 * 1024, stage_bytes = x_room + (w_bytes + 1023) / 1024 * 1024;
 constexpr int buffers_at = Config::stages * stage_bytes, ring_at = buffers_at + 8 * Store::warp_bytes;
 constexpr int ping_pong_at = ring_at + Ring::barrier_bytes, join_at = ping_pong_at + PingPong::barrier_bytes;
@@ -132,6 +138,8 @@ CK_DEVICE int absent_bytes(const Loader& loader, const typename Loader::Cursor& 
   return 0;
 }
 
+// These are templates so that only the one for x's loader is compiled.
+template <class Loader>
 CK_DEVICE void produce(const Arguments& arguments, u32 shared, int warp) {
   Ring ring{shared + ring_at};
   const auto is_own_stage = [&] { return Config::producers == 1 || u32(ring.stage) % Config::producers == u32(warp); };
@@ -139,20 +147,21 @@ CK_DEVICE void produce(const Arguments& arguments, u32 shared, int warp) {
     if (Config::ragged && !elect_one()) return;  // the other lanes only help to find the tiles
     const int rank = blockIdx.x % cluster, tap_k_tiles = product.tap_k_tiles.value;
     const int tap = product.tap_k_tiles.quotient(work.first_k_tile);
-    auto x = product.x.start(work.batch, work.row, tap, rank);
+    const Loader& x_loader = product.x;
+    auto x = x_loader.start(work.batch, work.row, tap, rank);
     auto w = product.w.start(work.batch, work.column, tap, rank);
     int in_tap = work.first_k_tile - tap * tap_k_tiles;
 #pragma unroll 1
     for (int k_tile = 0; k_tile < work.k_tiles; ++k_tile, ring.advance()) {
       if (is_own_stage()) {
-        const u32 barrier = ring.acquire(k_tile_bytes - absent_bytes(product.x, x)),
+        const u32 barrier = ring.acquire(x_bytes + w_bytes - absent_bytes(x_loader, x)),
                   stage = shared + ring.stage * stage_bytes;
-        product.x.load(x, product.x_map, in_tap * tile_k, stage, barrier);
+        x_loader.load(x, product.x_map, in_tap * tile_k, stage, barrier);
         product.w.load(w, product.w_map, in_tap * tile_k * Scheme::slices, stage + x_room, barrier);
       }
       if (++in_tap == tap_k_tiles) {
         in_tap = 0;
-        product.x.next_tap(x);
+        x_loader.next_tap(x);
         product.w.next_tap(w);
       }
     }
@@ -162,6 +171,37 @@ CK_DEVICE void produce(const Arguments& arguments, u32 shared, int warp) {
 #pragma unroll 1
     for (int i = 0; i < Config::stages; ++i, ring.advance())
       if (is_own_stage()) ring.wait_until_empty();
+}
+
+template <class Loader>
+CK_DEVICE void produce_by_copies(const Arguments& arguments, u32 shared, int warp) {
+  Ring ring{shared + ring_at};
+  each_tile(arguments, [&](const Product& product, const Work& work) {
+    const Loader& x_loader = product.x;
+    const char* const matrix = x_loader.matrix(work.batch);
+    const auto w = product.w.start(work.batch, work.column, 0, blockIdx.x % cluster);
+    const int end = (work.first_k_tile + work.k_tiles) * tile_k;
+#pragma unroll 1
+    for (int k = work.first_k_tile * tile_k; k < end; k += tile_k, ring.advance()) {
+      const u32 barrier = ring.full(ring.stage), stage = ring.stage * stage_bytes;
+      ring.wait_until_empty();
+      if (warp == 0 && elect_one()) {
+        barrier_arrive_expecting(barrier, w_bytes);
+        product.w.load(w, product.w_map, k * Scheme::slices, shared + stage + x_room, barrier);
+      }
+      x_loader.copy(matrix, work.row, k, shared_memory() + stage, threadIdx.x);
+      barrier_arrive_after_copies(barrier);
+    }
+  });
+  // A thread must outlive its copies, and a block its peer's last arrival.
+#pragma unroll 1
+  for (int i = 0; i < Config::stages; ++i, ring.advance()) ring.wait_until_empty();
+}
+
+template <class Loader>
+CK_DEVICE Leads leads_of(const Loader& loader, int batch) {
+  if constexpr (Config::copies_x) return loader.leads(batch);
+  return {};
 }
 
 template <class MTile>
@@ -212,6 +252,7 @@ CK_DEVICE void consume(const Arguments& arguments, u32 shared, int warp) {
       }
     }
 
+    loop.x_leads = leads_of(product.x, work.batch);
     Loop::MTile registers[m_tiles];
     const int thread = (blockIdx.x % cluster * tile_warps + warp % tile_warps) * 32 + lane;  // of those with this tile
     if constexpr (last_wave_role == LastWaveRole::adds) {
@@ -243,11 +284,11 @@ CK_KERNEL(384, 1) CK_CLUSTER(cluster_blocks) product_hopper(CK_ARGUMENTS Argumen
   const int warp = warp_uniform(threadIdx.x / 32);
   if (threadIdx.x == 0) {
     for (const Product& product : arguments.products) {
-      prefetch_map(product.x_map);
+      if constexpr (!Config::copies_x) prefetch_map(product.x_map);
       prefetch_map(product.w_map);
       if constexpr (StoreBy(Config::store_by) == StoreBy::tma) prefetch_map(product.out_map);
     }
-    Ring{shared + ring_at}.init(tile_warps);
+    Ring{shared + ring_at}.init(tile_warps, 1 + 128 * Config::copies_x);
     PingPong{shared + ping_pong_at, 0}.init();
     if constexpr (joined > 1) Join{shared + join_at, int(blockIdx.x % joined)}.init();
     publish_barriers();
@@ -259,10 +300,13 @@ CK_KERNEL(384, 1) CK_CLUSTER(cluster_blocks) product_hopper(CK_ARGUMENTS Argumen
   wait_for_earlier_kernels();
 
   if (warp < 4) {
-    shrink_registers<40>();
-    if (warp < Config::producers && (Config::ragged || elect_one())) produce(arguments, shared, warp);
+    shrink_registers<producer_registers>();
+    if constexpr (Config::copies_x)
+      produce_by_copies<XLoader>(arguments, shared, warp);
+    else if (warp < Config::producers && (Config::ragged || elect_one()))
+      produce<XLoader>(arguments, shared, warp);
   } else {
-    grow_registers<232>();
+    grow_registers<consumer_registers>();
     consume(arguments, shared, warp - 4);
   }
 }

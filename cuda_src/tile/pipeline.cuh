@@ -15,9 +15,9 @@ struct Pipeline {
   CK_DEVICE u32 full(int of_stage) const { return barriers + 8 * of_stage; }
   CK_DEVICE u32 empty(int of_stage) const { return barriers + 8 * (Stages + of_stage); }
 
-  CK_DEVICE void init(int reading_warps) const {
+  CK_DEVICE void init(int reading_warps, int writers = 1) const {
     for (int i = 0; i < Stages; ++i) {
-      barrier_init(full(i), 1);
+      barrier_init(full(i), writers);
       barrier_init(empty(i), reading_warps * Cluster);
     }
   }

@@ -4,6 +4,7 @@
 // A sliced w has each step's slices side by side along K (kernels/pack.cu), over as many WTiles as they fill.
 #pragma once
 #include "arch/mma.cuh"
+#include "operand/lines.cuh"
 #include "tile/numbers.cuh"
 #include "tile/slicing.cuh"
 #include "tile/swizzle.cuh"
@@ -26,12 +27,15 @@ struct MainLoop {
   u32 shared;
   int first_row, warp, lane;  // of this consumer in the tile, and of this thread in the consumer
   float x_scales[MTiles][2];  // of this thread's rows, if the Scheme scales them
+  Leads x_leads;              // with `copies_x`
 
   // Calls `issued` when the last products are under way, and returns with every stage released.
   template <class Issued>
   CK_DEVICE void run(MTile (&accumulators)[MTiles], Ring& ring, int k_tiles, Issued issued) const {
     if constexpr (Config::promotions > 0)
       promote(accumulators, ring, k_tiles, issued);
+    else if constexpr (Config::copies_x)
+      accumulate_from_registers(accumulators, ring, k_tiles, issued);
     else
       accumulate(accumulators, ring, k_tiles, issued);
   }
@@ -95,6 +99,32 @@ struct MainLoop {
     ring.release(previous, lane);
   }
 
+  // The same for an x that no descriptor fits. While one consumer reads it, the tensor cores serve the other.
+  template <class Issued>
+  CK_DEVICE void accumulate_from_registers(MTile (&accumulators)[MTiles], Ring& ring, int k_tiles,
+                                           Issued issued) const {
+    static_assert(MTiles == 1);
+    clear(accumulators);
+#pragma unroll 1
+    for (int k_tile = 0; k_tile < k_tiles; ++k_tile, ring.advance()) {
+      ring.wait_until_full();
+      u32 x[steps][4];
+#pragma unroll
+      for (int step = 0; step < steps; ++step) read_x(x[step], ring.stage, 0, step);
+      pin(x), pin(accumulators);
+      wgmma_fence();
+#pragma unroll
+      for (int step = 0; step < steps; ++step)
+        wgmma_from_registers<typename Config::W, WTile::transposed>(accumulators[0], x[step],
+                                                                    w_descriptor(ring.stage) + w_shift(step), true);
+      wgmma_commit();
+      wgmma_wait<0>();
+      pin(accumulators);
+      ring.release(ring.stage, lane);
+    }
+    issued();
+  }
+
   // Tensor cores truncate as they add, float8 ones after 14 bits. So each piece of a sum starts from zero, and the
   // ordinary cores add it to the accumulators, rounding to nearest. Meanwhile the tensor cores serve the other
   // consumer. A piece is a part of a K tile, or `promoted_k_tiles` whole ones.
@@ -148,11 +178,13 @@ struct MainLoop {
     for (int step = 0; step < count; ++step) multiply(partial, stage, m_tile, first + step, step > 0);
   }
 
-  // Eight floats of K. Word i is of row lane / 4 + 8 (i % 2), at k = lane % 4 + 4 (i / 2).
+  // Eight words of K. Word i is word lane % 4 + 4 (i / 2) of row lane / 4 + 8 (i % 2).
   CK_DEVICE void read_x(u32 (&words)[4], int stage, int m_tile, int step) const {
     const u32 start = stage * StageBytes + 64 * m_tile * XTile::row_bytes;
     const int top = first_row + 16 * warp + x_row(step), k = step % XTile::steps * 8;
-    if constexpr (XTile::transposed) {
+    if constexpr (Config::copies_x) {
+      XTile::read(words, shared_memory() + stage * StageBytes, x_leads, top + 64 * m_tile, step, lane);
+    } else if constexpr (XTile::transposed) {
       const u32 lane_offset = XTile::offset(top + lane / 4, lane % 4);
 #pragma unroll
       for (int i = 0; i < 4; ++i)

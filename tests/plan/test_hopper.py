@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 import ckarray as ck
 import ckarray.epilogue as ep
 from ckarray._plan import hopper
-from ckarray._plan.hopper import Hopper
+from ckarray._plan.hopper import Feed, Hopper
 from ckarray._plan.schemes import SCHEMES
 from tests.support import assert_equal, check, laid_out, random
 from tests.support.families import forced, schedule, taking
@@ -140,6 +140,40 @@ def test_adding_to_out_needs_no_workspace(hopper_card):
 def test_what_tma_cannot_read_is_packed(hopper_card, form):
     a, b = (laid_out(random(shape, "float16"), form) for shape in ((131, 77), (77, 67)))
     check(hopper_card, GEMM, a, b)
+
+
+def unaligned(shape, dtype, is_transposed, gap=0):
+    """Its lines follow each other, but for `gap` NaNs."""
+    *batch, lines, length = (*shape[:-2], shape[-1], shape[-2]) if is_transposed else shape
+    whole = laid_out(np.full((*batch, lines, length + gap), np.nan, dtype), "contiguous")
+    whole[..., :length] = random((*batch, lines, length), dtype)
+    return whole[..., :length].mT if is_transposed else whole[..., :length]
+
+
+@pytest.mark.parametrize(
+    ("dtype", "layout", "columns", "cluster"),
+    [
+        ("float16", "NN", 64, 1),
+        ("bfloat16", "TT", 48, 2),
+        ("float32", "NT", 48, 2),
+        ("float32", "TN", 32, 1),
+    ],
+)
+def test_threads_copy_an_x_whose_lines_start_anywhere(hopper_card, dtype, layout, columns, cluster):
+    gemm = forced(ck.gemm, Hopper, feed=Feed.COPIES_X, tile_columns=columns, cluster=cluster, transposed=False)
+    for rows, depth, gap in ((259, 715, 0), (133, 67, 2), (130, 66, 0), (256, 128, 1)):
+        a = unaligned((2, rows, depth), dtype, layout[0] == "T", gap)
+        check(hopper_card, gemm, a, operands(8, 72, depth, layout, dtype, (2,))[1], k_batch=1)
+
+
+def test_a_copied_x_can_be_split_and_change_places_with_w(hopper_card):
+    gemm = forced(ck.gemm, Hopper, feed=Feed.COPIES_X, transposed=True, tile_columns=48, splits=3, joins=True)
+    check(hopper_card, gemm, unaligned((39, 1487), "float16", False), unaligned((1487, 121), "float16", True))
+
+
+def test_a_large_unaligned_operand_of_a_thin_product_is_not_packed():
+    a, b = (laid_out(np.empty(shape, "float16"), "contiguous") for shape in ((20001, 777), (777, 40)))
+    assert [step.kernel.name for step in schedule(ck.gemm, a, b).steps] == ["product_hopper"]
 
 
 def test_a_long_epilogue_is_called_not_inlined(hopper_card):

@@ -20,10 +20,10 @@ from ..steps import Step
 from ..target import Target
 from ..workspace import Workspace
 from .cost import Model
-from .grid import BOX_BYTES, MOST_REGISTERS, Grid, Hopper, Traits, main_registers, tile_of
+from .grid import BOX_BYTES, MOST_REGISTERS, Feed, Grid, Hopper, Traits, main_registers, tile_of
 from .last_wave import LastWave
 from .launch import launch_of, share_a_kernel
-from .operands import Operands, of_adjoint, of_gradient, of_product
+from .operands import Operands, of_adjoint, of_gradient, of_lines, of_product
 from .store import Destination, Store
 from .tensor_maps import Images
 from .wgmma import STEP_BYTES
@@ -90,8 +90,12 @@ def _may_transpose(problem: Product) -> bool:
 
 
 def _operands(
-    problem: Product | Adjoint, transposed: bool, is_gradient: bool, is_scaled: bool, workspace: Workspace
+    problem: Product | Adjoint, transposed: bool, is_gradient: bool, is_scaled: bool, feed: Feed, workspace: Workspace
 ) -> Operands | None:
+    if feed:
+        if is_scaled or isinstance(problem, Adjoint) or (transposed and not _may_transpose(problem)):
+            return None
+        return of_lines(problem.transposed() if transposed else problem, workspace)
     if isinstance(problem, Adjoint):
         return None if transposed or is_gradient else of_adjoint(problem, is_scaled, workspace)
     if is_gradient:
@@ -117,14 +121,14 @@ def _tiling(config: Hopper) -> tuple[int, int, int, int]:
 class _Form:
     """One way of stating the problem to the kernel, with what its operands allow of a config."""
 
-    def __init__(self, operands: Operands, is_gradient: bool, target: Target) -> None:
+    def __init__(self, operands: Operands, is_gradient: bool, feed: Feed, target: Target) -> None:
         loads, *others = operands.products
         self.operands, self.traits, self.stage_taps = operands, Traits.of(operands, target), [1]
         self.triangles = triangle.choices(loads.given, bool(operands.scheme.slicing))
         self.share_a_kernel: dict[Store, bool] = {}  # whether several products can, by the first one's store
         self.tile_ks: tuple[int, ...] = (BOX_BYTES // operands.itemsize,)
         self.box_channels = _runs(loads.given.out.shape[1], operands.itemsize) if is_gradient else (0,)
-        if is_gradient:
+        if is_gradient or feed:
             return
         whole = any(isinstance(each.x, Images) and each.x.group_channels for each in operands.products)
         step_bytes = STEP_BYTES * operands.scheme.word_terms
@@ -138,7 +142,7 @@ class HopperFamily(Family[Hopper]):
     def __init__(self, problem: Product | Adjoint, target: Target) -> None:
         self.problem, self.target = problem, target
         self._batches, reals = problem.batches, reals_in(problem.accumulator)
-        self._forms: dict[tuple[bool, bool, bool], _Form | None] = {}
+        self._forms: dict[tuple[bool, bool, bool, Feed], _Form | None] = {}
         self._sides = self._transposed_sides = (0, 0)  # a GEMM's rows and columns
         if isinstance(problem, Product) and not (
             problem.windows or problem.is_symmetric or isinstance(problem, Ragged)
@@ -158,24 +162,30 @@ class HopperFamily(Family[Hopper]):
         has_residues = any(window.stride > 1 for window in problem.windows)
         return cls(problem, target) if has_residues and not problem.folds and (problem.k_batch or 1) == 1 else None
 
-    def _form(self, transposed: bool, is_gradient: bool, is_scaled: bool = False) -> _Form | None:
-        key = transposed, is_gradient, is_scaled
+    def _form(
+        self, transposed: bool, is_gradient: bool, is_scaled: bool = False, feed: Feed = Feed.NOTHING
+    ) -> _Form | None:
+        key = transposed, is_gradient, is_scaled, feed
         if key not in self._forms:
             operands = _operands(self.problem, *key, Workspace())
             if operands and operands.copies and _needs_no_copy(operands.products[0].given):
                 operands = None
-            self._forms[key] = _Form(operands, is_gradient, self.target) if operands else None
+            self._forms[key] = _Form(operands, is_gradient, feed, self.target) if operands else None
         return self._forms[key]
 
     def _configs(self, transposed: bool, is_gradient: bool) -> Iterator[Hopper]:
-        for is_scaled in (False, True):
-            if not (form := self._form(transposed, is_gradient, is_scaled)):
+        for is_scaled, feed in itertools.product((False, True), [Feed.NOTHING] if is_gradient else Feed):
+            if not (form := self._form(transposed, is_gradient, is_scaled, feed)):
                 continue
             shapes = tile_shapes(form.operands.scheme, bool(self.problem.windows), is_gradient)
+            if feed:  # one consumer's reads hide behind the other's products
+                shapes = [
+                    (rows, columns, False) for rows, columns, ping_pong in shapes if rows == 128 and not ping_pong
+                ]
             choices = itertools.product(form.tile_ks, form.box_channels, form.stage_taps, shapes, (1, 2))
             for tile_k, box_channels, stage_taps, (rows, columns, ping_pong), cluster in choices:
                 tiling = rows, columns, tile_k, ping_pong, cluster, box_channels, stage_taps, transposed, is_scaled
-                yield from (Hopper(*tiling, triangle=each) for each in form.triangles)
+                yield from (Hopper(*tiling, triangle=each, feed=feed) for each in form.triangles)
 
     def configs(self) -> Iterator[Hopper]:
         problem = self.problem
@@ -211,7 +221,7 @@ class HopperFamily(Family[Hopper]):
         return self.fits_within(config, math.inf)
 
     def fits_within(self, config: Hopper, cycles: float) -> Iterator[Fit]:
-        form = self._form(config.transposed, config.box_channels > 0, config.is_scaled)
+        form = self._form(config.transposed, config.box_channels > 0, config.is_scaled, config.feed)
         if not form or config.stage_taps not in form.stage_taps or config.triangle not in form.triangles:
             return
         if config.tile_k not in form.tile_ks:  # it follows K, which a stand-in has only roughly
@@ -300,7 +310,8 @@ class HopperFit(Fit):
     def steps(self, workspace: Workspace) -> list[Step]:
         config, grids, operands = self.config, self.grids, self.grids[0].operands
         if operands.copies:  # they were weighed in a workspace of their own
-            placed = _operands(self.problem, config.transposed, config.box_channels > 0, config.is_scaled, workspace)
+            form = config.transposed, config.box_channels > 0, config.is_scaled, config.feed
+            placed = _operands(self.problem, *form, workspace)
             assert placed is not None
             grids, operands = [Grid(grids[0].tile, loads, placed) for loads in placed.products], placed
         destinations, reduction = [grid.loads.destination for grid in grids], list[Step]()

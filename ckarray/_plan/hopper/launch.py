@@ -14,8 +14,9 @@ from .. import ragged
 from ..arguments import Axes, Record, config_struct, divisor, index_type, launch, record_bytes, tile_order
 from ..schemes import reals_in
 from ..steps import MAP_WORDS, Address, Launch
-from .grid import Grid, Tile
+from .grid import Feed, Grid, Tile
 from .last_wave import UNUSED, LastWave
+from .lines import Lines
 from .store import Destination, Store, StoreBy
 from .tensor_maps import NO_BATCHES, Images, Matrices
 from .wgmma import macros
@@ -39,6 +40,8 @@ def _peaks(grid: Grid) -> tuple[int, Record]:
 
 def _x_loader(grid: Grid) -> tuple[int, Record]:
     """The rank of its batches, and its arguments."""
+    if isinstance(grid.x, Lines):
+        return grid.x.loader()
     if isinstance(grid.x, Matrices):
         rank, _, loader = grid.x.loader()
         return rank, loader
@@ -87,10 +90,12 @@ def _source(tile: Tile, store: Store, x_type: np.dtype, w_type: np.dtype, **own:
         reads_ahead=store.reads_ahead,
         **_taken(own, "WideDs", "peak_batch_rank"),
         triangle=config.triangle,
+        copies_x=config.feed is Feed.COPIES_X,
         **own,
     )
     is_sliced, transposed = bool(scheme.slicing), (tile.x_box_rows > 0, traits.w_transposed)
-    wgmma = macros(w_type if is_sliced else x_type, w_type, config.tile_columns, is_sliced, transposed)
+    in_registers = is_sliced or config.feed is Feed.COPIES_X
+    wgmma = macros(w_type if is_sliced else x_type, w_type, config.tile_columns, in_registers, transposed)
     return source + scheme.declaration() + wgmma
 
 
@@ -138,8 +143,9 @@ def _product(
     )
     source += sink.declaration(index_type(sink.arrays), 2 // reals_in(loads.given.accumulator))
     band = _BAND_ROWS // (config.tile_rows * config.cluster)
+    x_box = (tile.x_box_rows, config.tile_k) if tile.x_box_rows else (config.tile_k, tile.x_rows)
     return source, {
-        "x_map": grid.x.map((tile.x_box_rows, config.tile_k) if tile.x_box_rows else (config.tile_k, tile.x_rows)),
+        "x_map": [0] * MAP_WORDS if isinstance(grid.x, Lines) else grid.x.map(x_box),
         "w_map": loads.w.map(tile.w_box()),
         "out_map": out.map((store.chunk_columns, 16)) if out else [0] * MAP_WORDS,
         "order": tile_order(*grid.walked, band, loads.batches, splits, grid.k_tiles),
@@ -170,6 +176,7 @@ def _summary(tile: Tile, store: Store, products: int) -> str:
     summary += f" tile {config.tile_rows}x{config.tile_columns}x{config.tile_k}" + " ping-pong" * config.ping_pong
     summary += f", {scheme.name}" if scheme.slicing else ""
     summary += f", {config.stage_taps} taps a stage" if config.stage_taps > 1 else ""
+    summary += ", x copied by threads" * (config.feed is Feed.COPIES_X)
     summary += ", one triangle" * config.triangle
     summary += f", {products} residues" if products > 1 else ""
     return f"{summary}, {tile.stages(store.buffer_bytes)} stages, cluster {config.cluster}"

@@ -12,6 +12,7 @@ from ..schemes import Scheme, reals_in, scheme_of
 from ..sink import Sink
 from ..workspace import SPARE_BYTES, Workspace
 from . import tensor_maps, wgmma
+from .lines import Lines, lines
 from .store import Destination
 from .tensor_maps import Images, Matrices
 
@@ -22,7 +23,7 @@ _MOST_STAGE_TAPS, _MOST_HALO = 9, 64  # that share a tile of x, and the rows tha
 class Loads:
     """One product of a launch, whatever the tile. The main loop sums over `taps` runs of `channels` terms."""
 
-    def __init__(self, given: Product, x: Matrices | Images, w: Matrices, is_gradient: bool = False) -> None:
+    def __init__(self, given: Product, x: Matrices | Images | Lines, w: Matrices, is_gradient: bool = False) -> None:
         """A weight gradient's sum is one run, of pixels."""
         self.given, self.problem, self.x, self.w = given, _by_taps(given) if is_gradient else given, x, w
         self.taps, self.channels = (1, given.depth) if is_gradient else (given.taps, given.channels)
@@ -209,6 +210,14 @@ def of_product(problem: Product, is_scaled: bool, workspace: Workspace) -> Opera
         return None
     w = packer.filters(problem.w)
     return packer.operands([Loads(problem, x, w)]) if x and w else None
+
+
+def of_lines(problem: Product, workspace: Workspace) -> Operands | None:
+    """The same for a GEMM whose x the kernel's threads copy in place of a packing pass."""
+    if problem.windows or isinstance(problem, Ragged) or not (x := lines(problem.x)):
+        return None
+    packer = _packer(problem, problem.depth, False, workspace)
+    return packer.operands([Loads(problem, x, w)]) if packer and (w := packer.filters(problem.w)) else None
 
 
 def of_gradient(problem: Product, is_scaled: bool, workspace: Workspace) -> Operands | None:

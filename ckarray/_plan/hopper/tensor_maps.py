@@ -40,6 +40,10 @@ class Matrices(NamedTuple):
     tap_steps: Shape  # along the map's third axis
     first_tap: int  # along that axis, since a step may be negative
 
+    @property
+    def pitch(self) -> int:
+        return self.axes[1][1]
+
     def map(self, box: tuple[int, int]) -> TensorMap:
         lengths, strides = zip(*self.axes, strict=True)
         itemsize = self.view.dtype.itemsize

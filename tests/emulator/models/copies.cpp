@@ -1,4 +1,5 @@
-// cp.async. A copy poisons its target when it is issued, and lands only at the wait that covers its group.
+// cp.async. A copy poisons its target when it is issued, and lands only at the wait that covers its group,
+// or when its barrier is waited for.
 #include <algorithm>
 
 #include "machine.h"
@@ -23,6 +24,23 @@ void copy_async(u32 target, const void* source, int bytes) {
 void zero_async(u32 target, int bytes) {
   alignas(CHUNK) static const char zeros[CHUNK] = {};
   start_copy(target, zeros, bytes);
+}
+
+void copy_start_async(u32 target, const void* source, int bytes) {
+  if (bytes < 0 || bytes > int(CHUNK)) fault("an asynchronous copy of a vector reads %d bytes", bytes);
+  if (uintptr_t(source) % CHUNK) fault("misaligned asynchronous copy of a vector");
+  if (bytes) check_global(uintptr_t(source), bytes, "asynchronous copy");
+  zero_async(target, CHUNK);
+  if (bytes) self->copies.push_back({self->copies.back().target, source, bytes, self->copy_groups});
+}
+
+void barrier_arrive_after_copies(u32 address) {
+  Barrier& barrier = published_barrier(self->block->rank, shared_offset(address), "barrier_arrive_after_copies");
+  barrier.loads.push_back([&barrier, copies = std::move(self->copies)] {
+    for (const AsyncCopy& copy : copies) memcpy(copy.target, copy.source, copy.bytes);
+    arrive(barrier);
+  });
+  self->copies.clear();
 }
 
 void commit_copies() { ++self->copy_groups; }

@@ -194,6 +194,7 @@ inline u32 swizzled(u32 offset, u32 width) { return offset ^ (offset >> 3 & (wid
 
 // The barrier at this offset in a block of the cluster, for TMA or another block to signal.
 Barrier& published_barrier(u32 rank, u32 offset, const char* call);
+void arrive(Barrier& barrier);
 void count_bytes(Barrier& barrier, u32 bytes);
 // Lands one load or arrival that a thread is waiting for; false if there is none.
 bool deliver_awaited_signal();

@@ -24,12 +24,6 @@ void end_phase_if_complete(Barrier& barrier) {
   wake(barrier.waiting);
 }
 
-void arrive(Barrier& barrier) {
-  if (!barrier.missing_arrivals) fault("one arrival too many at %s", describe(barrier).c_str());
-  --barrier.missing_arrivals;
-  end_phase_if_complete(barrier);
-}
-
 bool deliver_arrival(Barrier& barrier) {
   if (!barrier.remote_arrivals) return false;
   --barrier.remote_arrivals;
@@ -45,6 +39,12 @@ bool deliver_load(Barrier& barrier) {
 }
 
 }  // namespace
+
+void arrive(Barrier& barrier) {
+  if (!barrier.missing_arrivals) fault("one arrival too many at %s", describe(barrier).c_str());
+  --barrier.missing_arrivals;
+  end_phase_if_complete(barrier);
+}
 
 void barrier_init(u32 barrier, int arrivals) {
   Block& block = *self->block;

@@ -32,6 +32,7 @@ CK_DEVICE void prefetch_to_l2(const char* address) { (void)*static_cast<const vo
 
 // ---- mbarriers
 
+using emulator::barrier_arrive_after_copies;
 using emulator::barrier_arrive_in;
 using emulator::barrier_init;
 using emulator::barrier_wait;
@@ -40,6 +41,10 @@ using emulator::store_in;
 
 CK_DEVICE void barrier_arrive(u32 barrier) { emulator::barrier_arrive(barrier, 0); }
 CK_DEVICE void barrier_arrive_expecting(u32 barrier, u32 bytes) { emulator::barrier_arrive(barrier, bytes); }
+
+CK_DEVICE void copy_start_async(char* target, const char* source, int bytes) {
+  emulator::copy_start_async(shared_address(target), source, bytes);
+}
 
 // ---- TMA
 
@@ -115,7 +120,7 @@ CK_DEVICE void wgmma(Sum (&d)[Registers], u64 a, u64 b, bool accumulate) {
                   nullptr);
 }
 
-template <class B, int Registers>
+template <class B, bool TransposedB = false, int Registers>
 CK_DEVICE void wgmma_from_registers(float (&d)[Registers], const u32 (&a)[4], u64 b, bool accumulate) {
-  emulator::wgmma({format_of<B>(), format_of<B>(), false, false, accumulate, 2 * Registers, 0, b}, d, a);
+  emulator::wgmma({format_of<B>(), format_of<B>(), false, TransposedB, accumulate, 2 * Registers, 0, b}, d, a);
 }

@@ -60,6 +60,8 @@ void set_registers(int registers);
 // copies.cpp
 void copy_async(u32 target, const void* source, int bytes);
 void zero_async(u32 target, int bytes);
+void copy_start_async(u32 target, const void* source, int bytes);
+void barrier_arrive_after_copies(u32 barrier);
 void commit_copies();
 void wait_for_copies(int pending);
 
