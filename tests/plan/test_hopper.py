@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 import ckarray as ck
 import ckarray.epilogue as ep
 from ckarray._plan import hopper
-from ckarray._plan.hopper import Feed, Hopper
+from ckarray._plan.hopper import Hopper
 from ckarray._plan.schemes import SCHEMES
 from tests.support import assert_equal, check, laid_out, random
 from tests.support.families import forced, schedule, taking
@@ -160,14 +160,14 @@ def unaligned(shape, dtype, is_transposed, gap=0):
     ],
 )
 def test_threads_copy_an_x_whose_lines_start_anywhere(hopper_card, dtype, layout, columns, cluster):
-    gemm = forced(ck.gemm, Hopper, feed=Feed.COPIES_X, tile_columns=columns, cluster=cluster, transposed=False)
+    gemm = forced(ck.gemm, Hopper, copies_x=True, tile_columns=columns, cluster=cluster, transposed=False)
     for rows, depth, gap in ((259, 715, 0), (133, 67, 2), (130, 66, 0), (256, 128, 1)):
         a = unaligned((2, rows, depth), dtype, layout[0] == "T", gap)
         check(hopper_card, gemm, a, operands(8, 72, depth, layout, dtype, (2,))[1], k_batch=1)
 
 
 def test_a_copied_x_can_be_split_and_change_places_with_w(hopper_card):
-    gemm = forced(ck.gemm, Hopper, feed=Feed.COPIES_X, transposed=True, tile_columns=48, splits=3, joins=True)
+    gemm = forced(ck.gemm, Hopper, copies_x=True, transposed=True, tile_columns=48, splits=3, joins=True)
     check(hopper_card, gemm, unaligned((39, 1487), "float16", False), unaligned((1487, 121), "float16", True))
 
 

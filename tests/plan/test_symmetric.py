@@ -9,7 +9,7 @@ import ckarray as ck
 from ckarray._cpu import blocks
 from ckarray._plan import pieces, planner, triangle
 from ckarray._plan.general import General
-from ckarray._plan.hopper import Feed, Hopper
+from ckarray._plan.hopper import Hopper
 from ckarray._plan.target import H100, Target
 from ckarray._plan.thin.skinny import Skinny
 from ckarray._plan.thin.tiny import Tiny
@@ -74,9 +74,7 @@ def test_a_last_wave_that_is_split(hopper_card, dtype, shape, tile):
 
 
 def test_a_triangle_whose_x_threads_copy(hopper_card):
-    function = forced(
-        ck.gemm, Hopper, triangle=True, feed=Feed.COPIES_X, tile_columns=128, cluster=1, last_wave=NotNone()
-    )
+    function = forced(ck.gemm, Hopper, triangle=True, copies_x=True, tile_columns=128, cluster=1, last_wave=NotNone())
     check_gram(hopper_card, function, data((261, 640), "float32", False))
 
 

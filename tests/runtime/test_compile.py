@@ -9,7 +9,7 @@ import pytest
 
 import ckarray as ck
 import ckarray.epilogue as ep
-from ckarray._plan.hopper import Feed, Hopper
+from ckarray._plan.hopper import Hopper
 from ckarray._plan.steps import Launch
 from ckarray._plan.target import ARCHITECTURES, H100, Target
 from ckarray._runtime import compiler, sources
@@ -48,7 +48,7 @@ def test_no_large_hopper_tile_spills(dtype, config):
 @pytest.mark.parametrize("dtype", ["float16", "float32"])
 def test_the_widest_tile_whose_x_threads_copy_does_not_spill(dtype):
     a, b = like((512, 511), dtype), like((511, 512), dtype)
-    configs = [c for c in schedule(ck.gemm, a, b, k_batch=1).candidates if getattr(c, "feed", 0) is Feed.COPIES_X]
+    configs = [c for c in schedule(ck.gemm, a, b, k_batch=1).candidates if getattr(c, "copies_x", False)]
     widest = max(configs, key=lambda config: (config.tile_columns, config.cluster))
     assert_builds_cleanly(kernels(ck.gemm, a, b, config=widest, k_batch=1, **FUSED)[-1], "sm_90a")
 

@@ -20,7 +20,7 @@ from ..steps import Step
 from ..target import Target
 from ..workspace import Workspace
 from .cost import Model
-from .grid import BOX_BYTES, MOST_REGISTERS, Feed, Grid, Hopper, Traits, main_registers, tile_of
+from .grid import BOX_BYTES, MOST_REGISTERS, Grid, Hopper, Traits, main_registers, tile_of
 from .last_wave import LastWave
 from .launch import launch_of, share_a_kernel
 from .operands import Operands, of_adjoint, of_gradient, of_lines, of_product
@@ -90,9 +90,14 @@ def _may_transpose(problem: Product) -> bool:
 
 
 def _operands(
-    problem: Product | Adjoint, transposed: bool, is_gradient: bool, is_scaled: bool, feed: Feed, workspace: Workspace
+    problem: Product | Adjoint,
+    transposed: bool,
+    is_gradient: bool,
+    is_scaled: bool,
+    copies_x: bool,
+    workspace: Workspace,
 ) -> Operands | None:
-    if feed:
+    if copies_x:
         if is_scaled or isinstance(problem, Adjoint) or (transposed and not _may_transpose(problem)):
             return None
         return of_lines(problem.transposed() if transposed else problem, workspace)
@@ -121,14 +126,14 @@ def _tiling(config: Hopper) -> tuple[int, int, int, int]:
 class _Form:
     """One way of stating the problem to the kernel, with what its operands allow of a config."""
 
-    def __init__(self, operands: Operands, is_gradient: bool, feed: Feed, target: Target) -> None:
+    def __init__(self, operands: Operands, is_gradient: bool, copies_x: bool, target: Target) -> None:
         loads, *others = operands.products
         self.operands, self.traits, self.stage_taps = operands, Traits.of(operands, target), [1]
         self.triangles = triangle.choices(loads.given, bool(operands.scheme.slicing))
         self.share_a_kernel: dict[Store, bool] = {}  # whether several products can, by the first one's store
         self.tile_ks: tuple[int, ...] = (BOX_BYTES // operands.itemsize,)
         self.box_channels = _runs(loads.given.out.shape[1], operands.itemsize) if is_gradient else (0,)
-        if is_gradient or feed:
+        if is_gradient or copies_x:
             return
         whole = any(isinstance(each.x, Images) and each.x.group_channels for each in operands.products)
         step_bytes = STEP_BYTES * operands.scheme.word_terms
@@ -142,7 +147,7 @@ class HopperFamily(Family[Hopper]):
     def __init__(self, problem: Product | Adjoint, target: Target) -> None:
         self.problem, self.target = problem, target
         self._batches, reals = problem.batches, reals_in(problem.accumulator)
-        self._forms: dict[tuple[bool, bool, bool, Feed], _Form | None] = {}
+        self._forms: dict[tuple[bool, bool, bool, bool], _Form | None] = {}
         self._sides = self._transposed_sides = (0, 0)  # a GEMM's rows and columns
         if isinstance(problem, Product) and not (
             problem.windows or problem.is_symmetric or isinstance(problem, Ragged)
@@ -163,29 +168,29 @@ class HopperFamily(Family[Hopper]):
         return cls(problem, target) if has_residues and not problem.folds and (problem.k_batch or 1) == 1 else None
 
     def _form(
-        self, transposed: bool, is_gradient: bool, is_scaled: bool = False, feed: Feed = Feed.NOTHING
+        self, transposed: bool, is_gradient: bool, is_scaled: bool = False, copies_x: bool = False
     ) -> _Form | None:
-        key = transposed, is_gradient, is_scaled, feed
+        key = transposed, is_gradient, is_scaled, copies_x
         if key not in self._forms:
             operands = _operands(self.problem, *key, Workspace())
             if operands and operands.copies and _needs_no_copy(operands.products[0].given):
                 operands = None
-            self._forms[key] = _Form(operands, is_gradient, feed, self.target) if operands else None
+            self._forms[key] = _Form(operands, is_gradient, copies_x, self.target) if operands else None
         return self._forms[key]
 
     def _configs(self, transposed: bool, is_gradient: bool) -> Iterator[Hopper]:
-        for is_scaled, feed in itertools.product((False, True), [Feed.NOTHING] if is_gradient else Feed):
-            if not (form := self._form(transposed, is_gradient, is_scaled, feed)):
+        for is_scaled, copies_x in itertools.product((False, True), [False] if is_gradient else [False, True]):
+            if not (form := self._form(transposed, is_gradient, is_scaled, copies_x)):
                 continue
             shapes = tile_shapes(form.operands.scheme, bool(self.problem.windows), is_gradient)
-            if feed:  # one consumer's reads hide behind the other's products
+            if copies_x:  # one consumer's reads hide behind the other's products
                 shapes = [
                     (rows, columns, False) for rows, columns, ping_pong in shapes if rows == 128 and not ping_pong
                 ]
             choices = itertools.product(form.tile_ks, form.box_channels, form.stage_taps, shapes, (1, 2))
             for tile_k, box_channels, stage_taps, (rows, columns, ping_pong), cluster in choices:
                 tiling = rows, columns, tile_k, ping_pong, cluster, box_channels, stage_taps, transposed, is_scaled
-                yield from (Hopper(*tiling, triangle=each, feed=feed) for each in form.triangles)
+                yield from (Hopper(*tiling, triangle=each, copies_x=copies_x) for each in form.triangles)
 
     def configs(self) -> Iterator[Hopper]:
         problem = self.problem
@@ -221,7 +226,7 @@ class HopperFamily(Family[Hopper]):
         return self.fits_within(config, math.inf)
 
     def fits_within(self, config: Hopper, cycles: float) -> Iterator[Fit]:
-        form = self._form(config.transposed, config.box_channels > 0, config.is_scaled, config.feed)
+        form = self._form(config.transposed, config.box_channels > 0, config.is_scaled, config.copies_x)
         if not form or config.stage_taps not in form.stage_taps or config.triangle not in form.triangles:
             return
         if config.tile_k not in form.tile_ks:  # it follows K, which a stand-in has only roughly
@@ -310,7 +315,7 @@ class HopperFit(Fit):
     def steps(self, workspace: Workspace) -> list[Step]:
         config, grids, operands = self.config, self.grids, self.grids[0].operands
         if operands.copies:  # they were weighed in a workspace of their own
-            form = config.transposed, config.box_channels > 0, config.is_scaled, config.feed
+            form = config.transposed, config.box_channels > 0, config.is_scaled, config.copies_x
             placed = _operands(self.problem, *form, workspace)
             assert placed is not None
             grids, operands = [Grid(grids[0].tile, loads, placed) for loads in placed.products], placed

@@ -9,7 +9,7 @@ from ...epilogue._emit import cost
 from .. import split
 from ..family import ceil_div, round_up
 from ..target import LINE_BYTES
-from .grid import Feed, Grid, Tile
+from .grid import Grid, Tile
 from .last_wave import LastWave
 from .store import StoreBy
 from .wgmma import MOST_COLUMNS
@@ -69,9 +69,9 @@ class Model:
         rows = len(scheme.products) * config.stage_taps * config.tile_rows
         columns = config.tile_columns + MOST_COLUMNS * rates.wgmma_start_share
         tensor = rows * columns * tile.row_bytes / scheme.word_terms / rates.multiplied_bytes
-        promotions, feeding = tile.promotions, tile.target.rates["hopper_feed"]
-        if config.feed is Feed.COPIES_X:  # its consumers wait for each K tile's products, as for a promotion
-            tensor += config.tile_rows * (feeding.single_row_cycles if scheme.slicing else feeding.half_row_cycles)
+        promotions, copying = tile.promotions, tile.target.rates["hopper_copies"]
+        if config.copies_x:  # its consumers wait for each K tile's products, as for a promotion
+            tensor += config.tile_rows * (copying.single_row_cycles if scheme.slicing else copying.half_row_cycles)
             promotions = max(promotions, 1)
         # Sharing a tile, each consumer's pauses hide behind the other's products.
         pauses = config.tile_rows // 64 * promotions * rates.promotion_cycles

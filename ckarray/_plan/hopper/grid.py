@@ -3,7 +3,6 @@
 import functools
 import math
 from dataclasses import dataclass
-from enum import IntEnum
 
 from ..._problem.problems import Ragged
 from ..._problem.program import Program
@@ -19,7 +18,7 @@ from .wgmma import STEP_BYTES
 BOX_BYTES = 128  # the most along a TMA box's contiguous axis
 _PROMOTED_BYTES = 128  # of x's terms, which the tensor cores sum by themselves
 _MOST_LIVE_REGISTERS = 180  # of a consumer's 232; the rest are for addresses and the epilogue's own values
-_FEEDING_REGISTERS = 24  # that a consumer leaves to a producer that feeds, or needs for what it copied
+_COPYING_REGISTERS = 24  # that a consumer leaves to a producer that copies x, or needs for what it copied
 _FULL_BUFFER_BYTES = 32 << 10
 _FEW_STAGES, _MANY_K_TILES = 4, 16  # with fewer stages, so long a main loop waits for its loads
 _MOST_STAGES = 12  # beyond this, more loads in flight gain nothing
@@ -29,12 +28,6 @@ _SUM_BYTES = 4
 _MOST_JOINED = 8  # blocks of a cluster
 _MOST_BOXES = 8  # of a gradient's tile; a producer holds the tap of each in its registers
 MOST_REGISTERS = 192  # of a consumer's thread, for accumulators and operands
-
-
-class Feed(IntEnum):
-    """What the producer's warpgroup does in place of a packing pass."""
-
-    NOTHING, COPIES_X = range(2)
 
 
 @dataclass(frozen=True)
@@ -53,7 +46,7 @@ class Hopper(Config):
     transposed: bool  # a GEMM's operands change places
     is_scaled: bool = False  # it takes the scheme that needs the operands' peaks
     triangle: bool = False  # it computes half of a symmetric product
-    feed: Feed = Feed.NOTHING
+    copies_x: bool = False  # the producer's threads copy an x that TMA cannot read, in place of a packing pass
 
 
 def main_registers(rows: int, columns: int, ping_pong: bool, scheme: Scheme) -> int:
@@ -135,7 +128,7 @@ class Tile:
         self.w_rows = config.stage_taps * columns * w_bytes // w_row_bytes
         self.w_run_k = w_row_bytes // traits.w_itemsize
         x_bytes = self.x_rows * row_bytes
-        if config.feed is Feed.COPIES_X:  # each line has a spare sector
+        if config.copies_x:  # each line has a spare sector
             x_bytes += SECTOR_BYTES * (config.tile_k if traits.x_transposed else config.tile_rows)
         self._stage_bytes = round_up(x_bytes, 1024) + round_up(self.w_rows * w_row_bytes, 1024)
         self.promotions, self.is_legal = self._promotions(), self._is_legal()
@@ -179,7 +172,7 @@ class Tile:
         )
         is_unbuffered |= joins and storing.is_by_columns  # that store needs all four warps' rows
         chunk, spare = min(columns & -columns, 64) // self.traits.reals, _MOST_LIVE_REGISTERS - self.registers
-        spare -= _FEEDING_REGISTERS * bool(self.config.feed)
+        spare -= _COPYING_REGISTERS * self.config.copies_x
         return storing.store(chunk, spare, has_gaps, is_unbuffered)
 
     def can_join(self, splits: int) -> bool:

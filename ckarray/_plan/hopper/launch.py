@@ -14,7 +14,7 @@ from .. import ragged
 from ..arguments import Axes, Record, config_struct, divisor, index_type, launch, record_bytes, tile_order
 from ..schemes import reals_in
 from ..steps import MAP_WORDS, Address, Launch
-from .grid import Feed, Grid, Tile
+from .grid import Grid, Tile
 from .last_wave import UNUSED, LastWave
 from .lines import Lines
 from .store import Destination, Store, StoreBy
@@ -90,11 +90,11 @@ def _source(tile: Tile, store: Store, x_type: np.dtype, w_type: np.dtype, **own:
         reads_ahead=store.reads_ahead,
         **_taken(own, "WideDs", "peak_batch_rank"),
         triangle=config.triangle,
-        copies_x=config.feed is Feed.COPIES_X,
+        copies_x=config.copies_x,
         **own,
     )
     is_sliced, transposed = bool(scheme.slicing), (tile.x_box_rows > 0, traits.w_transposed)
-    in_registers = is_sliced or config.feed is Feed.COPIES_X
+    in_registers = is_sliced or config.copies_x
     wgmma = macros(w_type if is_sliced else x_type, w_type, config.tile_columns, in_registers, transposed)
     return source + scheme.declaration() + wgmma
 
@@ -176,7 +176,7 @@ def _summary(tile: Tile, store: Store, products: int) -> str:
     summary += f" tile {config.tile_rows}x{config.tile_columns}x{config.tile_k}" + " ping-pong" * config.ping_pong
     summary += f", {scheme.name}" if scheme.slicing else ""
     summary += f", {config.stage_taps} taps a stage" if config.stage_taps > 1 else ""
-    summary += ", x copied by threads" * (config.feed is Feed.COPIES_X)
+    summary += ", x copied by threads" * config.copies_x
     summary += ", one triangle" * config.triangle
     summary += f", {products} residues" if products > 1 else ""
     return f"{summary}, {tile.stages(store.buffer_bytes)} stages, cluster {config.cluster}"
