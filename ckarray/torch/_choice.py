@@ -11,7 +11,7 @@ import torch
 
 from ._layer import Layer, Sizes
 
-_HOST_MICROSECONDS = 20  # more than for PyTorch's own call
+_HOST_MICROSECONDS = 50  # more than for PyTorch's own call, amid a step, where the host's caches are cold
 _BYTES_PER_MICROSECOND = 3e6
 _NARROW_CHANNELS = 32  # a group with fewer leaves most of one of cuDNN's tiles empty
 
@@ -32,6 +32,11 @@ def _rates(layer: Layer, w: Sizes, dtype: Any, tf32: bool, device: Any) -> tuple
     if dtype.itemsize == 2 or tf32:
         return 500e6 / dtype.itemsize, 1.5 if is_volume else 1
     return 200e6 / dtype.itemsize, 4 if is_volume else 1 if is_pointwise else 2
+
+
+def never_gains(taps: Sizes, groups: int, biased: bool) -> bool:
+    """Whatever its input, so that such a layer need not ask at each call."""
+    return groups == 1 and len(taps) < 3 and math.prod(taps) == 1 and not biased
 
 
 def gains(

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.utils import parametrize
 
+from ._choice import never_gains
 from ._functional import convolve
 
 Model = TypeVar("Model", bound=nn.Module)
@@ -87,6 +88,9 @@ def convert(model: Model) -> Model:
         raise TypeError(f"model must be a torch.nn.Module, not {type(model).__name__}")
     for module in model.modules():
         if not isinstance(module, _LAYERS):
+            continue
+        # Reading a parametrized bias could step it.
+        if never_gains(module.kernel_size, module.groups, module._parameters.get("bias", True) is not None):
             continue
         kind: Any = type(module)
         if parametrize.is_parametrized(module):

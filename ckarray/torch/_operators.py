@@ -6,6 +6,7 @@ All three take two operands, a bias, the result's shape and format, and the forw
 import functools
 import math
 from collections.abc import Callable, Sequence
+from operator import or_
 from typing import Any
 
 import torch
@@ -26,6 +27,15 @@ _SCHEMA = (
 )
 _CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
 _OPERANDS = {"y": ("x", "w"), "x": ("y", "w"), "w": ("x", "y")}  # of the operator that gives each
+_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    "y": grouped_conv,
+    "x": grouped_conv_bwd_data,
+    "w": grouped_conv_bwd_weight,
+}
+# The dispatch keys of a dense tensor that is no subclass, wrapper or lazy view.
+_PLAIN = ("CPU", "CUDA", "AutogradCUDA", "ADInplaceOrView", "AutocastCPU", "AutocastCUDA")
+_PLAIN_KEYS = functools.reduce(or_, (torch._C.DispatchKeySet(getattr(torch._C.DispatchKey, key)) for key in _PLAIN))
+_OTHER_KEYS = ~_PLAIN_KEYS.raw_repr()
 
 _library = torch.library.Library("ckarray", "DEF")
 
@@ -123,6 +133,22 @@ def _is_channels_last(tensor: Tensor) -> bool:
     return tensor.stride(1) < tensor.stride(-1)
 
 
+def _needs_dispatcher(*tensors: Tensor | None) -> bool:
+    """Whether anything would come between an operator and its kernel. If not, the dispatcher only costs time."""
+    if torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack():
+        return True
+    return any(each is not None and torch._C._dispatch_keys(each).raw_repr() & _OTHER_KEYS for each in tensors)
+
+
+def _in_format(grad: Tensor, channels_last: bool) -> Tensor:
+    """Batched gradients, as in a vectorised Jacobian, take no `memory_format`."""
+    if not channels_last or grad.ndim < 4:
+        return grad.contiguous()
+    if _needs_dispatcher(grad):
+        return grad.movedim(1, -1).contiguous().movedim(-1, 1)
+    return grad.contiguous(memory_format=_CHANNELS_LAST[grad.ndim])
+
+
 class _Gradients(torch.autograd.Function):  # type: ignore[misc]
     """Each operator is the derivative of one number, Σ y · conv(x, w), by one of the three."""
 
@@ -132,23 +158,23 @@ class _Gradients(torch.autograd.Function):  # type: ignore[misc]
         ctx.save_for_backward(a if b_needs else None, b if a_needs else None)
         ctx.result, ctx.layer = result, layer
         ctx.formats = (a.shape, _is_channels_last(a)), (b.shape, _is_channels_last(b))
-        return compute(result, a, b, bias, *layer)
+        return _run(result, a, b, bias, *layer)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        if (dual := forward_ad.unpack_dual(grad)).tangent is not None:  # the operators would drop it
+        # The operators would drop a tangent.
+        if forward_ad._current_level >= 0 and (dual := forward_ad.unpack_dual(grad)).tangent is not None:
             pairs = zip(*(_Gradients.backward(ctx, part) for part in dual), strict=True)
             return tuple(None if primal is None else forward_ad.make_dual(primal, tangent) for primal, tangent in pairs)
         _, channels_last, *geometry = ctx.layer
-        # Batched gradients, as in a vectorised Jacobian, take no `memory_format`.
-        grad = grad.movedim(1, -1).contiguous().movedim(-1, 1) if channels_last and grad.ndim > 3 else grad.contiguous()
+        grad = _in_format(grad, channels_last)
         known = dict(zip(_OPERANDS[ctx.result], ctx.saved_tensors, strict=True)) | {ctx.result: grad}
         gradients: list[Tensor | None] = [None] * 5
         for index, wanted in enumerate(_OPERANDS[ctx.result]):
             if ctx.needs_input_grad[index]:
                 a, b = _OPERANDS[wanted]
                 # Only by way of the dispatcher does a batched gradient get a graph.
-                operator = OPERATORS[wanted] if torch.is_grad_enabled() else functools.partial(compute, wanted)
+                operator = OPERATORS[wanted] if torch.is_grad_enabled() else functools.partial(_run, wanted)
                 gradients[index] = operator(known[a], known[b], None, *ctx.formats[index], *geometry)
         if ctx.needs_input_grad[2]:
             gradients[2] = grad.sum((0, *range(2, grad.ndim)))
@@ -159,21 +185,24 @@ def compute(result: str, a: Tensor, b: Tensor, bias: Tensor | None, *layer: Any)
     """The operators' autograd kernel, which eager code calls itself. `register_autograd`'s takes twice as long."""
     if torch.is_grad_enabled() and (a.requires_grad or b.requires_grad or (bias is not None and bias.requires_grad)):
         return _Gradients.apply(a, b, bias, result, layer)
+    return _run(result, a, b, bias, *layer)
+
+
+def _run(result: str, a: Tensor, b: Tensor, bias: Tensor | None, *layer: Any) -> Tensor:
+    """Records no gradient."""
+    if not _needs_dispatcher(a, b, bias):
+        return _kernel(_FUNCTIONS[result], a, b, bias, *layer)
     with torch._C._AutoDispatchBelowAutograd():
         return OPERATORS[result](a, b, bias, *layer)
 
 
-def _register(result: str, name: str, function: Callable[..., Any]) -> Any:
+def _register(result: str, name: str) -> Any:
     _library.define(name + _SCHEMA, tags=torch.Tag.pt2_compliant_tag)
     for backend in ("CUDA", "CPU"):
-        _library.impl(name, functools.partial(_kernel, function), backend)
+        _library.impl(name, functools.partial(_kernel, _FUNCTIONS[result]), backend)
     _library.impl(name, functools.partial(compute, result), "Autograd")
     torch.library.register_fake(f"ckarray::{name}", _result, lib=_library)
     return getattr(torch.ops.ckarray, name).default
 
 
-OPERATORS = {
-    "y": _register("y", "conv", grouped_conv),
-    "x": _register("x", "conv_bwd_data", grouped_conv_bwd_data),
-    "w": _register("w", "conv_bwd_weight", grouped_conv_bwd_weight),
-}
+OPERATORS = {"y": _register("y", "conv"), "x": _register("x", "conv_bwd_data"), "w": _register("w", "conv_bwd_weight")}

@@ -111,6 +111,11 @@ def test_a_call_that_stays_with_pytorch_reads_its_weight_once():
     assert torch.equal(convert(copy.deepcopy(layer))(x), layer(x))
 
 
+def test_a_layer_that_could_never_gain_keeps_its_class():
+    layers = nn.Conv2d(2, 2, 1, bias=False), nn.Conv2d(2, 2, 1), nn.Conv3d(2, 2, 1, bias=False)
+    assert [type(layer) in (nn.Conv2d, nn.Conv3d) for layer in convert(nn.Sequential(*layers))] == [True, False, False]
+
+
 def test_a_copy_keeps_a_class_that_was_given_later():
     layer = convert(nn.Conv1d(2, 2, 3))
     layer.__class__ = type("Wrapped", (type(layer),), {})
@@ -135,6 +140,7 @@ def test_only_a_module_can_be_converted():
         ((64, 64, 3), (32, 64, 56, 56), torch.float64, "Hopper"),
         ((256, 256, 3), (128, 256, 14, 14), torch.float16, ""),
         ((96, 96, 13, 1, 6, 1, 96), (32, 96, 64, 64), torch.bfloat16, "Hopper, others"),
+        ((384, 384, 7, 1, 3, 1, 384), (64, 384, 14, 14), torch.bfloat16, ""),
     ],
 )
 @pytest.mark.parametrize("card", ["Hopper", "others"])

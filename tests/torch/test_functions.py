@@ -263,6 +263,35 @@ def test_a_backward_pass_carries_a_tangent(place, ran):
     assert ran
 
 
+@on_cpu
+def test_a_dispatch_mode_sees_all_three_operators(place):
+    seen = []
+
+    class Watching(torch.utils._python_dispatch.TorchDispatchMode):
+        def __torch_dispatch__(self, operator, types, args=(), options=None):
+            seen.append(str(operator))
+            return operator(*args, **options or {})
+
+    x, w = (torch.randn(shape, requires_grad=True) for shape in ((1, 2, 5), (2, 2, 3)))
+    with Watching():
+        ckt.conv1d(x, w).sum().backward()
+    assert {f"ckarray.{name}.default" for name in ("conv", "conv_bwd_data", "conv_bwd_weight")} <= {*seen}
+
+
+def test_plain_tensors_skip_the_dispatcher(place, ran, monkeypatch):
+    monkeypatch.setattr(_operators, "OPERATORS", {})
+    ckt.conv2d(*draw(place, (1, 2, 5, 5), (2, 2, 3, 3), 2)).sum().backward()
+    assert len(ran) == 3
+
+
+@on_cpu
+def test_lazy_views_are_resolved(place, ran):
+    x, w = torch.randn(1, 2, 5, dtype=torch.complex128).conj(), torch.randn(2, 2, 3, dtype=torch.complex128)
+    for operands in ((x, w), (x.imag, w.real)):
+        torch.testing.assert_close(ckt.conv1d(*operands), F.conv1d(*operands))
+    assert len(ran) == 2
+
+
 def test_cpu_tensors_go_to_pytorch(ran):
     x, w = draw("cpu", (2, 4, 5), (4, 4, 3))
     assert torch.equal(ckt.conv1d(x, w), F.conv1d(x, w))
