@@ -16,11 +16,10 @@ import math
 import multiprocessing
 import os
 import re
-import time
 from concurrent.futures import ProcessPoolExecutor
 
 from benchmarks.drop_in import ARGUMENTS
-from benchmarks.timing import load_cupy, random
+from benchmarks.timing import load_cupy, random, wall_seconds
 
 DTYPES, SIDES = ("uint8", "uint16", "float32", "float64"), (64, 512, 4096)
 MOST_PROCESSES = 16  # each has a context on the card
@@ -42,23 +41,6 @@ def calls(name, dtype, side):
     except (KeyError, TypeError, ValueError):
         return {"ckarray": ours}
     return {"ckarray": ours, "cupyx": theirs}
-
-
-def wall_seconds(contenders, budget=0.003, rounds=3):
-    """The least time a call of each of a dict of functions, which take turns."""
-    stream = load_cupy().cuda.get_current_stream()
-
-    def sample(contender, count):
-        stream.synchronize()
-        start = time.perf_counter()
-        for _ in range(count):
-            contender()
-        stream.synchronize()
-        return (time.perf_counter() - start) / count
-
-    counts = {name: math.ceil(budget / sample(each, 1)) for name, each in contenders.items()}
-    times = [{name: sample(each, counts[name]) for name, each in contenders.items()} for _ in range(rounds)]
-    return {name: min(each[name] for each in times) for name in contenders}
 
 
 def compile_all(cases):

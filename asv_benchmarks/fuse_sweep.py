@@ -3,7 +3,8 @@
     python asv_benchmarks/fuse_sweep.py [--count 100] [--elements 16000000] [--time]
 
 With --time they are timed on this machine's card, against themselves undecorated on CuPy, and the exit status is 1 if
-any is over a tenth slower. Without, the cost model compares their passes with a pass for each operation.
+any is over a tenth slower. That is the wall time of calls that follow one another, so the host's cost counts.
+Without, the cost model compares their passes with a pass for each operation.
 """
 
 import argparse
@@ -84,7 +85,7 @@ def measured(function, elements):
     except Exception as error:
         print(f"CuPy cannot run it: {error!r}\n{function}")
         return None
-    seconds = timing.median_seconds({"fused": lambda: fused(*arguments), "undecorated": undecorated}, 4)
+    seconds = timing.wall_seconds({"fused": lambda: fused(*arguments), "undecorated": undecorated}, 0.005)
     timing.load_cupy().get_default_memory_pool().free_all_blocks()
     return seconds["fused"] / seconds["undecorated"]
 

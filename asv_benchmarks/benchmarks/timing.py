@@ -4,6 +4,7 @@ import functools
 import importlib.util
 import math
 import statistics
+import time
 import timeit
 
 import numpy as np
@@ -123,3 +124,20 @@ def best_seconds(call):
     once = timeit.timeit(call, number=1)
     number = math.ceil(0.003 / once)
     return min(timeit.repeat(call, number=number, repeat=5 if once < 0.02 else 2)) / number
+
+
+def wall_seconds(contenders, budget=0.003, rounds=3):
+    """For each of a dict of functions, which take turns, the least time a call over calls that follow one another."""
+    stream = load_cupy().cuda.get_current_stream()
+
+    def sample(contender, count):
+        stream.synchronize()
+        start = time.perf_counter()
+        for _ in range(count):
+            contender()
+        stream.synchronize()
+        return (time.perf_counter() - start) / count
+
+    counts = {name: math.ceil(budget / sample(each, 1)) for name, each in contenders.items()}
+    times = [{name: sample(each, counts[name]) for name, each in contenders.items()} for _ in range(rounds)]
+    return {name: min(each[name] for each in times) for name in contenders}
