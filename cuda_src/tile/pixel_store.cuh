@@ -59,68 +59,117 @@ struct PixelStore {
         }
       }
       sync_warp();
-      finish(result, buffer, origin, top, left, lane);
+      if constexpr (Config::pixels_adjacent)
+        finish_planes(result, buffer, origin, locate(origin, top, lane % rows), left, lane);
+      else
+        finish_pixels(result, buffer, origin, top, left, lane);
     }
   }
 
  private:
-  struct Target {
-    Index row, column;
-    bool exists;
-  };
-
   // Vectors trade places in some rows, so that the reads of eight lanes fall in different banks.
   static CK_DEVICE u32 at(u32 row, u32 column) {
     return row * pitch + (4 * column ^ (Config::pixels_adjacent ? row / 4 : row) % 2 * 16);
   }
 
-  CK_DEVICE Target locate(const Result& result, const Origin& origin, u32 top, u32 row, u32 column) const {
-    const auto [in_tile, exists] = pixel(top + row / 16, row % 16);
-    Target found{0, 0, exists};
+  // The result's row for one of a chunk's, or -1 if it has none.
+  CK_DEVICE Index locate(const Origin& origin, u32 top, u32 row) const {
+    auto [in_tile, exists] = pixel(top + row / 16, row % 16);
+    Word<sizeof(Index)> found = 0;
 #pragma unroll
     for (int axis = 0; axis < Rank; ++axis) {
       const Index output = origin.pixel[axis] + in_tile[axis];
-      found.exists &= output < Index(outputs[axis]);
-      found.row = found.row * Index(outputs[axis]) + output;
+      exists &= output < Index(outputs[axis]);
+      found = found * Index(outputs[axis]) + output;
     }
-    found.row = found.exists ? found.row : 0;
-    const int filter = origin.filter + column % bundle_columns;
-    found.column = (origin.bundle + column / bundle_columns) * bundle_filters + filter;
-    found.exists &= filter < bundle_filters && found.column < Index(result.columns);
-    return found;
+    return exists ? Index(found) : -1;
   }
 
-  // A batch's ds are read before any is written, as out may be one of them.
-  CK_DEVICE void finish(const Result& result, const char* buffer, const Origin& origin, int top, int left,
-                        u32 lane) const {
+  struct Run {
+    Index first;
+    int count;
+  };
+
+  // The result's columns from one of the warp's to the end of its bundle.
+  static CK_DEVICE Run run_from(const Result& result, const Origin& origin, u32 column) {
+    const int filter = origin.filter + column % bundle_columns;
+    const Index first = (origin.bundle + column / bundle_columns) * bundle_filters + filter;
+    return {first, int(min(Index(bundle_filters - filter), Index(result.columns) - first))};
+  }
+
+  static CK_DEVICE auto sums_at(const char* buffer, u32 row, u32 column) {
+    constexpr int read_width = width < 4 ? width : 4;
+    typename Result::Sums sums;
+#pragma unroll
+    for (int j = 0; j < width; j += read_width) {
+      const auto some = load<Vector<float, read_width>>(buffer + at(row, column + j));
+#pragma unroll
+      for (int k = 0; k < read_width; ++k) sums[j + k] = some[k];
+    }
+    return sums;
+  }
+
+  // A lane keeps to its own row, and steps from plane to plane. Here and below, a batch's ds are read before any is
+  // written, as out may be one of them.
+  static CK_DEVICE void finish_planes(const Result& result, const char* buffer, const Origin& origin, Index own_row,
+                                      u32 left, u32 lane) {
+    constexpr int tiles = columns / 8, span = rows / 4;  // a lane's columns of each tile
+    constexpr int vectors = ((bundle_filters < span ? bundle_filters : span) + width - 1) / width;
+    constexpr int batch = tiles % 2 == 0 && vectors <= 2 ? 2 : tiles == 3 && vectors <= 2 ? 3 : 1;
+    constexpr int whole = Config::filters % width ? 1 : width;  // columns that exist together
+    const auto starts = result.row(0, max(own_row, Index(0)));
+    const i64 step = result.column_steps[0];
+#pragma unroll 1
+    for (u32 done = 0; done < tiles; done += batch) {
+      Run runs[batch];
+      typename Result::Values values[batch][vectors];
+#pragma unroll
+      for (int i = 0; i < batch; ++i) {
+        const u32 column = 8 * (done + i) + lane / rows * span;
+        runs[i] = run_from(result, origin, left + column);
+#pragma unroll
+        for (int j = 0; j < vectors; ++j)
+          values[i][j] =
+              result.finish(sums_at(buffer, lane % rows, column + j * width), starts, runs[i].first + j * width);
+      }
+#pragma unroll
+      for (int i = 0; i < batch; ++i) {
+        const int count = own_row < 0 ? 0 : runs[i].count;
+        char* place = starts[0] + Index(Word<sizeof(Index)>(runs[i].first) * Word<sizeof(Index)>(step));
+#pragma unroll
+        for (int j = 0; j < vectors * width; ++j, place += step)
+          if (j / whole * whole < count) store(place, values[i][j / width][j % width]);
+      }
+    }
+  }
+
+  // Lanes lie along the channels. If each has many rows, it asks the one lane that locates a row.
+  CK_DEVICE void finish_pixels(const Result& result, const char* buffer, const Origin& origin, u32 top, u32 left,
+                               u32 lane) const {
     constexpr int vectors = columns / width, items = rows * vectors, iterations = (items + 31) / 32;
     constexpr int batch = iterations % 4 == 0 ? 4 : iterations % 3 == 0 ? 3 : iterations % 2 == 0 ? 2 : 1;
-    constexpr int read_width = width < 4 ? width : 4;
+    const Index own_row = locate(origin, top, lane % rows);
 #pragma unroll 1
     for (u32 done = 0; done < iterations; done += batch) {
-      Target targets[batch];
+      bool exists[batch];
+      Index out_columns[batch];
       typename Result::Row out_rows[batch];
       typename Result::Values values[batch];
 #pragma unroll
       for (int i = 0; i < batch; ++i) {
-        const u32 item = 32 * (done + i) + lane;
-        const u32 row = Config::pixels_adjacent ? lane % rows : items % 32 ? item / vectors % rows : item / vectors;
-        const u32 column = width * (Config::pixels_adjacent ? item / rows % vectors : item % vectors);
-        typename Result::Sums sums;
-#pragma unroll
-        for (int j = 0; j < width; j += read_width) {
-          const auto some = load<Vector<float, read_width>>(buffer + at(row, column + j));
-#pragma unroll
-          for (int k = 0; k < read_width; ++k) sums[j + k] = some[k];
-        }
-        targets[i] = locate(result, origin, top, row, left + column);
-        targets[i].exists &= items % 32 == 0 || item < items;
-        out_rows[i] = result.row(0, targets[i].row);
-        values[i] = result.finish(sums, out_rows[i], targets[i].column);
+        const u32 item = 32 * (done + i) + lane, column = item % vectors * width;
+        const u32 row = items % 32 ? item / vectors % rows : item / vectors;
+        const Index out_row =
+            iterations > 2 && sizeof(Index) == 4 ? shuffle(int(own_row), row) : locate(origin, top, row);
+        const Run run = run_from(result, origin, left + column);
+        exists[i] = out_row >= 0 && run.count > 0 && (items % 32 == 0 || item < items);
+        out_rows[i] = result.row(0, max(out_row, Index(0)));
+        out_columns[i] = run.first;
+        values[i] = result.finish(sums_at(buffer, row, column), out_rows[i], run.first);
       }
 #pragma unroll
       for (int i = 0; i < batch; ++i)
-        if (targets[i].exists) result.write(values[i], out_rows[i], targets[i].column);
+        if (exists[i]) result.write(values[i], out_rows[i], out_columns[i]);
     }
   }
 };

@@ -56,6 +56,15 @@ def test_row_tiles_side_by_side_or_stacked(device, row_tiles, stride, stacked):
     check(device, conv, *operands("channels_last", 3, (3, 23, 13), (2, 5, 3), 1, 8, 8), stride=stride, padding=1)
 
 
+@pytest.mark.parametrize("row_tiles", [1, 2])
+@pytest.mark.parametrize(("groups", "filters"), [(7, 3), (1, 44)])
+def test_planes_end_within_a_column_tile(device, groups, filters, row_tiles):
+    conv = forced(ck.grouped_conv, Bundled, row_tiles=row_tiles)
+    x, w = operands("channels_first", 2, (9, 13), (3, 3), groups, 2, filters)
+    out = data(2, groups * filters, 7, 11)
+    check(device, conv, x, w, groups=groups, layout="channels_first", out=out, store="add")
+
+
 @pytest.mark.parametrize("stride", [1, 3])
 def test_pointwise_groups(device, stride):
     check(device, CONV, *operands("channels_last", 2, (9, 20), (1, 1), 5, 16, 8), groups=5, stride=stride)
