@@ -58,19 +58,24 @@ CK_DEVICE Vector<u32, 4> filter_vector(const Arguments& arguments, Index first_b
   position[rank - 1] *= vector_pixels;
   const bool exists = position[0] == 0 && filter < merged * filters && group < Index(arguments.groups);
   const u32 first_channel = vector % XTile::bundle_vectors * XTile::width - filter / filters * channels;
-  i64 offset = group * arguments.group_step + filter % filters * arguments.filter_step;
+  using Offset = Word<sizeof(Index)>;  // that of a weight which does not exist may wrap
+  Offset offset = group * Offset(arguments.group_step) + filter % filters * Offset(arguments.filter_step);
 #pragma unroll
-  for (int axis = 1; axis < rank; ++axis) offset += position[axis] * arguments.windows[axis].w_step;
+  for (int axis = 1; axis < rank; ++axis) offset += position[axis] * Offset(arguments.windows[axis].w_step);
+  const char* const first = arguments.w + Index(offset) + i32(first_channel) * arguments.channel_step;
   using Bits = Word<sizeof(Element)>;
-  Vector<Bits, vector_pixels * XTile::width> found{};
+  constexpr int run = Config::w_width, whole = channels % XTile::width ? run : XTile::width;  // exist together
+  const auto& last = arguments.windows[rank - 1];
+  Vector<Vector<Bits, run>, vector_pixels * XTile::width / run> found{};
 #pragma unroll
-  for (int i = 0; i < vector_pixels * XTile::width; ++i) {
-    const u32 column = i / XTile::width, channel = first_channel + i % XTile::width;
-    const auto& last = arguments.windows[rank - 1];
-    if (exists && channel < channels && (!column || position[rank - 1] + 1 < int(last.taps))) {
-      found[i] = load<Bits>(arguments.w + (offset + column * last.w_step + channel * arguments.channel_step));
-      if (Config::has_structural_zeros && !found[i]) found[i] = Bits(WordOf<Element>::signs);
-    }
+  for (int i = 0; i < vector_pixels * XTile::width; i += run) {
+    const u32 column = i / XTile::width, channel = i % XTile::width;
+    const char* const source = first + column * last.w_step + channel * arguments.channel_step;
+    const bool wanted = exists && first_channel + channel / whole * whole < channels &&
+                        (!column || position[rank - 1] + 1 < int(last.taps));
+    found[i / run] = load_if<Vector<Bits, run>>(wanted, source);
+    for (Bits& weight : found[i / run].values)
+      if (Config::has_structural_zeros && wanted && !weight) weight = Bits(WordOf<Element>::signs);
   }
   return bit_cast<Vector<u32, 4>>(found);
 }

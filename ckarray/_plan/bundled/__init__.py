@@ -9,7 +9,7 @@ from typing import Self
 from ..._problem.problems import Problem, Product
 from ..._problem.views import Shape
 from ..arguments import INDEX_LIMIT, Record, config_struct, divisor, index_type, launch
-from ..family import MAX_BLOCKS, Family, Fit, ceil_div
+from ..family import MAX_BLOCKS, Family, Fit, ceil_div, vector_width
 from ..grouped import GroupedLayer
 from ..schemes import Scheme, warp_scheme_of
 from ..sink import Sink, row_rank
@@ -51,12 +51,12 @@ class BundledFamily(Family[Bundled]):
 
     def _channel_tiles(self) -> Iterator[tuple[int, int, int]]:
         """Merged groups, bundles and column tiles. Merging fills vectors and column tiles that one group would not."""
-        layer, vector_width = self.layer, 16 // self.layer.x.dtype.itemsize
+        layer, width = self.layer, 16 // self.layer.x.dtype.itemsize
 
         def work(merged: int) -> float:
             """For a group: reading its vectors, multiplying them, and storing its column tiles."""
             tiles = ceil_div(merged * layer.filters, 8)
-            return (ceil_div(merged * layer.channels, vector_width) * (4 + tiles) + tiles) / merged
+            return (ceil_div(merged * layer.channels, width) * (4 + tiles) + tiles) / merged
 
         for merged in {1, min((count for count in (1, 2, 4, 8) if count < 2 * layer.groups), key=work)}:
             tiles = ceil_div(merged * layer.filters, 8)
@@ -111,6 +111,7 @@ class BundledFit(Fit):
             Index=index,
             channels=layer.channels,
             filters=layer.filters,
+            w_width=vector_width(problem.w, -1),
             merged=config.merged,
             row_tiles=config.row_tiles,
             column_tiles=config.column_tiles,
