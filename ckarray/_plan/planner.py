@@ -17,6 +17,7 @@ from . import (
     bundled,
     conversion,
     depthwise_gradient,
+    few_filters,
     fft,
     fold,
     general,
@@ -122,6 +123,11 @@ class ReducedInPieces(reduced_product.PiecesFamily):
         return _like(like, problem, self.target)
 
 
+class FewFilters(few_filters.FewFiltersFamily):
+    def choose(self, problem: Problem) -> Scored:
+        return choose(problem, self.target)
+
+
 CHAINS: Families = (bank.BankFamily, reduced_product.ResidentFamily, ReducedInPieces)
 FAMILIES: Families = (
     hopper.HopperFamily,
@@ -149,6 +155,7 @@ FAMILIES: Families = (
     Converting,
     Passes,
     OverlapAddPasses,
+    FewFilters,
 )
 
 

@@ -26,6 +26,7 @@ from ckarray._plan.conversion import Converted
 from ckarray._plan.depthwise_gradient import DepthwiseGradient
 from ckarray._plan.elementwise.values import ByElement
 from ckarray._plan.family import Config
+from ckarray._plan.few_filters import TapsAsFilters
 from ckarray._plan.fft import Fft, FftTiles
 from ckarray._plan.fold import FoldPadding
 from ckarray._plan.general import General
@@ -175,6 +176,7 @@ CASES = {
         "f2",
         lambda n: ((n, 31, 8), (8, 33, 1), {"stride": 32, "input_shape": (n, 993, 1)}),
     ),
+    "images of few filters": Case(TapsAsFilters, FORWARD, "f4", lambda n: ((n, 32, 64), (2, 3, 64), {"padding": 1})),
     "fold images": images(InPasses, ADJOINT, "f2", 32, 1, boundary="reflect"),
     "pool by threads": pooling(ThreadPerWindow, lambda n: (n, 9, 64), 2, axes=1, stride=1, padding=1),
     "pool by runs": pooling(ThreadPerRun, lambda n: (2 * n, 4096), 2),
