@@ -31,7 +31,8 @@ def _tile_cycles(tile: Tile, problem: Product, scheme: Scheme, target: Target) -
         issued += (slice_products + 3) * products
     issued += rates.copy_slowness * config.warps * x.strips()[0] if x.copy_width or x.scatters else x.pixels
     issued += loads * rates.element_instructions * (not x.copy_width)
-    finishing = rates.store_instructions / tile.store_width() + rates.accumulator_instructions
+    storing = rates.plane_store_instructions if tile.pixels_adjacent else rates.store_instructions
+    finishing = storing / tile.store_width() + rates.accumulator_instructions
     issued += accumulators * (finishing + cost(problem.epilogue))
     tensor = products * slice_products * rates.mma_cycles * target.matrix_slowness(problem.x.dtype)
     return overlapped(shared, tensor, issued * rates.issue_cycles)
