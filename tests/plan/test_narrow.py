@@ -169,3 +169,7 @@ def test_a_tall_thread_tile_is_unrolled_whole(dtype, taps, dilation):
     (launch,) = schedule(ck.grouped_conv, x, w, param, config=config, **FIRST).steps
     ptx = compiler.build(launch.kernel, "sm_99").code  # a card that NVRTC does not know
     assert ptx.count(b"fma.rn") == 16 * taps**2
+
+
+def test_pointwise_groups_of_four_channels(device):
+    check(device, forced(ck.grouped_conv, Narrow), random((2, 9, 11, 12), "f4"), random((12, 1, 1, 4), "f4"), groups=3)

@@ -46,7 +46,9 @@ class NarrowFamily(Family[Narrow]):
         if isinstance(problem, Product) and problem.is_residue:  # it takes them all at once
             return None
         widths = {problem.x.shape[-1], problem.out.shape[-1]}
-        if not widths <= (_WIDTHS if problem.windows else {1, 2}) or math.prod(problem.w.shape[2:]) > _MOST_DEPTH:
+        # A GEMM counts as a layer if its batch lies within its rows, as the groups of a pixel do.
+        is_layer = problem.windows or (problem.batches > 1 and 0 < problem.x.strides[0] < problem.x.strides[1])
+        if not widths <= (_WIDTHS if is_layer else {1, 2}) or math.prod(problem.w.shape[2:]) > _MOST_DEPTH:
             return None
         if isinstance(problem, Adjoint) and (problem.folds or all(window.stride == 1 for window in problem.windows)):
             return None
