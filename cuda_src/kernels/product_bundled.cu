@@ -106,6 +106,32 @@ CK_DEVICE void prepare(const Arguments& arguments, Index first_bundle, int first
   }
 }
 
+// In bfloat16 an instruction's operand is two slices in a run of registers, so a slice needs a copy for each operand
+// that it is part of. The compiler would make those anew for every product, if it could tell that they are equal.
+struct Copies : Scheme {
+  static constexpr int slices = 6;
+  using XSlices = Sequence<0, 1, 2, 3, 2, 3>;  // the last two instructions have the same x
+  using WSlices = Sequence<0, 1, 2, 3, 4, 5>;
+};
+
+template <class Order, int Count>
+CK_DEVICE Fragment<Copies, Count> copied(const Fragment<Scheme, Count>& from, u32 zero) {
+  static_assert(Order::size == Copies::slices && Scheme::XSlices::at(2) == Scheme::XSlices::at(4) &&
+                Scheme::XSlices::at(3) == Scheme::XSlices::at(5));
+  Fragment<Copies, Count> found;
+  int made[Scheme::slices] = {};
+#pragma unroll
+  for (int n = 0; n < Copies::slices; ++n) {
+    const int earlier = made[Order::at(n)]++;
+#pragma unroll
+    for (int i = 0; i < Count / 2; ++i) {
+      const u32 word = from.slices[Order::at(n)][i];
+      found.slices[n][i] = earlier == 0 ? word : earlier == 1 ? word ^ zero : word | zero;
+    }
+  }
+  return found;
+}
+
 // `starts` are the shared addresses of this lane's pixel in each row of x.
 template <class Pass>
 CK_DEVICE void multiply(const Arguments& arguments, float (&accumulators)[row_tiles][block_tiles][4],
@@ -114,6 +140,7 @@ CK_DEVICE void multiply(const Arguments& arguments, float (&accumulators)[row_ti
   constexpr int unrolled = Pass::is_plain ? Config::unrolled : 1;
   const char* table = shared_memory() + u32(arguments.table_start) + lane / 16 * 4;
   const char* weights = shared_memory() + filters_start + lane * 8;
+  const u32 zero = arguments.taps >> 32;  // which the compiler cannot know
   u32 next = load<u32>(table);
 #pragma unroll unrolled
   for (int step = 0; step < int(arguments.k_steps); ++step, weights += step_bytes) {
@@ -144,7 +171,10 @@ CK_DEVICE void multiply(const Arguments& arguments, float (&accumulators)[row_ti
           }
 #pragma unroll
           for (int j = 0; j < column_tiles; ++j)
-            if constexpr (Slices::is_sliced)
+            if constexpr (Slices::is_sliced && Scheme::slices == 3)
+              multiply_slices<Copies, 1>(accumulators[i][first + j], {copied<Scheme::XSlices>(x[x_row], zero)},
+                                         {copied<Scheme::WSlices>(w[j], zero)});
+            else if constexpr (Slices::is_sliced)
               multiply_slices<Slices, 1>(accumulators[i][first + j], {x[x_row]}, {w[j]});
             else
               Pass::multiply(accumulators[i][first + j], x[x_row].words, w[j].words);
