@@ -11,7 +11,9 @@ import torch
 
 from ._layer import Layer, Sizes
 
-_HOST_MICROSECONDS = 50  # more than for PyTorch's own call, amid a step, where the host's caches are cold
+_HOST_MICROSECONDS = 20  # more than for PyTorch's own call
+# Models of images have many small layers, and often wait for the host, whose caches are then cold at each call.
+_IMAGE_HOST_FACTOR = 6
 _BYTES_PER_MICROSECOND = 3e6
 _NARROW_CHANNELS = 32  # a group with fewer leaves most of one of cuDNN's tiles empty
 
@@ -49,4 +51,4 @@ def gains(
     saved = (speedup - 1) * max(arithmetic, reading + writing)
     if biased:  # PyTorch adds it in a pass of its own
         saved += writing
-    return saved > _HOST_MICROSECONDS
+    return saved > _HOST_MICROSECONDS * (1 if len(w) == 5 else _IMAGE_HOST_FACTOR)
