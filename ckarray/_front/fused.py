@@ -27,8 +27,7 @@ class FusedOptions(TypedDict):
 
 
 def traced(ds: Sequence[Any], epilogue: Epilogue | None) -> Trace:
-    if type(ds) is not tuple or ds:
-        check_ds(ds)
+    check_ds(ds)
     if epilogue is not None:
         return trace(epilogue, len(ds))
     if ds:

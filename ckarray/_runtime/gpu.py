@@ -2,7 +2,6 @@
 
 import ctypes
 import functools
-import operator
 import os
 import threading
 from collections.abc import Callable, Hashable
@@ -60,7 +59,6 @@ def _card(device_id: int) -> tuple[str, Target]:
 
 class Gpu(Device):
     _current_stream = staticmethod(cupy.cuda.get_current_stream)  # of a device
-    address: Any = staticmethod(operator.attrgetter("data.ptr"))
 
     def __init__(self, device_id: int) -> None:
         self._id, self.name = device_id, f"GPU {device_id}"
@@ -80,6 +78,9 @@ class Gpu(Device):
             return False
         _set_device(self._id)  # as in _Current
         return True
+
+    def address(self, array: Any) -> int:
+        return array.data.ptr
 
     def empty(self, shape: Shape, dtype: np.dtype) -> Any:
         if dtype.itemsize == 1 and dtype in FLOAT8S:  # CuPy has them only as views of bytes
