@@ -232,7 +232,8 @@ class Job:
         inputs = {view.slot: view for view in (*call.operands, *call.ds) if isinstance(view, View)}
         self._uploads = {slot: call.as_stored(inputs[slot], self.problem.accumulator) for slot in binding.uploads()}
         self.device, self.config = binding.device, config
-        self._new = [(view.shape, view.dtype) for view in self.results if view.slot >= call.free_slot]
+        new = [view for view in self.results if view.slot >= call.free_slot]
+        self._allocators = [self.device.allocator(view.shape, view.dtype) for view in new]
         epilogue = self.problem.epilogue if isinstance(self.problem, Fused | Pooling) else None
         self._numbers = epilogue.numbers if epilogue else []
         self._overlaps = _overlaps(call)
@@ -273,8 +274,8 @@ class Job:
         if (capturing := device.is_capturing()) and captured is None:
             keep_for_graphs(self, runner.workspace_bytes)
         results = [] if out is None else [out]
-        for shape, dtype in self._new:
-            result = device.empty(shape, dtype)
+        for allocate in self._allocators:
+            result = allocate()
             results.append(result)
             arrays.append(result)
             addresses.append(device.address(result))
@@ -341,7 +342,8 @@ _captured_jobs: set[Any] = set()  # nothing tells when a graph dies, and its ker
 
 def options_key(request: Request) -> tuple[Any, ...] | None:
     """All but the arrays that a request's job depends on, or None if that cannot be told."""
-    parts: list[Any] = [request.describe, request.trace[:2], request.kept is None]
+    entries, result, _ = request.trace
+    parts: list[Any] = [request.describe, entries, result, request.kept is None]
     others = []
     for value in request.options.values():
         if type(value) in _EXACT_TYPES:

@@ -10,6 +10,7 @@ import numpy as np
 
 from .._problem.kept import Kept
 from .._problem.problems import Problem
+from .._problem.views import Shape
 from . import methods
 
 # The planner, the runtime and the CPU path are most of the package, and each is loaded by the first call that needs it.
@@ -34,6 +35,9 @@ class Host:
     current = contextlib.nullcontext
     upload = staticmethod(np.asarray)
     empty: Any = staticmethod(np.empty)
+
+    def allocator(self, shape: Shape, dtype: np.dtype) -> Callable[[], Any]:
+        return functools.partial(np.empty, shape, dtype)
 
     def is_current(self) -> bool:
         return True

@@ -27,7 +27,8 @@ class FusedOptions(TypedDict):
 
 
 def traced(ds: Sequence[Any], epilogue: Epilogue | None) -> Trace:
-    check_ds(ds)
+    if type(ds) is not tuple or ds:
+        check_ds(ds)
     if epilogue is not None:
         return trace(epilogue, len(ds))
     if ds:

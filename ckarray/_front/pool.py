@@ -98,7 +98,7 @@ def pool(
     >>> ck.pool([3, 1, 4, 1, 5, 9], 2, return_indices=True)
     (array([3, 4, 9]), array([0, 2, 5]))
     """
-    options = {
+    options: dict[str, Any] = {
         "window": window,
         "op": op,
         "stride": stride,
@@ -108,16 +108,14 @@ def pool(
         "axes": axes,
         "layout": layout,
         "boundary": boundary,
-        "count_include_pad": count_include_pad,
         "out_dtype": out_dtype,
-        "skip_nan": skip_nan,
-        "return_indices": return_indices,
-        "footprint": None if footprint is None else read_footprint(footprint),
-        "cval": cval,
-        "q": q,
-        "interpolation": interpolation,
-        "ddof": ddof,
     }
+    # Each option costs a warm call time, so the rarer ones are left out together.
+    if not (count_include_pad is skip_nan is return_indices is False and footprint is cval is q is None):
+        options |= {"count_include_pad": count_include_pad, "skip_nan": skip_nan, "return_indices": return_indices}
+        options |= {"footprint": None if footprint is None else read_footprint(footprint), "cval": cval, "q": q}
+    if not (type(interpolation) is str and type(ddof) is int and interpolation == "linear" and not ddof):
+        options |= {"interpolation": interpolation, "ddof": ddof}
     is_plain = epilogue is None and type(ds) is tuple and not ds  # which spares a warm call two functions
     return Request(_describe, {"x": x}, options, out, ds, NO_EPILOGUE if is_plain else traced(ds, epilogue))
 
@@ -125,15 +123,15 @@ def pool(
 def _describe(
     call: Call,
     op: Any,
-    count_include_pad: Any,
     out_dtype: Any,
-    skip_nan: Any,
-    return_indices: Any,
-    footprint: Footprint | None,
-    cval: Any,
-    q: Any,
-    interpolation: Any,
-    ddof: Any,
+    count_include_pad: Any = False,
+    skip_nan: Any = False,
+    return_indices: Any = False,
+    footprint: Footprint | None = None,
+    cval: Any = None,
+    q: Any = None,
+    interpolation: Any = "linear",
+    ddof: Any = 0,
     **placement: Any,
 ) -> Description:
     (x,) = call.operands

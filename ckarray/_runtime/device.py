@@ -1,5 +1,6 @@
 """What running a schedule needs of a device."""
 
+import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable
 from contextlib import AbstractContextManager
@@ -34,6 +35,10 @@ class Device(ABC):
     @abstractmethod
     def empty(self, shape: Shape, dtype: np.dtype) -> Any:
         """A new C-contiguous array, aligned to 256 bytes."""
+
+    def allocator(self, shape: Shape, dtype: np.dtype) -> Callable[[], Any]:
+        """`empty` with its arguments bound, for warm calls."""
+        return functools.partial(self.empty, shape, dtype)
 
     def workspace(self, nbytes: int) -> tuple[Any, int]:
         """Memory as `empty` gives it: its owner and its address."""

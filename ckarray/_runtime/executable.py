@@ -49,7 +49,7 @@ class _PreparedLaunch:
             else:
                 self._numbers.append((own.view(argument.dtype), argument.source))
 
-    def run(self, addresses: Sequence[int], numbers: Sequence[Any]) -> None:
+    def run(self, arrays: list[Any], addresses: list[int], numbers: Sequence[Any], kept: Kept | None = None) -> None:
         words = self._words
         with self._lock:
             for place, slot, offset in self._addresses:
@@ -66,7 +66,7 @@ class _PreparedTransform:
         self._run, self.work_bytes = device.transformer(step)
         self._address, self._work_offset = step.address, work_offset
 
-    def run(self, addresses: Sequence[int], numbers: Sequence[Any]) -> None:
+    def run(self, arrays: list[Any], addresses: list[int], numbers: Sequence[Any], kept: Kept | None = None) -> None:
         slot, offset = self._address
         self._run(addresses[slot] + offset, addresses[WORKSPACE] + self._work_offset)
 
@@ -84,6 +84,8 @@ class Executable:
         self._scratch_bytes = schedule.workspace_bytes + max(work_areas, default=0)
         self.workspace_bytes = self._scratch_bytes + schedule.kept_bytes
         self.kernels = tuple(map(_name, schedule.steps))
+        if len(steps) == 1 and not self.workspace_bytes:  # most calls, which this spares a function
+            self.run = steps[0].run  # type: ignore[method-assign]
 
     def _prepared(self, step: Step) -> _PreparedLaunch | _PreparedTransform:
         if isinstance(step, Launch):
@@ -100,13 +102,13 @@ class Executable:
             addresses.append(spectra[1])
         addresses.append(address)
         for step in self._steps:
-            step(addresses, numbers)
+            step(arrays, addresses, numbers)
         return workspace
 
     def _set_up(self, addresses: list[int], workspace: int) -> tuple[Any, int]:
         owner, address = self._device.workspace(self.schedule.kept_bytes)
         for step in self._setup:
-            step([*addresses, address, workspace], ())
+            step([], [*addresses, address, workspace], ())
         return owner, address
 
     def __str__(self) -> str:

@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import operator
 import os
 import threading
 from collections.abc import Callable, Hashable
@@ -59,6 +60,7 @@ def _card(device_id: int) -> tuple[str, Target]:
 
 class Gpu(Device):
     _current_stream = staticmethod(cupy.cuda.get_current_stream)  # of a device
+    address: Any = staticmethod(operator.attrgetter("data.ptr"))
 
     def __init__(self, device_id: int) -> None:
         self._id, self.name = device_id, f"GPU {device_id}"
@@ -79,13 +81,13 @@ class Gpu(Device):
         _set_device(self._id)  # as in _Current
         return True
 
-    def address(self, array: Any) -> int:
-        return array.data.ptr
-
     def empty(self, shape: Shape, dtype: np.dtype) -> Any:
-        if dtype.itemsize == 1 and dtype in FLOAT8S:  # CuPy has them only as views of bytes
-            return cupy.ndarray(shape, UINT8).view(dtype)
-        return cupy.ndarray(shape, dtype)
+        return self.allocator(shape, dtype)()
+
+    def allocator(self, shape: Shape, dtype: np.dtype) -> Callable[[], Any]:
+        if dtype in FLOAT8S:  # CuPy has them only as views of bytes
+            return lambda: cupy.ndarray(shape, UINT8).view(dtype)
+        return functools.partial(cupy.ndarray, shape, dtype)
 
     def workspace(self, nbytes: int) -> tuple[Any, int]:
         memory = cupy.cuda.alloc(nbytes)  # in a third of an array's time

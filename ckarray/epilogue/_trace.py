@@ -68,7 +68,7 @@ class _Tape:
             raise ValueError(f"epilogue has more than {MAX_OPERATIONS} operations, which is the limit")
         entry: Entry = (name,)
         for operand in operands:
-            entry += (self.index_of(operand),)
+            entry += (operand.index if type(operand) is Traced and operand.tape is self else self.index_of(operand),)
         entries.append(entry)
         return Traced(self, self.inputs + len(entries) - 1)
 
