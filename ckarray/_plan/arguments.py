@@ -82,8 +82,9 @@ def tile_order(down: int, across: int, band: int, batches: int, splits: int, k_t
     band = min(band, down)
     return {
         "tiles": splits * batches * down * across,
-        "height": down,
-        "band_height": band,
+        "whole_bands": down // band,
+        "band_height": divisor(band),
+        "last_band_height": divisor(down % band or band),
         "k_tiles": k_tiles,
         "split_k_tiles": -(-k_tiles // splits),
         "batch_tiles": divisor(down * across),

@@ -87,7 +87,7 @@ def _side(length: int, vector: int) -> int:
 
 def _gemm(problem: Product) -> Product:
     x, w, out, is_symmetric = problem.x, problem.w, problem.out, problem.is_symmetric
-    columns = _side(problem.columns, max(_vector_length(-2, w), _vector_length(-1, out)))
+    columns = _side(problem.columns, max(_vector_length(-2, w), 2 * _vector_length(-1, out)))  # stores go by sectors
     rows = columns if is_symmetric else _side(problem.rows, _vector_length(-2, x, out))
     depth = _side(problem.channels, _vector_length(-1, x, w))
     batch = [_middle(length, 1, 2) for length in problem.batch_shape]

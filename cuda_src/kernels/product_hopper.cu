@@ -62,9 +62,7 @@ using Ring = Pipeline<Config::stages, cluster>;
 constexpr int tile_warps = Config::ping_pong ? 4 : 8;
 using Join = ClusterJoin<joined, tile_warps, m_tiles * Config::tile_columns / 2>;
 using Storer = Choose<Config::stores_pixels, PixelStorer<Config::out_rank>, DenseStorer<Config::out_rank>>;
-using Store =
-    FragmentStore<Result, Storer, Config::gaps, m_tiles, Config::tile_columns / reals, Config::chunk_columns,
-                  StoreBy(Config::store_by), Config::store_width, Config::reads_ahead, Config::ragged, Config::WideDs>;
+using Store = FragmentStore<Config, Result, Storer, m_tiles, Config::tile_columns / reals>;
 using Mirrored = MirroredFragments<Result, Sum, Config::hermitian, Config::complex_rows>;
 constexpr int producer_registers = Config::copies_x ? 56 : 40, consumer_registers = 252 - producer_registers / 2;
 constexpr auto last_wave_role = LastWaveRole(Config::last_wave);

@@ -15,8 +15,8 @@ struct Work {
 // groups that share cache lines.
 template <int TileRows, int TileColumns, int Cluster, bool Interleaved = false>
 struct TileOrder {
-  i64 tiles;  // like the heights below, in clusters
-  i64 height, band_height;
+  i64 tiles, whole_bands;
+  Divisor band_height, last_band_height;  // like `tiles`, in clusters
   i64 k_tiles, split_k_tiles;
   Divisor batch_tiles, band_tiles, batches;
 
@@ -24,13 +24,14 @@ struct TileOrder {
     const int index = Interleaved ? batches.quotient(tile) : tile, outer = batch_tiles.quotient(index);
     const int in_batch = index - outer * int(batch_tiles.value);
     const int result_batch = Interleaved ? tile + (outer - index) * int(batches.value) : outer;
-    const int band = band_tiles.quotient(in_batch), top = band * int(band_height);
-    const u32 in_band = in_batch - band * int(band_tiles.value), rows = min(int(band_height), int(height) - top);
+    const int band = band_tiles.quotient(in_batch), top = band * int(band_height.value);
+    const Divisor height = band < int(whole_bands) ? band_height : last_band_height;
+    const int in_band = in_batch - band * int(band_tiles.value), column = height.quotient(in_band);
     const int split = batches.quotient(result_batch), first_k_tile = split * int(split_k_tiles);
     return {result_batch,
             result_batch - split * int(batches.value),
-            ((top + int(in_band % rows)) * Cluster + rank) * TileRows,
-            int(in_band / rows) * TileColumns,
+            ((top + in_band - column * int(height.value)) * Cluster + rank) * TileRows,
+            column * TileColumns,
             first_k_tile,
             min(int(split_k_tiles), int(k_tiles) - first_k_tile)};
   }

@@ -9,9 +9,10 @@ import ckarray as ck
 import ckarray.epilogue as ep
 from ckarray._plan import hopper
 from ckarray._plan.hopper import Hopper
+from ckarray._plan.hopper.store import StoreBy
 from ckarray._plan.schemes import SCHEMES
 from tests.support import assert_equal, check, laid_out, random
-from tests.support.families import forced, schedule, taking
+from tests.support.families import forced, matching, schedule, taking
 from tests.support.hopper import CONV, GEMM, operands
 
 NAMED = {scheme.name: scheme for scheme in SCHEMES}
@@ -125,6 +126,26 @@ def test_a_few_hundred_rows_can_be_the_columns_of_the_tiles(hopper_card, layout)
     gemm = forced(ck.gemm, Hopper, tile_rows=256, tile_columns=160, transposed=True)
     ds = [random(520, "float16"), random((312, 520), "float16")]
     check(hopper_card, gemm, *operands(312, 520, 136, layout), ds=ds, epilogue=lambda acc, b, r: acc + b + r, k_batch=1)
+
+
+@pytest.mark.parametrize(
+    ("out_dtype", "width", "columns", "ping_pong"),
+    [
+        ("float16", 531, 256, False),
+        ("float16", 264, 128, True),
+        ("bfloat16", 334, 160, False),
+        ("float32", 323, 160, False),
+        ("int8", 203, 160, False),
+    ],
+)
+def test_rows_that_start_within_a_sector_are_stored_in_spans(hopper_card, out_dtype, width, columns, ping_pong):
+    tile = {"tile_rows": 128, "tile_columns": columns, "ping_pong": ping_pong, "transposed": False}
+    a, b = operands(141, width, 40, batch=(2,))
+    ds = [random((141, 1), "float32"), random((2, 1, width), "float16")]
+    options = {"ds": ds, "epilogue": lambda acc, row, column: acc * row + column, "out_dtype": out_dtype, "k_batch": 1}
+    config = matching(schedule(ck.gemm, a, b, **options).candidates, Hopper, tile)[0]
+    assert f"store_by = {StoreBy.SPANS:d}" in schedule(ck.gemm, a, b, config=config, **options).steps[-1].kernel.config
+    check(hopper_card, forced(ck.gemm, Hopper, **vars(config)), a, b, **options)
 
 
 def test_adding_to_out_needs_no_workspace(hopper_card):

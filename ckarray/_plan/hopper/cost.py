@@ -125,7 +125,8 @@ class Model:
         instructions = 2 * tma  # for each accumulator
         if is_whole or config.triangle:
             by_rows = max(storing.rows_instructions / store.width, tma)
-            instructions = (storing.lanes_instructions, by_rows, tma, self.rates.columns_instructions)[store.by]
+            by_columns, by_spans = self.rates.columns_instructions, storing.spans_instructions
+            instructions = (storing.lanes_instructions, by_rows, tma, by_columns, by_spans)[store.by]
             instructions += tma * (itemsize > 2)
             reads = traits.storing.ds * (
                 storing.d_instructions if store.reads_ahead else storing.awaited_d_instructions
@@ -135,7 +136,9 @@ class Model:
         instructions += _UNSCALING_INSTRUCTIONS * config.is_scaled
         self.accumulator_cycles = instructions * storing.instruction_cycles
         self.accumulator_cycles *= storing.ping_pong_slowness if config.ping_pong else 1
-        self.narrow_share = storing.narrow_share if store.chunk_columns * itemsize < LINE_BYTES else 0
+        self.narrow_share = storing.narrow_share if store.span_columns * itemsize < LINE_BYTES else 0
+        if traits.storing.splits_sectors:
+            self.narrow_share += storing.split_sector_share * LINE_BYTES / (store.span_columns * itemsize)
         if config.triangle:  # a warp stores 16 elements of each row at a time
             self.narrow_share = storing.narrow_share * 2 / itemsize * (4 if itemsize == 1 else 1)
 

@@ -19,7 +19,8 @@ BOX_BYTES = 128  # the most along a TMA box's contiguous axis
 _PROMOTED_BYTES = 128  # of x's terms, which the tensor cores sum by themselves
 _MOST_LIVE_REGISTERS = 180  # of a consumer's 232; the rest are for addresses and the epilogue's own values
 _COPYING_REGISTERS = 24  # that a consumer leaves to a producer that copies x, or needs for what it copied
-_FULL_BUFFER_BYTES = 32 << 10
+_FULL_BUFFER_BYTES, _SPAN_BUFFER_BYTES = 32 << 10, 70 << 10
+_LEAST_STAGES_BESIDE_SPANS = 3
 _FEW_STAGES, _MANY_K_TILES = 4, 16  # with fewer stages, so long a main loop waits for its loads
 _MOST_STAGES = 12  # beyond this, more loads in flight gain nothing
 _BARRIER_BYTES = 16  # of a stage
@@ -162,7 +163,7 @@ class Tile:
     def store(self, storing: Storing, has_gaps: bool, is_long: bool, joins: bool) -> Store:
         columns = self.config.tile_columns
         if self.config.triangle:
-            return Store(StoreBy.LANES, 16, False, 1, 0)
+            return Store(StoreBy.LANES, 16, False, 1, 0, 16)
         # A long sum is better served by a fourth stage than by buffers, if its lanes can store whole sectors.
         is_unbuffered = (
             storing.itemsize >= 4
@@ -173,7 +174,11 @@ class Tile:
         is_unbuffered |= joins and storing.is_by_columns  # that store needs all four warps' rows
         chunk, spare = min(columns & -columns, 64) // self.traits.reals, _MOST_LIVE_REGISTERS - self.registers
         spare -= _COPYING_REGISTERS * self.config.copies_x
-        return storing.store(chunk, spare, has_gaps, is_unbuffered)
+        spare -= storing.row_registers * self.config.tile_rows // (64 if self.config.ping_pong else 128)
+        spare -= storing.column_registers * ceil_div(columns, 64)
+        # Spans take a stage's room, and so serve only sums that are short enough for the stores to matter.
+        has_room = not (is_long or joins) and self.stages(_SPAN_BUFFER_BYTES) >= _LEAST_STAGES_BESIDE_SPANS
+        return storing.store(chunk, columns // self.traits.reals * has_room, spare, has_gaps, is_unbuffered)
 
     def can_join(self, splits: int) -> bool:
         """Whether a cluster for each tile can add its splits."""

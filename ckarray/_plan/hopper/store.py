@@ -14,10 +14,11 @@ from . import tensor_maps
 from .tensor_maps import Images, Matrices
 
 _WIDE_COLUMNS = 32  # in a vector of 16-bit elements for each of a row's four lanes
+_SPAN_BYTES = 512  # a vector for each lane
 
 
 class StoreBy(IntEnum):
-    LANES, ROWS, TMA, COLUMNS = range(4)
+    LANES, ROWS, TMA, COLUMNS, SPANS = range(5)
 
 
 class Store(NamedTuple):
@@ -26,6 +27,7 @@ class Store(NamedTuple):
     reads_ahead: bool
     width: int  # of a lane's store of a row
     buffer_bytes: int
+    span_columns: int  # of a row, that leave together
 
 
 class Storing(NamedTuple):
@@ -33,28 +35,35 @@ class Storing(NamedTuple):
 
     itemsize: int
     ds: int
-    chunk_registers: int  # that reading ds ahead takes for 16 columns
-    row_registers: int  # the same for the ds that are constant along a row
+    chunk_registers: int  # that reading the matrices among ds ahead takes for 16 columns
+    row_registers: int  # that those with a value for each row take, for 64 rows
+    column_registers: int  # that those with a value for each column take, for 64 columns
+    splits_sectors: bool  # its rows are longer than a cache line, and some start within a sector
     is_mapped: bool
     group_columns: int  # a power of two that divides each group's, which TMA must not overrun; 0 if it cannot
     is_by_columns: bool
     without_tma: StoreBy
     width: int
 
-    def store(self, chunk: int, spare_registers: int, has_gaps: bool, is_unbuffered: bool) -> Store:
-        """A chunk is a cache line of at most `chunk` columns, or less where that leaves registers to read ds ahead."""
+    def store(self, chunk: int, span: int, spare_registers: int, has_gaps: bool, is_unbuffered: bool) -> Store:
+        """A chunk is a cache line of at most `chunk` columns, or less where that leaves registers to read ds ahead.
+        The buffers have room for a `span` of columns.
+        """
         itemsize, reads_ahead = self.itemsize, False
-        chunk = min(chunk, LINE_BYTES // itemsize)
+        chunk, span = min(chunk, LINE_BYTES // itemsize), min(span, _SPAN_BYTES // itemsize)
         for size in (chunk, chunk // 2, chunk // 4) if self.ds else ():
-            has_room = size * self.chunk_registers <= 16 * (spare_registers - self.row_registers)
+            has_room = size * self.chunk_registers <= 16 * spare_registers
             if has_room and size * itemsize >= SECTOR_BYTES:
                 chunk, reads_ahead = size, True
                 break
         by = StoreBy.TMA if self.is_mapped and not (has_gaps or self.group_columns % chunk) else self.without_tma
         if itemsize > 8 or chunk * itemsize < SECTOR_BYTES or is_unbuffered:
             by = StoreBy.LANES
+        elif self.splits_sectors and span * itemsize > LINE_BYTES:
+            pitch = span * itemsize + (32 if itemsize > 2 else 48)
+            return Store(StoreBy.SPANS, chunk, reads_ahead, self.width, 8 * 16 * pitch, span)
         buffer_bytes = 8 * min(by, 2) * 16 * chunk * itemsize  # eight warps of 16 rows, with none, one or two each
-        return Store(by, chunk, reads_ahead, self.width if by is StoreBy.ROWS else 1, buffer_bytes)
+        return Store(by, chunk, reads_ahead, self.width if by is StoreBy.ROWS else 1, buffer_bytes, chunk)
 
 
 class Destination:
@@ -63,13 +72,21 @@ class Destination:
     def __init__(self, sink: Sink, is_ragged: bool = False) -> None:
         out, *ds = sink.arrays
         self.sink, self.mapped = sink, _mapped(out, sink.batch_rank)
-        chunk_registers = row_registers = 0
-        for d in ds:
-            if d.strides[-1]:  # in a chunk a thread has two pairs of each of two rows, and it holds two chunks at once
-                chunk_registers += 2 * max(d.dtype.itemsize, 2) * (1 + sink.by_row(d))
-            else:
-                row_registers += d.dtype.itemsize
+        self._row_ds: tuple[int, ...] = ()
+        self._column_ds: tuple[int, ...] = ()
+        chunk_registers = row_registers = column_registers = 0
+        for index, d in enumerate(ds):
+            pair_registers = max(d.dtype.itemsize // 2, 1)
+            if not d.strides[-1]:
+                self._row_ds += (index,)
+                row_registers += 2 * pair_registers
+            elif not sink.by_row(d):
+                self._column_ds += (index,)
+                column_registers += pair_registers
+            else:  # in a chunk a thread has two pairs of each of two rows, and it holds two chunks at once
+                chunk_registers += 8 * pair_registers
         is_dense = out.is_dense(-1)
+        is_long = is_dense and out.shape[-1] * out.dtype.itemsize > LINE_BYTES
         is_by_columns = not is_dense and abs(out.strides[-2]) < abs(out.strides[-1])
         # Warps that pass a ragged group's end would miss the barrier of a store by columns.
         strided = StoreBy.COLUMNS if is_by_columns and not is_ragged else StoreBy.LANES
@@ -79,6 +96,8 @@ class Destination:
             len(ds),
             chunk_registers,
             row_registers,
+            column_registers,
+            is_long and not is_ragged and math.gcd(*out.strides[:-1]) % SECTOR_BYTES > 0,
             self.mapped is not None,
             math.gcd(out.shape[-1], LINE_BYTES) * has_groups,
             is_by_columns,
@@ -86,7 +105,12 @@ class Destination:
             vector_width(out, -1),
         )
 
-    def wide_ds(self, store: Store) -> tuple[int, ...]:
+    def listed_ds(self, store: Store) -> dict[str, tuple[int, ...]]:
+        """The kernel's lists of those that it reads in a way of their own."""
+        rows, columns = (self._row_ds, self._column_ds) if store.reads_ahead else ((), ())
+        return {"RowDs": rows, "ColumnDs": columns, "WideDs": self._wide_ds(store)}
+
+    def _wide_ds(self, store: Store) -> tuple[int, ...]:
         """Those that a lane reads a whole vector of."""
         if not store.reads_ahead or store.chunk_columns % _WIDE_COLUMNS or self.sink.accumulator == COMPLEX64:
             return ()
