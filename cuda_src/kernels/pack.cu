@@ -35,14 +35,33 @@ struct Arguments {
   Choose<pads, Gather<Config>, i64> padded;
 };
 
-// `at` is the tile's start, as tile_axes gives it.
+// The row and the k of a tile's element, in the order of reading. The sides are powers of two, so a thread's elements
+// lie at constant distances from its first.
+CK_DEVICE Array<Index, 2> position(u32 flat) {
+  return Config::transposes ? Array<Index, 2>{{Index(flat % tile_rows), Index(flat / tile_rows)}}
+                            : Array<Index, 2>{{Index(flat / tile_k), Index(flat % tile_k)}};
+}
+
+// `at` is the tile's start, as tile_axes gives it. Elements past the operand are zeros.
 template <class Padded>
-CK_DEVICE Element read(const Arguments& arguments, const Padded& padded, Array<Index, 5> at, Index row, Index k) {
-  const Index offset = at[0] + row * Index(arguments.source_row_step) + arguments.depth_axes.offsets(at[4] + k)[0];
-  if constexpr (pads)
-    return padded.template read_x<Element>(offset, padded.rows.offsets(at[3] + row), {}, Element{});
-  else
-    return load<Element>(arguments.source + offset);
+CK_DEVICE Element read(const Arguments& arguments, const Padded& padded, Array<Index, 5> at, Array<Index, 2> first,
+                       Array<Index, 2> further) {
+  const bool exists = (further[0] < Index(arguments.rows) - at[3] - first[0]) &
+                      (further[1] < Index(arguments.depth) - at[4] - first[1]);
+  const auto offset = [&](Index row, Index k) {
+    return row * Index(arguments.source_row_step) + arguments.depth_axes.offsets(k)[0];
+  };
+  const Index row = first[0] + further[0], k = at[4] + first[1] + further[1];
+  if constexpr (pads) {
+    if (!exists) return {};
+    return padded.template read_x<Element>(at[0] + offset(row, k), padded.rows.offsets(at[3] + row), {}, Element{});
+  } else if constexpr (Config::depth_rank > 1) {
+    return load_if<Element>(exists, arguments.source + (at[0] + offset(row, k)));
+  } else {
+    const char* const start = arguments.source + (at[0] + offset(first[0], at[4] + first[1]));
+    const i64 row_step = Index(arguments.source_row_step), k_step = Index(arguments.depth_axes.axes[0].steps[0]);
+    return load_if<Element>(exists, start + further[0] * row_step + further[1] * k_step);
+  }
 }
 
 template <class Slicing>
@@ -93,21 +112,14 @@ CK_KERNEL(threads, 4) pack(CK_ARGUMENTS Arguments arguments) {
     const auto at = arguments.tile_axes.offsets(Index(tile));
     const Index rows = Index(arguments.rows) - at[3], depth = Index(arguments.depth) - at[4];
     constexpr int count = tile_rows * tile_k / threads;
-    const auto position = [](int i) {
-      const u32 flat = i * threads + threadIdx.x;
-      return Config::transposes ? Array<u32, 2>{{flat % tile_rows, flat / tile_rows}}
-                                : Array<u32, 2>{{flat / tile_k, flat % tile_k}};
-    };
+    const auto own = position(threadIdx.x);
     Element elements[count];
 #pragma unroll
-    for (int i = 0; i < count; ++i) {
-      const Index row = position(i)[0], k = position(i)[1];
-      elements[i] = ((row < rows) & (k < depth)) ? read(arguments, arguments.padded, at, row, k) : Element{};
-    }
+    for (int i = 0; i < count; ++i) elements[i] = read(arguments, arguments.padded, at, own, position(i * threads));
     __syncthreads();
+    const auto offset = [](Array<Index, 2> of) { return int(of[0]) * row_words * 4 + int(of[1] * sizeof(Element)); };
 #pragma unroll
-    for (int i = 0; i < count; ++i)
-      store(shared + position(i)[0] * row_words * 4 + position(i)[1] * sizeof(Element), elements[i]);
+    for (int i = 0; i < count; ++i) store(shared + offset(own) + offset(position(i * threads)), elements[i]);
     __syncthreads();
 #pragma unroll
     for (int first = 0; first < tile_rows * row_pieces; first += threads) {
