@@ -5,8 +5,8 @@ import pytest
 
 import ckarray as ck
 import ckarray.epilogue as ep
-from ckarray._plan import arguments, narrow_gradient
-from ckarray._plan.narrow_gradient import NarrowGradient, NarrowGradientFamily
+from ckarray._plan import arguments
+from ckarray._plan.narrow_gradient import NarrowGradient, NarrowGradientFamily, tile
 from tests.support import assert_equal, check, laid_out, random
 from tests.support.families import forced, matching, schedule
 
@@ -37,11 +37,11 @@ def test_group_widths(device, dtype, groups, channels, filters):
 
 @pytest.mark.parametrize(("stages", "pixels", "dtype"), [(1, 598, "bfloat16"), (2, 58, "float32")])
 def test_a_block_takes_many_k_tiles_and_a_cut_of_the_layer(device, monkeypatch, stages, pixels, dtype):
-    config = NarrowGradient(merged=1, channels=8, filters=16, bundles=1, row_warps=2, column_warps=2)
+    config = NarrowGradient(merged=1, channels=8, filters=16, bundles=1, row_warps=2, column_warps=2, stages=stages)
     monkeypatch.setattr(NarrowGradientFamily, "configs", lambda family: [config])
-    monkeypatch.setattr(narrow_gradient, "output_tile", lambda *_: (1, pixels))
+    monkeypatch.setattr(tile, "output_tile", lambda *_: (1, pixels))
     x, dy, options = operands(1, 20, 27, (7 * pixels - 3,), (4,), dtype, padding="causal")
-    check(device, gradient(stages=stages), x, dy, k_batch=2, **options)
+    check(device, gradient(), x, dy, k_batch=2, **options)
 
 
 @pytest.mark.parametrize(
@@ -77,12 +77,31 @@ def test_64_bit_indices(device, monkeypatch):
 
 @pytest.mark.parametrize("dtype", ["float16", "float32"])
 def test_an_infinity_reaches_only_its_own_channel_and_taps(device, monkeypatch, dtype):
-    monkeypatch.setattr(narrow_gradient, "output_tile", lambda *_: (1, 9, 12))
+    monkeypatch.setattr(tile, "output_tile", lambda *_: (1, 9, 12))
     x, dy, options = operands(11, 4, 4, (19, 23), (3, 2), dtype, padding=[(0, 0), (0, 2)])
     x[1, -1, 7, 5] = np.inf  # which a K tile that hangs over the end reads through every row of taps
     dw = check(device, gradient(), x, dy, **options)
     assert np.isinf(dw[4:8, -1, :, 1]).all()
     assert (~np.isfinite(dw)).sum() == 4 * 2
+
+
+@pytest.mark.parametrize(
+    ("dtype", "layer", "column_taps", "steps"),
+    [
+        ("float16", (1, 12, 3), 9, {"dilation": (2, 1)}),
+        ("float32", (3, 4, 6), 3, {"layout": "channels_first", "boundary": "reflect"}),
+        ("float64", (2, 5, 3), 4, {"stride": 2}),
+    ],
+)
+def test_column_taps_shift_dy_and_keep_an_infinity_off_its_zeros(device, monkeypatch, dtype, layer, column_taps, steps):
+    config = NarrowGradient(1 + (dtype == "float32"), *layer[1:], 1, 1, 2, stages=2, column_taps=column_taps)
+    monkeypatch.setattr(NarrowGradientFamily, "configs", lambda family: [config])
+    x, dy, options = operands(*layer, (15, 18), (3, 3), dtype, padding=[(0, 1), (2, 0)], **steps)
+    options |= {"out": random(options["weight_shape"], dtype), "store": "add"}
+    check(device, gradient(), x, dy, **options)
+    x[0, 0, 0, 0] = x[-1, -1, -1, -1] = np.inf  # corners, which few of the taps reach
+    dw = check(device, gradient(), x, dy, **options)
+    assert np.isinf(dw).any()
 
 
 @pytest.mark.parametrize("bits", [0x7F800001, 0x7FFFFFFF, 0x7F7FFFFF])

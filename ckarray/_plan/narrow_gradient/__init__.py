@@ -1,10 +1,12 @@
 """The weight gradient of narrow groups and narrow layers on mma.sync (cuda_src/kernels/narrow_gradient.cu)."""
 
 import itertools
+import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
+from ..._problem.dtypes import FLOAT64
 from ..._problem.problems import Problem, Product
 from ..._problem.views import VECTOR_BYTES, Shape
 from .. import split
@@ -15,18 +17,20 @@ from ..schemes import Scheme, warp_scheme_of
 from ..sink import Sink
 from ..steps import Step
 from ..target import Target
-from ..vector_tile import extents_record, output_tile
+from ..vector_tile import extents_record
 from ..workspace import Workspace
 from . import cost
-from .tile import THREADS, WARPS, Accumulators, NarrowGradient, Stage
+from .tile import THREADS, WARPS, Accumulators, NarrowGradient, Shifts, Stage
 
 _LEAST_DEPTH = 64  # of the smallest K tile
 _MOST_WIDTH = 96  # of the channels or the filters, whichever are fewer; a wider layer is a GEMM's work
 _MOST_MERGED = 24  # channels or filters, whichever are fewer: past that, merging fills no vector that was idle
 _MOST_REGISTERS = 216  # by the estimate; the compiler spills before it reaches 255
 _CHANNEL_TILES = (4, 8, 16, 32, 48, 64, 96, 128)
-_K_TILE_PIXELS = (64, 128, 256, 512, 1024, 2048)
+# Of bundles, rows and columns.
+_WARP_GRIDS = [grid for grid in itertools.product((1, 2, 4, 8), (1, 2, 4, 8), (1, 2, 4)) if math.prod(grid) <= WARPS]
 _FITTED_CONFIGS = 8  # the best by a rough estimate
+_DOUBLES = Scheme("float64", (FLOAT64,), FLOAT64)
 
 
 class NarrowGradientFamily(Family[NarrowGradient]):
@@ -36,49 +40,46 @@ class NarrowGradientFamily(Family[NarrowGradient]):
         self.problem, self.layer, self.scheme, self.target = problem, layer, scheme, target
         channels = _channel_tiles(layer.channels, VECTOR_BYTES // layer.x.dtype.itemsize, layer.groups)
         self._cuts = [*itertools.product(channels, _channel_tiles(layer.filters, 8, layer.groups))]
-        row_pixels = 1 if layer.x.is_dense(-1) else 16
-        self._k_tiles = dict.fromkeys(output_tile(layer.windows, pixels, row_pixels) for pixels in _K_TILE_PIXELS)
+        self._shifts = Shifts.by_column_taps(layer)
 
     @classmethod
     def of(cls, problem: Problem, target: Target) -> Self | None:
         if not (target.has_mma and isinstance(problem, Product) and _takes(problem)):
             return None
-        scheme = warp_scheme_of(problem)
+        is_double = target.is_hopper and problem.x.dtype == problem.w.dtype == problem.accumulator == FLOAT64
+        scheme = _DOUBLES if is_double else warp_scheme_of(problem)
         return cls(problem, layer, scheme, target) if scheme and (layer := GroupedLayer.of_gradient(problem)) else None
 
     def configs(self) -> Iterator[NarrowGradient]:
-        found = (Accumulators(config, self.layer, self.scheme) for config in self._every_config())
+        found = (Accumulators(each, self._shifts[each.column_taps], self.scheme) for each in self._every_config())
         legal = [each for each in found if each.registers() <= _MOST_REGISTERS]
         legal.sort(key=lambda each: cost.rough_cycles(each, self.target))
-        return (each.config for each in legal[:_FITTED_CONFIGS])
+        return (replace(each.config, stages=stages) for each in legal[:_FITTED_CONFIGS] for stages in (1, 2))
 
     def _every_config(self) -> Iterator[NarrowGradient]:
         groups, whole = self.layer.groups, (self.layer.channels, self.layer.filters)
         merging = [(count, *whole) for count in (2, 4, 8) if count < 2 * groups and count * min(whole) <= _MOST_MERGED]
         for merged, channels, filters in [(1, *cut) for cut in self._cuts] + merging:
             available = ceil_div(groups, merged) if (channels, filters) == whole else 1
-            for bundles, rows, columns in itertools.product((1, 2, 4, 8), (1, 2, 4, 8), (1, 2, 4)):
-                if (
-                    bundles * rows * columns <= WARPS
-                    and bundles < 2 * available
-                    and 8 * (columns - 1) < merged * filters
-                ):
-                    yield NarrowGradient(merged, channels, filters, bundles, rows, columns)
+            for (bundles, rows, columns), taps in itertools.product(_WARP_GRIDS, self._shifts):
+                if bundles < 2 * available and 8 * (columns - 1) < taps * merged * filters:
+                    yield NarrowGradient(merged, channels, filters, bundles, rows, columns, 1, taps)
 
     def fits(self, config: NarrowGradient) -> Iterator[Fit]:
         problem, layer, target, cut = self.problem, self.layer, self.target, (config.channels, config.filters)
         if cut != (layer.channels, layer.filters) and (config.merged * config.bundles > 1 or cut not in self._cuts):
             return
-        if (accumulators := Accumulators(config, layer, self.scheme)).registers() > _MOST_REGISTERS:
+        if not (shifts := self._shifts.get(config.column_taps)):
             return
-        for pixels in self._k_tiles:
+        if (accumulators := Accumulators(config, shifts, self.scheme)).registers() > _MOST_REGISTERS:
+            return
+        for pixels in shifts.k_tiles:
             stage = Stage(accumulators, pixels)
-            single, double = (stage.blocks_per_sm(stage.shared_bytes(stages), target) for stages in (1, 2))
-            if not single:
+            if not (blocks_per_sm := stage.blocks_per_sm(stage.shared_bytes, target)):
                 return
-            stages = 2 if double == single else 1  # another block hides more than a second stage does
-            for splits in split.filling_split_counts(problem, stage.k_tiles, accumulators.blocks, single * target.sms):
-                yield NarrowGradientFit(config, problem, target, stage, stages, single, splits)
+            slots = blocks_per_sm * target.sms
+            for splits in split.filling_split_counts(problem, stage.k_tiles, accumulators.blocks, slots):
+                yield NarrowGradientFit(config, problem, target, stage, blocks_per_sm, splits)
 
 
 @dataclass
@@ -87,25 +88,29 @@ class NarrowGradientFit(Fit):
     problem: Product
     target: Target
     stage: Stage
-    stages: int
     blocks_per_sm: int
     splits: int
 
     def cycles(self) -> float:
-        kernel = cost.cycles(self.stage, self.stages, self.blocks_per_sm, self.splits, self.target)
+        kernel = cost.cycles(self.stage, self.blocks_per_sm, self.splits, self.target)
         return kernel + split.reducer_cycles(self.problem, self.splits, self.target)
 
     def steps(self, workspace: Workspace) -> list[Step]:
         config, problem, accumulators, stage = self.config, self.problem, self.stage.accumulators, self.stage
         sink, reduction = split.split_sink(problem, self.splits, workspace)
-        counts = problem.depth, stage.k_tiles + self.stages * self.splits
-        index = index_type((problem.x, problem.w, *sink.arrays), (*problem.windows, *stage.x.windows), *counts)
+        counts = problem.depth, stage.k_tiles + 2 * self.splits
+        index = index_type(
+            (problem.x, problem.w, *sink.arrays), (*problem.windows, *stage.x.windows, *stage.dy.windows), *counts
+        )
         source = stage.x.declaration("XShape") + stage.dy.declaration("DyShape") + accumulators.scheme.declaration()
         source += config_struct(
             [],
             Index=index,
             taps=accumulators.layer.taps,
+            row_taps=accumulators.shifts.row_taps,
+            column_taps=config.column_taps,
             merged=config.merged,
+            stages=config.stages,
             row_tiles=accumulators.row_tiles,
             column_tiles=accumulators.column_tiles,
             row_warps=config.row_warps,
@@ -113,14 +118,15 @@ class NarrowGradientFit(Fit):
             slices=accumulators.slices,
             blocks_per_sm=stage.blocks_per_sm(0, self.target),  # shared bytes vary within a kernel
         )
+        pixels = "x".join(map(str, stage.x.outputs))
         product = launch(
             "narrow_gradient",
             source + sink.declaration(index, problem.columns if problem.columns <= 2 else 4),
             self._arguments(sink),
             blocks=self.splits * accumulators.blocks,
             threads=THREADS,
-            shared_bytes=stage.shared_bytes(self.stages),
-            summary=f"K tile {'x'.join(map(str, stage.x.outputs))}, {self.stages} stages, split {self.splits}",
+            shared_bytes=stage.shared_bytes,
+            summary=f"{config.column_taps} column taps, K tile {pixels}, {config.stages} stages, split {self.splits}",
         )
         return [product, *reduction]
 
@@ -136,15 +142,22 @@ class NarrowGradientFit(Fit):
             "groups": layer.groups,
             "channels": layer.channels,
             "filters": layer.filters,
-            "stages": self.stages,
-            "dy_start": stage.x.nbytes,
-            "table_start": stage.table_start,
+            "steps": stage.steps,
+            # Asynchronous copies need time to land.
+            "late_step": stage.steps // 3 if stage.is_asynchronous and config.stages > 1 else stage.steps,
+            "x_start": stage.table_bytes,
+            "dy_start": stage.table_bytes + stage.x.nbytes,
             "stage_bytes": stage.nbytes,
+            "lasting_start": stage.lasting_start,
             "block_axes": Axes((self.splits, *stage.accumulators.block_grid), block_steps, merge=False),
             "tile_axes": stage.x.grid_axes(),
+            "pixels": extents_record(stage.x.outputs),
             "filter_taps": extents_record(tuple(window.taps for window in layer.windows)),
+            "row_taps": extents_record(tuple(window.taps for window in stage.x.windows)),
+            "column_taps": extents_record(tuple(window.taps for window in stage.dy.windows)),
             "strides": [window.stride for window in layer.windows],
             "dilations": [window.dilation for window in layer.windows],
+            "shifts": [window.dilation for window in stage.dy.windows],
             "result": sink.record(),
         }
 

@@ -10,22 +10,24 @@ def _step_cycles(accumulators: Accumulators, target: Target) -> tuple[float, flo
     """Of the tensor cores, shared memory and the schedulers, for one step of every warp."""
     rates, rows, columns = target.rates["narrow_gradient"], accumulators.row_tiles, accumulators.column_tiles
     products = 2 * rows * columns * accumulators.scheme.instructions
-    others = 4 * rows + columns
+    others = 4 * rows + 2 * columns
     if accumulators.scheme.slicing:  # additions that promote the sums, and a load and the slices of each factor
         others = 4 * rows * columns + (8 * rows + 4 * columns) * (1 + 2 * accumulators.scheme.slices)
     tensor = rates.mma_cycles * products * target.matrix_slowness(accumulators.layer.x.dtype)
-    shared = rates.shared_cycles * (8 * rows + 4 * columns + 2)
+    if accumulators.scheme.accumulator.itemsize == 8:
+        tensor = rates.double_mma_cycles * rows * columns
+    shared = rates.shared_cycles * (8 * rows + 4 * columns + 3)
     return WARPS * tensor, WARPS * shared, WARPS * rates.issue_cycles * (products + others + 12)
 
 
 def rough_cycles(accumulators: Accumulators, target: Target) -> float:
     """With no K tile chosen: enough to tell which kernels are worth fitting."""
     rates, config, layer = target.rates["narrow_gradient"], accumulators.config, accumulators.layer
-    pixels, step_pixels = layer.y.size / layer.y.shape[-1], accumulators.step_pixels * accumulators.slices
+    shifts, step_pixels = accumulators.shifts, accumulators.step_pixels * accumulators.slices
     products = overlapped(*_step_cycles(accumulators, target), sharpness=2) / step_pixels
-    halo = (1 + 0.15 * layer.taps**0.5) * layer.x.size / layer.x.shape[-1] / pixels
-    fetched = 0.0
-    for view, count, reads in (layer.x, config.channels, halo), (layer.y, config.filters, 1):
+    pixels, fetched = shifts.pixels, 0.0
+    for view, count, taps in (layer.x, config.channels, shifts.row_taps), (layer.y, config.filters, shifts.column_taps):
+        reads = (0.85 + 0.15 * taps**0.7) * view.size / view.shape[-1] / pixels
         run = max(config.bundles * config.merged * count, accumulators.vector_width) * view.dtype.itemsize
         fetched += reads * (run + rates.run_bytes * (abs(view.strides[-2]) > run))
     ending = 4 * accumulators.nbytes / rates.ending_bytes / accumulators.slices**0.5
@@ -40,32 +42,45 @@ def _fetched_bytes(tile: VectorTile, run_bytes: float) -> float:
     return tile.pixels * channels * (min(pixel_step, run_bytes) + run_bytes / tile.extents[-1])
 
 
-def _k_tile_cycles(stage: Stage, target: Target) -> tuple[float, float]:
-    """For which a K tile keeps an SM busy, and the times that its block waits for a gather."""
-    rates, accumulators = target.rates["narrow_gradient"], stage.accumulators
-    steps = ceil_div(stage.dy.pixels, accumulators.step_pixels * accumulators.slices)
-    tensor, shared, issue = (steps * each for each in _step_cycles(accumulators, target))
-    fetched = waits = 0.0
+def _fetch_cycles(stage: Stage, target: Target) -> tuple[float, float, float, float]:
+    """Of shared memory, the schedulers and L2 for one K tile, and the times that a thread waits for a gather."""
+    rates, width = target.rates["narrow_gradient"], stage.accumulators.vector_width
+    shared, issue, fetched, waits = 0.0, rates.k_tile_cycles, 0.0, 0
     for tile in stage.x, stage.dy:
-        vectors = tile.pixels * tile.vectors
+        vectors = tile.pixels * tile.vectors / 32  # for a whole warp
         if tile.copy_width:
-            issue += rates.copy_cycles * vectors * accumulators.vector_width / tile.copy_width / 32
+            issue += rates.copy_cycles * vectors * width / tile.copy_width
+            shared += rates.copy_shared_cycles * vectors * width / tile.copy_width
         else:
             issue += (rates.gather_cycles * tile.bundles * tile.channels + rates.pixel_cycles) * tile.pixels / 32
+            shared += rates.gather_shared_cycles * vectors * (2 + width)
             waits += ceil_div(tile.pixels, THREADS * max(4 // tile.vectors, 1)) * ceil_div(tile.vectors, 4)
-        shared += rates.shared_cycles * vectors / 8
         fetched += _fetched_bytes(tile, rates.run_bytes)
-    units = tensor, shared, issue + rates.k_tile_cycles, fetched / rates.l2_bytes
-    return overlapped(*units, sharpness=1.43), waits  # they overlap poorly
+    return shared, issue, fetched / rates.l2_bytes, waits
 
 
-def cycles(stage: Stage, stages: int, blocks_per_sm: int, splits: int, target: Target) -> float:
+def cycles(stage: Stage, blocks_per_sm: int, splits: int, target: Target) -> float:
     """Without the reducer."""
     rates, accumulators = target.rates["narrow_gradient"], stage.accumulators
-    busy, waits = _k_tile_cycles(stage, target)
     blocks, k_tiles = ceil_div(splits * accumulators.blocks, target.sms), ceil_div(stage.k_tiles, splits)
-    alone = busy + rates.barrier_cycles + rates.latency_cycles * (waits + (stages == 1))
-    working = k_tiles * overlapped(blocks * busy, ceil_div(blocks, blocks_per_sm) * alone)
-    memory = target.memory_cycles(stage.x.x, stage.dy.x)
-    ends = rates.start_cycles + blocks * accumulators.nbytes / rates.ending_bytes
-    return target.launch_cycles + overlapped(working, memory) + ends
+    waves = ceil_div(blocks, blocks_per_sm)
+    at_once = blocks / waves
+    # What one K tile asks of an SM's units, which overlap poorly.
+    steps = ceil_div(stage.steps, accumulators.slices)
+    tensor, shared, issue = (steps * each for each in _step_cycles(accumulators, target))
+    fetch_shared, fetch_issue, l2, waits = _fetch_cycles(stage, target)
+    memory = rates.memory_slowness * target.memory_cycles(stage.x.x, stage.dy.x) / (blocks * k_tiles)
+    multiplying = overlapped(tensor, shared, issue, sharpness=rates.sharpness)
+    fetching = overlapped(fetch_shared, fetch_issue, l2, memory, sharpness=rates.sharpness)
+    busy = overlapped(tensor, shared + fetch_shared, issue + fetch_issue, l2, sharpness=rates.sharpness)
+    # What it takes of a block that has the SM to itself.
+    waiting = rates.latency_cycles * stage.is_asynchronous + rates.gather_latency_cycles * waits
+    if accumulators.config.stages == 1:
+        alone = fetching + waiting + multiplying
+    elif stage.is_asynchronous:
+        alone = fetching + waiting
+    else:
+        alone = waiting + rates.staggered_share * (fetching + multiplying)
+    period = overlapped(at_once * busy, at_once * memory, alone) + rates.barrier_cycles
+    ends = waiting + at_once * (rates.ramp_share * (fetching + multiplying) + accumulators.nbytes / rates.ending_bytes)
+    return target.launch_cycles + rates.start_cycles + waves * ((k_tiles - 1) * period + ends)

@@ -1,19 +1,24 @@
 """How the narrow weight gradient shares out its accumulators and its pixels, and what that takes of an SM."""
 
+import itertools
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
+from ..._problem.problems import Window
 from ..._problem.views import VECTOR_BYTES, Shape
 from ..family import Config, ceil_div, estimate_registers, round_up
-from ..grouped import GroupedLayer, pointwise
+from ..grouped import GroupedLayer
 from ..schemes import Scheme
 from ..target import Target
-from ..vector_tile import VectorTile
+from ..vector_tile import VectorTile, output_tile
 
 WARPS = 8
 THREADS = 32 * WARPS
 _MOST_BLOCKS_PER_SM = 4
-_OVERRUN_BYTES = 256  # that idle columns may read past dy's tile
+_MOST_COLUMN_TAPS = 9  # a block that meets a NaN runs once more for each
+_K_TILE_PIXELS = (64, 128, 256, 512, 1024, 2048)
+_STEP_BYTES = 64  # of one channel, that a warp adds at a time
 
 
 @dataclass(frozen=True)
@@ -26,22 +31,58 @@ class NarrowGradient(Config):
     bundles: int
     row_warps: int  # on one bundle
     column_warps: int
+    stages: int
+    column_taps: int = 1
+
+
+class Shifts:
+    """The filter's taps as pairs: a row tap, which shifts x, and along the `moved` axes a column tap, which shifts dy.
+
+    K then runs over every pixel at which some column tap meets dy.
+    """
+
+    def __init__(self, layer: GroupedLayer, moved: Shape) -> None:
+        self.layer, self.x_windows, self.dy_windows = layer, [], []
+        for axis, window in enumerate(layer.windows):
+            rows = window.hop if axis in moved else window.taps
+            columns, shift = ceil_div(window.taps, rows), window.hop * window.dilation // window.stride
+            lead = (columns - 1) * shift
+            self.x_windows.append(replace(window, taps=rows, outputs=window.outputs + lead))
+            self.dy_windows.append(Window(window.outputs, columns, window.outputs + lead, 1, shift, lead, lead))
+        self.row_taps = math.prod([window.taps for window in self.x_windows])
+        self.column_taps = math.prod([window.taps for window in self.dy_windows])
+        self.pixels = math.prod([window.outputs for window in self.x_windows])
+
+    @classmethod
+    def by_column_taps(cls, layer: GroupedLayer) -> dict[int, "Shifts"]:
+        """For each count, the axes that waste the fewest products."""
+        axes = [axis for axis, window in enumerate(layer.windows) if window.taps > window.hop]
+        found = [cls(layer, moved) for count in range(3) for moved in itertools.combinations(axes, count)]
+        found.sort(key=lambda each: -each.pixels * each.row_taps)
+        return {each.column_taps: each for each in found if each.column_taps <= _MOST_COLUMN_TAPS}
+
+    @cached_property
+    def k_tiles(self) -> list[Shape]:
+        windows = [replace(own, outputs=x.outputs) for own, x in zip(self.layer.windows, self.x_windows, strict=True)]
+        row_pixels = 1 if self.layer.x.is_dense(-1) else 16
+        return [*dict.fromkeys(output_tile(windows, pixels, row_pixels) for pixels in _K_TILE_PIXELS)]
 
 
 class Accumulators:
-    """Those of a block: for each bundle a matrix of (tap, channel) by filter, which its warps share out."""
+    """Those of a block: for each bundle a matrix of (row tap, channel) by (column tap, filter), shared among warps."""
 
-    def __init__(self, config: NarrowGradient, layer: GroupedLayer, scheme: Scheme) -> None:
-        self.config, self.layer, self.scheme = config, layer, scheme
-        self.vector_width = VECTOR_BYTES // layer.x.dtype.itemsize
-        self.step_pixels = 16 if self.scheme.slicing else 32  # that a warp adds at a time
+    def __init__(self, config: NarrowGradient, shifts: Shifts, scheme: Scheme) -> None:
+        self.config, self.shifts, self.layer, self.scheme = config, shifts, (layer := shifts.layer), scheme
+        self.vector_width = width = VECTOR_BYTES // layer.x.dtype.itemsize
+        self.step_pixels = _STEP_BYTES // layer.x.dtype.itemsize
         # The warps that have the same accumulators and other pixels.
         self.slices = WARPS // (config.bundles * config.row_warps * config.column_warps)
-        row_vectors = layer.taps * ceil_div(config.merged * config.channels, self.vector_width)
-        self.row_tiles = ceil_div(row_vectors * self.vector_width, 16 * config.row_warps)  # of a warp
-        self.column_tiles = ceil_div(config.merged * config.filters, 8 * config.column_warps)
-        columns = 8 * config.column_warps * self.column_tiles
-        self.nbytes = 4 * self.slices * config.bundles * row_vectors * (self.vector_width * columns + 4)  # staged
+        row_vectors = shifts.row_taps * ceil_div(config.merged * config.channels, width)
+        self.row_tiles = ceil_div(row_vectors * width, 16 * config.row_warps)  # of a warp
+        columns = shifts.column_taps * round_up(config.merged * config.filters, width)
+        self.column_tiles = ceil_div(columns, 8 * config.column_warps)
+        vector_sums = width * 8 * config.column_warps * self.column_tiles + 4
+        self.nbytes = scheme.accumulator.itemsize * self.slices * config.bundles * row_vectors * vector_sums  # staged
         self.block_grid = (  # of one split
             ceil_div(layer.groups, config.bundles * config.merged),
             ceil_div(layer.channels, config.channels),
@@ -50,29 +91,28 @@ class Accumulators:
         self.blocks = math.prod(self.block_grid)
 
     def registers(self, gathers: bool = False) -> int:
-        """The accumulators and their rows' offsets, and what either the products or the loader need beside them."""
-        rows, columns = self.row_tiles, self.column_tiles
-        working = 36 + 12 * columns if self.scheme.slicing else 43 + 2 * columns
-        return estimate_registers(4 * (4 * rows * columns + rows), max(working, 64 * gathers))
+        """The accumulators and their tiles' offsets, and what either the products or the loader need beside them."""
+        rows, columns, itemsize = self.row_tiles, self.column_tiles, self.scheme.accumulator.itemsize
+        working = 36 + 11 * columns if self.scheme.slicing else 43 + itemsize // 2 * columns
+        return estimate_registers(4 * (itemsize * rows * columns + rows + columns), max(working, 64 * gathers))
 
 
 class Stage:
-    """One K tile in shared memory: x's halo tile, dy's tile, and for each pixel a word that says where its x lies."""
+    """One K tile in shared memory: the halo tiles of x and dy. A table before the stages has two words a pixel."""
 
     def __init__(self, accumulators: Accumulators, pixels: Shape) -> None:
         self.accumulators, config, layer = accumulators, accumulators.config, accumulators.layer
-        self.x = VectorTile(layer.x, layer.windows, pixels, config.bundles, config.merged * config.channels, THREADS)
-        windows = [pointwise(length) for length in layer.y.shape[:-1]]
-        self.dy = VectorTile(layer.y, windows, pixels, config.bundles, config.merged * config.filters, THREADS)
-        self.k_tiles = math.prod(self.x.grid)
-        padded = round_up(self.dy.pixels, accumulators.step_pixels)
-        self.table_start = self.x.nbytes + padded * self.dy.pitch
-        self.nbytes = self.table_start + max(4 * padded, _OVERRUN_BYTES)
-
-    def shared_bytes(self, stages: int) -> int:
-        """The stages, or the accumulators in their place, and then a vector of zeros."""
-        return max(stages * self.nbytes, self.accumulators.nbytes) + VECTOR_BYTES
+        shifts, bundles, merged = accumulators.shifts, config.bundles, config.merged
+        self.x = VectorTile(layer.x, shifts.x_windows, pixels, bundles, merged * config.channels, THREADS)
+        self.dy = VectorTile(layer.y, shifts.dy_windows, pixels, bundles, merged * config.filters, THREADS)
+        self.k_tiles, self.steps = math.prod(self.x.grid), ceil_div(math.prod(pixels), accumulators.step_pixels)
+        self.table_bytes = 8 * self.steps * accumulators.step_pixels
+        self.nbytes = self.x.nbytes + self.dy.nbytes
+        self.is_asynchronous = bool(self.x.copy_width and self.dy.copy_width)
+        # After the stages, or the accumulators in their place, come a vector of zeros, a flag, and a word for each tap.
+        self.lasting_start = max(self.table_bytes + config.stages * self.nbytes, accumulators.nbytes)
+        self.shared_bytes = self.lasting_start + round_up(VECTOR_BYTES + 4 + 4 * layer.taps, VECTOR_BYTES)
 
     def blocks_per_sm(self, shared_bytes: int, target: Target) -> int:
-        registers = self.accumulators.registers(gathers=not (self.x.copy_width and self.dy.copy_width))
+        registers = self.accumulators.registers(gathers=not self.is_asynchronous)
         return min(target.blocks_per_sm(THREADS, registers, shared_bytes), _MOST_BLOCKS_PER_SM)
