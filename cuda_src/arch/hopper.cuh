@@ -111,9 +111,11 @@ CK_DEVICE void prefetch_map(const TensorMap& map) { asm volatile("prefetch.tenso
 #define CK_TMA_LOAD(rank, mode, extra) \
   "cp.async.bulk.tensor." rank ".shared::cluster.global" mode ".mbarrier::complete_tx::bytes" extra
 
-// Every tiled map has four axes. With Blocks above 1, the box and its bytes go to that many blocks of the cluster.
+// Every tiled map has four axes. With Blocks above 1, the box and its bytes go to the cluster's blocks whose
+// bits are in `mask`.
 template <int Blocks>
-CK_DEVICE void tma_load(u32 target, const TensorMap& map, u32 barrier, int c0, int c1, int c2, int c3) {
+CK_DEVICE void tma_load(u32 target, const TensorMap& map, u32 barrier, int c0, int c1, int c2, int c3,
+                        u16 mask = (1 << Blocks) - 1) {
   if constexpr (Blocks == 1)
     asm volatile(CK_TMA_LOAD("4d", "", " [%0], [%1, {%3, %4, %5, %6}], [%2];")
                  :
@@ -122,7 +124,7 @@ CK_DEVICE void tma_load(u32 target, const TensorMap& map, u32 barrier, int c0, i
   else
     asm volatile(CK_TMA_LOAD("4d", "", ".multicast::cluster [%0], [%1, {%3, %4, %5, %6}], [%2], %7;")
                  :
-                 : "r"(target), "l"(&map), "r"(barrier), "r"(c0), "r"(c1), "r"(c2), "r"(c3), "h"(u16((1 << Blocks) - 1))
+                 : "r"(target), "l"(&map), "r"(barrier), "r"(c0), "r"(c1), "r"(c2), "r"(c3), "h"(mask)
                  : "memory");
 }
 

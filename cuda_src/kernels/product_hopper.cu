@@ -1,9 +1,10 @@
 // GEMM and channels-last convolution on Hopper's tensor cores: persistent, warp-specialised, fed by TMA.
 //
 // Tile. A block computes tile_rows × tile_columns of the result, and takes tile after tile (tile/order.cuh). Each
-// iteration of the main loop brings a K tile, tile_k deep, of both operands into one stage of a ring. In a cluster of
-// two, the blocks take neighbouring rows and each loads half of w's tile for both. With `joined` above
-// 1, a cluster of so many blocks instead splits the K of one tile (tile/cluster_join.cuh).
+// iteration of the main loop brings a K tile, tile_k deep, of both operands into one stage of a ring. With a `cluster`
+// of two, blocks take neighbouring rows and each loads half of w's tile for both. With two `abreast`, blocks of
+// neighbouring columns share x's tile in the same way. With `joined` above 1, a cluster of so many blocks instead
+// splits the K of one tile (tile/cluster_join.cuh).
 //
 // Convolutions. x's tile is part of the im2col matrix or, in a weight gradient, of its transpose (operand/im2col.cuh).
 // With `stage_taps`, all the taps of a filter's row read one tile of x, each a few rows further down. The tile's rows
@@ -45,7 +46,7 @@
 using Sum = Epilogue::Accumulator;
 constexpr int cluster = Config::cluster, joined = Config::joined, tile_k = Config::tile_k,
               reals = is_complex<Sum> ? 2 : 1;
-constexpr int cluster_blocks = cluster * joined;
+constexpr int abreast = Config::abreast, sharers = cluster * abreast, cluster_blocks = sharers * joined;
 constexpr int consumer_rows = Config::tile_rows / (Config::ping_pong ? 1 : 2), m_tiles = consumer_rows / 64;
 constexpr int w_runs = Scheme::slices * tile_k / Config::w_run_k;  // the WTiles that a tap's slices fill
 static_assert(consumer_rows % 64 == 0, "a wgmma has 64 rows");
@@ -54,11 +55,11 @@ using XBoxes = OperandTile<Config::X, Config::tile_rows, tile_k, Config::x_box_r
 using XTile = Choose<Config::copies_x, LineTile<Config::X, Config::tile_rows, tile_k, XBoxes::transposed>, XBoxes>;
 using WTile = OperandTile<Config::W, Config::tile_columns, Config::w_run_k, Config::w_box_rows>;
 using ImageLoader = Choose<XTile::transposed, GradientLoader<Config::rank, XTile>, Im2colLoader<Config::rank>>;
-using MatrixLoader =
-    Choose<Config::copies_x, LineLoader<XTile, Config::x_batch_rank>, DenseLoader<XTile, Config::x_batch_rank, 1, 1>>;
+using MatrixLoader = Choose<Config::copies_x, LineLoader<XTile, Config::x_batch_rank>,
+                            DenseLoader<XTile, Config::x_batch_rank, 1, abreast, cluster>>;
 using XLoader = Choose<(Config::rank > 0), ImageLoader, MatrixLoader>;
-using WLoader = DenseLoader<WTile, Config::w_batch_rank, Config::w_tap_rank, cluster, Config::stage_taps, w_runs>;
-using Ring = Pipeline<Config::stages, cluster>;
+using WLoader = DenseLoader<WTile, Config::w_batch_rank, Config::w_tap_rank, cluster, 1, Config::stage_taps, w_runs>;
+using Ring = Pipeline<Config::stages, sharers>;
 constexpr int tile_warps = Config::ping_pong ? 4 : 8;
 using Join = ClusterJoin<joined, tile_warps, m_tiles * Config::tile_columns / 2>;
 using Storer = Choose<Config::stores_pixels, PixelStorer<Config::out_rank>, DenseStorer<Config::out_rank>>;
@@ -75,11 +76,11 @@ constexpr int buffers_at = Config::stages * stage_bytes, ring_at = buffers_at + 
 constexpr int ping_pong_at = ring_at + Ring::barrier_bytes, join_at = ping_pong_at + PingPong::barrier_bytes;
 static_assert(join_at + Join::barrier_bytes == Config::shared_bytes, "the planner lays it out otherwise");
 static_assert(joined == 1 ||
-              (cluster == 1 && Join::bytes <= buffers_at && StoreBy(Config::store_by) != StoreBy::columns));
+              (sharers == 1 && Join::bytes <= buffers_at && StoreBy(Config::store_by) != StoreBy::columns));
 
 struct Product {
   TensorMap x_map, w_map, out_map;
-  TileOrder<Config::tile_rows, Config::tile_columns, cluster, Config::interleaved> order;
+  TileOrder<Config::tile_rows, Config::tile_columns * abreast, cluster, Config::interleaved> order;
   i64 first_slot, slots;  // the blocks step through `slots`, and this product's tile 0 is at `first_slot`
   Divisor tap_k_tiles;
   XLoader x;
@@ -100,8 +101,8 @@ CK_DEVICE Work work_of(const Product& product, int slot) {
   constexpr int row_reals = Config::complex_rows ? 2 : 1, ratio = reals / row_reals;
   constexpr int rows = Config::tile_rows * cluster, columns = Config::tile_columns / ratio;
   constexpr int side = rows > columns ? rows : columns;
-  const Work work =
-      product.last_wave.work(slot, [&](int tile) { return product.order.work(tile, blockIdx.x % cluster); });
+  Work work = product.last_wave.work(slot, [&](int tile) { return product.order.work(tile, blockIdx.x % cluster); });
+  work.column += blockIdx.x / cluster % abreast * Config::tile_columns;
   return Config::triangle ? in_triangle<side, side * ratio>(work, int(product.result.rows) * row_reals) : work;
 }
 
@@ -120,7 +121,7 @@ CK_DEVICE void each_tile(const Arguments& arguments, Visit visit) {
   } else {
     // The order's outermost axis is the split, and a cluster's blocks take the splits of one tile.
     const int first = blockIdx.x % joined * (gridDim.x / joined) + blockIdx.x / cluster_blocks;
-    for (int slot = first; slot < int(arguments.products[0].slots); slot += gridDim.x / cluster)
+    for (int slot = first; slot < int(arguments.products[0].slots); slot += gridDim.x / sharers)
 #pragma unroll 1
       for (int i = 0; i < Config::products; ++i) {
         const Product& product = arguments.products[i];
@@ -143,7 +144,7 @@ CK_DEVICE void produce(const Arguments& arguments, u32 shared, int warp) {
   const auto is_own_stage = [&] { return Config::producers == 1 || u32(ring.stage) % Config::producers == u32(warp); };
   each_tile(arguments, [&](const Product& product, const Work& work) {
     if (Config::ragged && !elect_one()) return;  // the other lanes only help to find the tiles
-    const int rank = blockIdx.x % cluster, tap_k_tiles = product.tap_k_tiles.value;
+    const int rank = blockIdx.x % sharers, tap_k_tiles = product.tap_k_tiles.value;
     const int tap = product.tap_k_tiles.quotient(work.first_k_tile);
     const Loader& x_loader = product.x;
     auto x = x_loader.start(work.batch, work.row, tap, rank);
@@ -165,7 +166,7 @@ CK_DEVICE void produce(const Arguments& arguments, u32 shared, int warp) {
     }
   });
   // A block must outlive its peer's last arrival at its barriers.
-  if (cluster > 1 && (!Config::ragged || elect_one()))
+  if (sharers > 1 && (!Config::ragged || elect_one()))
 #pragma unroll 1
     for (int i = 0; i < Config::stages; ++i, ring.advance())
       if (is_own_stage()) ring.wait_until_empty();

@@ -4,10 +4,10 @@
 #include "tile/axes.cuh"
 #include "tile/swizzle.cuh"
 
-// Each of the Sharers blocks of a cluster loads its share of the tile into them all: some of its rows, or where the
-// boxes of a transposed tile do not divide among them, a part of each box's K.
-// A load takes StageTaps taps, and of each Runs tiles that follow each other along K. All go to consecutive tiles.
-template <class Tile, int BatchRank, int TapRank, int Sharers, int StageTaps = 1, int Runs = 1>
+// Sharers blocks of a cluster, whose ranks are Apart, each load a share of the tile into them all: some of its rows, or
+// where the boxes of a transposed tile do not divide among them, a part of each box's K. A load takes StageTaps taps,
+// and of each Runs tiles that follow each other along K. All go to consecutive tiles.
+template <class Tile, int BatchRank, int TapRank, int Sharers, int Apart, int StageTaps = 1, int Runs = 1>
 struct DenseLoader {
   static constexpr bool shares_k = Tile::transposed && Tile::boxes % Sharers;
   static constexpr int share_rows = Tile::held_rows / (shares_k ? 1 : Sharers);
@@ -21,11 +21,14 @@ struct DenseLoader {
   struct Cursor {
     int share, row, tap;
     Array<i32, 2> outer;
+    u16 sharers;  // a bit for each
   };
 
   CK_DEVICE Cursor start(int batch, int row, int tap, int rank) const {
-    const int share = Sharers > 1 ? rank * (shares_k ? Tile::depth / Sharers : share_rows) : 0;
-    Cursor cursor{share, shares_k ? row : row + share, tap * StageTaps, batches.offsets(batch)};
+    static_assert(Sharers <= 2);
+    const int place = rank / Apart % Sharers, share = place * (shares_k ? Tile::depth / Sharers : share_rows);
+    const u16 sharers = (1 | 1 << Apart) << (rank - place * Apart);
+    Cursor cursor{share, shares_k ? row : row + share, tap * StageTaps, batches.offsets(batch), sharers};
     cursor.outer[0] += int(first_tap);
     return cursor;
   }
@@ -42,12 +45,12 @@ struct DenseLoader {
 #pragma unroll
         for (int row = 0; row < share_rows; row += Tile::box_rows)
           tma_load<Sharers>(target + row * Tile::row_bytes, map, barrier, at.row + row, channel + shares_k * at.share,
-                            tap, at.outer[1]);
+                            tap, at.outer[1], at.sharers);
       } else {
 #pragma unroll
         for (int run = 0; run < Runs; ++run)
           tma_load<Sharers>(target + run * Tile::bytes, map, barrier, channel + run * Tile::depth, at.row, tap,
-                            at.outer[1]);
+                            at.outer[1], at.sharers);
       }
     }
   }

@@ -36,6 +36,14 @@ def test_operand_layouts(hopper_card, layout, dtype, tile):
     check(hopper_card, forced(ck.gemm, Hopper, **tile), *operands(264, 200, 136, layout, dtype))
 
 
+@pytest.mark.parametrize(("layout", "dtype"), [("NT", "bfloat16"), ("TN", "float16"), ("NT", "int8")])
+@pytest.mark.parametrize(("rows", "columns", "cluster"), [(128, 160, 2), (64, 128, 2), (128, 96, 1)])
+def test_blocks_abreast_share_x(hopper_card, layout, dtype, rows, columns, cluster):
+    gemm = forced(ck.gemm, Hopper, tile_rows=rows, tile_columns=columns, cluster=cluster, abreast=2, transposed=False)
+    a, b = operands(2 * rows + 16, 2 * columns + 16, 912, layout, dtype, batch=(2,))
+    check(hopper_card, gemm, a, b, k_batch=1 + (cluster == 1))
+
+
 @pytest.mark.parametrize(("columns", "cluster"), [(48, 2), (96, 2), (160, 1), (160, 2)])
 def test_the_last_box_of_a_transposed_w_reaches_past_its_tile(hopper_card, columns, cluster):
     gemm = forced(ck.gemm, Hopper, tile_rows=128, tile_columns=columns, cluster=cluster, transposed=False)

@@ -34,7 +34,9 @@ TILES = [
     pytest.param(dtype, config, id=f"{dtype}-{config.tile_rows}x{config.tile_columns}{'-ping-pong' * config.ping_pong}")
     for dtype in ("float16", "float32", "float8_e4m3fn")
     for config in schedule(ck.gemm, like((512, 512), dtype), like((512, 512), dtype).T, k_batch=1).candidates
-    if isinstance(config, Hopper) and config.cluster == 2 and config.tile_rows * config.tile_columns >= 128 * 128
+    if isinstance(config, Hopper)
+    and (config.cluster, config.abreast) == (2, 1)
+    and config.tile_rows * config.tile_columns >= 128 * 128
 ]
 
 

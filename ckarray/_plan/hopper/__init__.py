@@ -31,6 +31,7 @@ from .wgmma import STEP_BYTES
 _RUN_BYTES = (128, 64, 32)  # of adjacent elements in a tile, which the swizzles allow
 _LEAST_STAGES = 3
 _FEW_ROWS = 1024
+_LEAST_ABREAST_COLUMNS = 64
 _SPLIT_GAIN = 0.95  # of the K tiles that fewer splits leave to an SM, for more to be worth scoring
 # Rows and columns.
 _SHARED_TILES = ((128, 256), (256, 128), (128, 192), (128, 160), (128, 128), (128, 96), (256, 64), (128, 64), (128, 32))
@@ -119,8 +120,8 @@ def _needs_no_copy(problem: Product) -> bool:
 
 def _tiling(config: Hopper) -> tuple[int, int, int, int]:
     """A cluster's blocks, rows and columns, and the most rows that would leave a block of it idle."""
-    cluster, rows = config.cluster, config.tile_rows
-    return cluster, cluster * rows, config.tile_columns, (cluster - 1) * rows
+    cluster, abreast, rows = config.cluster, config.abreast, config.tile_rows
+    return cluster * abreast, cluster * rows, abreast * config.tile_columns, (cluster - 1) * rows
 
 
 class _Form:
@@ -131,6 +132,9 @@ class _Form:
         self.operands, self.traits, self.stage_taps = operands, Traits.of(operands, target), [1]
         self.triangles = triangle.choices(loads.given, bool(operands.scheme.slicing))
         self.share_a_kernel: dict[Store, bool] = {}  # whether several products can, by the first one's store
+        # Only there are the loads from L2 slower than the products.
+        is_plain = not (loads.given.windows or copies_x or operands.scheme.slicing or isinstance(loads.given, Ragged))
+        self.most_abreast = 1 + is_plain
         self.tile_ks: tuple[int, ...] = (BOX_BYTES // operands.itemsize,)
         self.box_channels = _runs(loads.given.out.shape[1], operands.itemsize) if is_gradient else (0,)
         if is_gradient or copies_x:
@@ -191,6 +195,8 @@ class HopperFamily(Family[Hopper]):
             for tile_k, box_channels, stage_taps, (rows, columns, ping_pong), cluster in choices:
                 tiling = rows, columns, tile_k, ping_pong, cluster, box_channels, stage_taps, transposed, is_scaled
                 yield from (Hopper(*tiling, triangle=each, copies_x=copies_x) for each in form.triangles)
+                if form.most_abreast > 1 and False in form.triangles and columns >= _LEAST_ABREAST_COLUMNS:
+                    yield Hopper(*tiling, abreast=2)
 
     def configs(self) -> Iterator[Hopper]:
         problem = self.problem
@@ -229,6 +235,8 @@ class HopperFamily(Family[Hopper]):
         form = self._form(config.transposed, config.box_channels > 0, config.is_scaled, config.copies_x)
         if not form or config.stage_taps not in form.stage_taps or config.triangle not in form.triangles:
             return
+        if config.abreast > form.most_abreast:
+            return
         if config.tile_k not in form.tile_ks:  # it follows K, which a stand-in has only roughly
             config = replace(config, tile_k=form.tile_ks[0])
         if not (tile := tile_of(config, form.traits)).is_legal:
@@ -257,7 +265,7 @@ def _is_legal(grid: Grid) -> bool:
     problem, columns = loads.problem, config.tile_columns
     if isinstance(problem, Ragged) and ragged.greatest_height(problem, config.tile_rows) * grid.across >= INDEX_LIMIT:
         return False
-    if problem.windows and columns >= 2 * max(loads.columns, 16):
+    if (problem.windows and columns >= 2 * max(loads.columns, 16)) or loads.columns <= (config.abreast - 1) * columns:
         return False
     # A narrow box is slow, and a GEMM can do without.
     if 0 < tile.w_box_rows * grid.operands.itemsize < BOX_BYTES and not (
@@ -272,7 +280,7 @@ def _is_legal(grid: Grid) -> bool:
 
 def _split_counts(grid: Grid, cycles: float) -> list[int]:
     """Those that are worth scoring, and that may take fewer than `cycles`."""
-    problem, sms, blocks = grid.loads.problem, grid.tile.target.sms, grid.tiles * grid.config.cluster
+    problem, sms, blocks = grid.loads.problem, grid.tile.sms, grid.tiles * grid.tile.sharers
     least_cycles = Model.of(grid).least_cycles
     if not (problem.k_batch or problem.windows) and (
         blocks > _SPLIT_GAIN * round_up(blocks, sms)  # the waves are full already

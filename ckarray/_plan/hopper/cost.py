@@ -7,15 +7,14 @@ from typing import Any
 
 from ...epilogue._emit import cost
 from .. import split
-from ..family import ceil_div, round_up
+from ..family import ceil_div
 from ..target import LINE_BYTES
-from .grid import Grid, Tile
+from .grid import Grid, Tile, usable_sms
 from .last_wave import LastWave
 from .store import StoreBy
 from .wgmma import MOST_COLUMNS
 
 _STAGES_IN_USE = 1.5  # the consumers read one or two, which no load can fill meanwhile
-_GPC_SMS = 18  # at most, and an even number
 _UNSCALING_INSTRUCTIONS = 8  # for each accumulator
 
 
@@ -31,26 +30,21 @@ def _requests(
     return runs, runs * (1 + rates.straddle_share * straddling), runs * (run_bytes < LINE_BYTES or straddling)
 
 
-def _usable_sms(sms: int, cluster: int) -> int:
-    """A cluster lies within one GPC, and cards differ in how they spread their SMs. This many serve on any."""
-    return max(round_up(sms - ceil_div(sms, _GPC_SMS) * (cluster - 2 + cluster % 2), cluster), cluster)
-
-
 class Model:
     """One kernel's costs. What no size changes is worked out here once, and `cycles` does the rest."""
 
     def __init__(self, tile: Tile, has_gaps: bool, is_long: bool, is_wide: bool, joined: int, is_whole: bool) -> None:
         """It `is_wide` with several columns of tiles, and `is_whole` if it stores whole sums."""
-        config, traits, target = tile.config, tile.traits, tile.target
+        traits, target = tile.traits, tile.target
         self.tile, self.joins, self.store = tile, joined > 1, tile.store(traits.storing, has_gaps, is_long, joined > 1)
         convolves = traits.dilation or traits.interleaved
         self.rates = rates = target.rates["hopper_convolution" if convolves else "hopper_gemm"]
         self.memory_rate, self.sms = target.memory_rate, target.sms
-        self.setup = target.launch_cycles + rates.start_cycles + rates.cluster_cycles * (config.cluster - 1)
-        self.usable_sms, self.tile_cycles, self.wave_cycles = target.sms, rates.tile_cycles, 0
+        self.setup = target.launch_cycles + rates.start_cycles + rates.cluster_cycles * (tile.sharers > 1)
+        self.usable_sms, self.tile_cycles, self.wave_cycles = tile.sms, rates.tile_cycles, 0
         self.splitting = splitting = target.rates["split_k"]
         if self.joins:
-            self.usable_sms, self.wave_cycles = _usable_sms(target.sms, joined), splitting.cluster_wave_cycles
+            self.usable_sms, self.wave_cycles = usable_sms(target.sms, joined), splitting.cluster_wave_cycles
             received = tile.received_bytes(joined) * (1 - 1 / joined)
             self.tile_cycles += splitting.cluster_cycles + received / splitting.cluster_bytes
         self.least_adding = min(splitting.cluster_cycles, splitting.reducer_cycles)
@@ -62,7 +56,9 @@ class Model:
     def of(grid: Grid, splits: int = 1, joins: bool = False) -> "Model":
         make = _kept_model if grid.tile.target.has_fixed_rates else Model
         joined, is_whole = splits if joins else 1, joins or splits == 1
-        return make(grid.tile, grid.gap > 0, grid.is_long(splits), grid.across > 1, joined, is_whole)
+        return make(
+            grid.tile, grid.gap > 0, grid.is_long(splits), grid.across * grid.config.abreast > 1, joined, is_whole
+        )
 
     def _weigh_products(self) -> None:
         tile, config, scheme, rates = self.tile, self.tile.config, self.tile.traits.scheme, self.rates
@@ -77,7 +73,7 @@ class Model:
         pauses = config.tile_rows // 64 * promotions * rates.promotion_cycles
         hidden = rates.slicing_ahead_share * min(tensor, pauses) * tile.slices_ahead
         paused = (tensor + pauses - hidden) / (1 if config.ping_pong else 2)
-        refill = rates.load_cycles + rates.release_cycles * (config.cluster - 1)
+        refill = rates.load_cycles + rates.release_cycles * (tile.sharers > 1)
         waiting = refill / (tile.stages(self.store.buffer_bytes) - _STAGES_IN_USE)
         # To the 8th power, in which they overlap with the loads.
         self.multiplying, self.waiting = max(tensor, paused) ** 8 + rates.k_tile_cycles**8, waiting**8
@@ -86,14 +82,16 @@ class Model:
         """Of a K tile: for each row of x, and for all of w."""
         tile, config, traits, rates = self.tile, self.tile.config, self.tile.traits, self.rates
         row_bytes, w_row_bytes, itemsize = tile.row_bytes, tile.w_row_bytes, traits.itemsize
-        x_runs, self.x_requests, x_narrow = _requests(traits.x_alignment, row_bytes, tile.x_box_rows * itemsize, rates)
+        x_runs, x_requests, x_narrow = _requests(traits.x_alignment, row_bytes, tile.x_box_rows * itemsize, rates)
         w_box_bytes = tile.w_box_rows * itemsize
         w_tile_bytes = config.tile_columns * itemsize if w_box_bytes and is_wide else 0
         w_runs, w_requests, w_narrow = _requests(traits.w_alignment, w_row_bytes, w_box_bytes, rates, w_tile_bytes)
         w_rows = tile.w_rows / config.cluster  # a cluster halves the requests for w, but every byte still arrives
         self.w_requests = w_rows * w_requests
         self.w_requests += rates.arriving_straddle_share * (tile.w_rows - w_rows) * (w_requests - w_runs)
-        self.x_clipped, self.w_clipped = rates.clipped_share * x_runs, rates.clipped_share * w_rows * w_runs
+        x_share = 1 / config.abreast
+        self.x_requests = x_share * x_requests + rates.arriving_straddle_share * (1 - x_share) * (x_requests - x_runs)
+        self.x_clipped, self.w_clipped = rates.clipped_share * x_share * x_runs, rates.clipped_share * w_rows * w_runs
         self.x_arriving, self.w_arriving = (
             row_bytes / rates.loaded_bytes,
             tile.w_rows * w_row_bytes / rates.loaded_bytes,
@@ -105,7 +103,7 @@ class Model:
             x_contention, w_contention = rates.x_contention_cycles, rates.w_contention_cycles
             shared_contention = rates.shared_contention_cycles
         w_lines = w_rows * w_row_bytes / LINE_BYTES
-        self.x_contended = x_contention * row_bytes / LINE_BYTES + rates.narrow_contention_cycles * x_narrow
+        self.x_contended = x_share * (x_contention * row_bytes / LINE_BYTES + rates.narrow_contention_cycles * x_narrow)
         self.w_contended = w_contention * w_lines + rates.narrow_contention_cycles * w_rows * w_narrow
         self.w_shared = (shared_contention - w_contention) * w_lines
         self.w_hot = (
@@ -153,7 +151,7 @@ class Model:
         tile, config, loads, operands = self.tile, grid.config, grid.loads, grid.operands
         x_rows = grid.rows / (grid.down * config.cluster) if config.box_channels else tile.x_rows
         x_spare = 0 if tile.traits.dilation else 1 - grid.rows / (grid.down * tile.cluster_rows)
-        w_spare = 1 - loads.columns / (grid.across * config.tile_columns)
+        w_spare = 1 - loads.columns / (grid.across * config.abreast * config.tile_columns)
         if loads.channels * operands.reals % config.tile_k:
             x_spare, w_spare = max(x_spare, 1 / grid.tap_k_tiles), max(w_spare, 1 / grid.tap_k_tiles)
         contended = x_rows * self.x_contended + self.w_contended + self.w_shared / grid.across
@@ -194,7 +192,7 @@ class Model:
         grid, config, tiles, k_tiles = grids[0], self.tile.config, 0, 0
         for each in grids:
             tiles, k_tiles = tiles + each.tiles, k_tiles + -(-each.k_tiles // splits) * each.tiles
-        blocks = splits * tiles * config.cluster
+        blocks = splits * tiles * self.tile.sharers
         waves = -(-blocks // self.usable_sms)
         k_tile = self._k_tile_cycles(grid, blocks / (waves * self.sms))
         main_loop = k_tile * k_tiles / tiles

@@ -27,6 +27,7 @@ _MOST_STAGES = 12  # beyond this, more loads in flight gain nothing
 _BARRIER_BYTES = 16  # of a stage
 _OTHER_BARRIER_BYTES = 32  # of the ping-pong consumers, and of a cluster's join
 _SUM_BYTES = 4
+_GPC_SMS = 18  # at most, and an even number
 _MOST_JOINED = 8  # blocks of a cluster
 _MOST_BOXES = 8  # of a gradient's tile; a producer holds the tap of each in its registers
 MOST_REGISTERS = 192  # of a consumer's thread, for accumulators and operands
@@ -42,13 +43,14 @@ class Hopper(Config):
     tile_columns: int
     tile_k: int
     ping_pong: bool
-    cluster: int
+    cluster: int  # blocks of neighbouring rows that share w's tile
     box_channels: int  # of a weight gradient's x, in one load; 0 for any other product
     stage_taps: int  # that share a stage's tile of x: 1, or all of the last window's
     transposed: bool  # a GEMM's operands change places
     is_scaled: bool = False  # it takes the scheme that needs the operands' peaks
     triangle: bool = False  # it computes half of a symmetric product
     copies_x: bool = False  # the producer's threads copy an x that TMA cannot read, in place of a packing pass
+    abreast: int = 1  # blocks of neighbouring columns that share x's tile
 
 
 def main_registers(rows: int, columns: int, ping_pong: bool, scheme: Scheme) -> int:
@@ -106,6 +108,18 @@ class Traits:
 _traits = functools.lru_cache(maxsize=256)(Traits)
 
 
+def _box(rows: int, depth: int, box_rows: int, sharers: int) -> tuple[int, int]:
+    """A block's share of an operand's tile goes in such boxes, as cuda_src/operand/dense.cuh cuts it."""
+    if not box_rows:
+        return depth, rows // sharers
+    return box_rows, depth // (sharers if ceil_div(rows, box_rows) % sharers else 1)
+
+
+def usable_sms(sms: int, cluster: int) -> int:
+    """A cluster lies within one GPC, and cards differ in how they spread their SMs. This many serve on any."""
+    return max(round_up(sms - ceil_div(sms, _GPC_SMS) * (cluster - 2 + cluster % 2), cluster), cluster)
+
+
 class Tile:
     """What a config comes to on operands of any size: a stage, its boxes, and its store."""
 
@@ -113,6 +127,8 @@ class Tile:
         self.config, self.traits, self.target = config, traits, traits.target
         scheme, itemsize, columns = traits.scheme, traits.itemsize, config.tile_columns
         self.cluster_rows = config.tile_rows * config.cluster
+        self.sharers = config.cluster * config.abreast
+        self.sms = usable_sms(self.target.sms, self.sharers) if self.sharers > 2 else self.target.sms
         self.cluster_tile = self.cluster_rows, columns // traits.reals  # in the same unit
         self.registers = main_registers(config.tile_rows, columns, config.ping_pong, scheme)
         self.tap_rows = traits.dilation * (config.stage_taps > 1)  # how far down x's tile each further tap starts
@@ -157,12 +173,11 @@ class Tile:
             return self.w_box_rows * self.traits.itemsize >= STEP_BYTES
         return not config.tile_columns % (8 * config.cluster)
 
+    def x_box(self) -> tuple[int, int]:
+        return _box(self.x_rows, self.config.tile_k, self.x_box_rows, self.config.abreast)
+
     def w_box(self) -> tuple[int, int]:
-        """A block's share of w's tile goes in such boxes, as cuda_src/operand/dense.cuh cuts it."""
-        columns, cluster, run_k = self.config.tile_columns, self.config.cluster, self.w_run_k
-        if not self.w_box_rows:
-            return run_k, columns // cluster
-        return self.w_box_rows, run_k // (cluster if ceil_div(columns, self.w_box_rows) % cluster else 1)
+        return _box(self.config.tile_columns, self.w_run_k, self.w_box_rows, self.config.cluster)
 
     def store(self, storing: Storing, has_gaps: bool, is_long: bool, joins: bool) -> Store:
         columns = self.config.tile_columns
@@ -186,7 +201,7 @@ class Tile:
 
     def can_join(self, splits: int) -> bool:
         """Whether a cluster for each tile can add its splits."""
-        if not 1 < splits <= _MOST_JOINED or self.config.cluster > 1 or self.config.triangle:
+        if not 1 < splits <= _MOST_JOINED or self.sharers > 1 or self.config.triangle:
             return False
         return self.received_bytes(splits) <= self.stages(_FULL_BUFFER_BYTES) * self._stage_bytes
 
@@ -218,8 +233,8 @@ class Grid:
             assert loads.shared_x is not None
             self.x, self.period = loads.shared_x, loads.shared_x.windows[-1].outputs
         self.gap, self.rows = self.period - used, loads.rows // used * self.period
-        self.down = -(-self.rows // tile.cluster_rows)  # in clusters
-        self.across = -(-loads.columns // config.tile_columns)
+        self.down = -(-self.rows // tile.cluster_rows)  # like `across` and `tiles`, in clusters
+        self.across = -(-loads.columns // (config.tile_columns * config.abreast))
         # In each batch.
         self.walked = triangle.rectangle(self.rows, *tile.cluster_tile) if config.triangle else (self.down, self.across)
         self.tiles = loads.batches * self.walked[0] * self.walked[1]

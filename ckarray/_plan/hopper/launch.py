@@ -72,6 +72,7 @@ def _source(tile: Tile, store: Store, x_type: np.dtype, w_type: np.dtype, **own:
         w_run_k=tile.w_run_k,
         ping_pong=config.ping_pong,
         cluster=config.cluster,
+        abreast=config.abreast,
         joined=own.pop("joined"),
         promotions=math.ceil(tile.promotions),
         promoted_k_tiles=1 + (0 < tile.promotions < 1),
@@ -145,9 +146,8 @@ def _product(
     )
     source += sink.declaration(index_type(sink.arrays), 2 // reals_in(loads.given.accumulator))
     band = _BAND_ROWS // (config.tile_rows * config.cluster)
-    x_box = (tile.x_box_rows, config.tile_k) if tile.x_box_rows else (config.tile_k, tile.x_rows)
     return source, {
-        "x_map": [0] * MAP_WORDS if isinstance(grid.x, Lines) else grid.x.map(x_box),
+        "x_map": [0] * MAP_WORDS if isinstance(grid.x, Lines) else grid.x.map(tile.x_box()),
         "w_map": loads.w.map(tile.w_box()),
         "out_map": out.map((store.chunk_columns, 16)) if out else [0] * MAP_WORDS,
         "order": tile_order(*grid.walked, band, loads.batches, splits, grid.k_tiles),
@@ -181,15 +181,17 @@ def _summary(tile: Tile, store: Store, products: int) -> str:
     summary += ", x copied by threads" * config.copies_x
     summary += ", one triangle" * config.triangle
     summary += f", {products} residues" if products > 1 else ""
-    return f"{summary}, {tile.stages(store.buffer_bytes)} stages, cluster {config.cluster}"
+    return f"{summary}, {tile.stages(store.buffer_bytes)} stages, cluster {config.cluster}" + f"x{config.abreast}" * (
+        config.abreast > 1
+    )
 
 
 def launch_of(
     grids: Sequence[Grid], destinations: Sequence[Destination], splits: int, joins: bool, last_wave: LastWave | None
 ) -> Launch:
-    first, config = grids[0], grids[0].config
+    first = grids[0]
     tiles = [last_wave.slots] if last_wave else [splits * grid.tiles for grid in grids]
-    clusters = sum(tiles) if joins else min(sum(tiles), first.tile.target.sms // config.cluster)
+    clusters = sum(tiles) if joins else min(sum(tiles), first.tile.sms // first.tile.sharers)
     # Each product starts on the block after the one where the last product ends.
     starts = [before % clusters for before in itertools.accumulate(tiles[:-1], initial=0)]
     slots = max(map(operator.add, starts, tiles))
@@ -208,7 +210,7 @@ def launch_of(
         "product_hopper",
         source,
         {"products": records},
-        blocks=clusters * config.cluster,
+        blocks=clusters * first.tile.sharers,
         threads=384,
         shared_bytes=first.tile.shared_bytes(store.buffer_bytes),
         summary=summary + " within a cluster" * joins,

@@ -137,9 +137,11 @@ void start_store(const Box& box, u32 source) {
 
 }  // namespace
 
-void tma_load(u32 target, const void* map, u32 barrier, const int* start, int blocks) {
+void tma_load(u32 target, const void* map, u32 barrier, const int* start, u32 mask) {
   const Box box = tiled_box(decode_map(map, 4, false), start, "TMA load");
-  for (int rank = 0; rank < blocks; ++rank) start_load(box, blocks == 1 ? self->block->rank : rank, target, barrier);
+  if (!mask) start_load(box, self->block->rank, target, barrier);
+  for (u32 rank = 0; mask >> rank; ++rank)
+    if (mask >> rank & 1) start_load(box, rank, target, barrier);
 }
 
 void tma_load_im2col(u32 target, const void* map, u32 barrier, int rank, int channel, const int* pixel, int image,

@@ -55,9 +55,10 @@ struct alignas(64) TensorMap {
 CK_DEVICE void prefetch_map(const TensorMap&) {}
 
 template <int Blocks>
-CK_DEVICE void tma_load(u32 target, const TensorMap& map, u32 barrier, int c0, int c1, int c2, int c3) {
+CK_DEVICE void tma_load(u32 target, const TensorMap& map, u32 barrier, int c0, int c1, int c2, int c3,
+                        u16 mask = (1 << Blocks) - 1) {
   const int start[] = {c0, c1, c2, c3};
-  emulator::tma_load(target, &map, barrier, start, Blocks);
+  emulator::tma_load(target, &map, barrier, start, Blocks > 1 ? mask : 0);
 }
 
 template <int Rank>

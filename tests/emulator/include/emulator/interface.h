@@ -87,7 +87,7 @@ void store_in(u32 rank, u32 target, u32 offset, const u32* words, u32 barrier);
 void barrier_wait(u32 barrier, u32 parity);
 
 // tma.cpp
-void tma_load(u32 target, const void* map, u32 barrier, const int* start, int blocks);
+void tma_load(u32 target, const void* map, u32 barrier, const int* start, u32 mask);  // 0 for this block alone
 void tma_load_im2col(u32 target, const void* map, u32 barrier, int rank, int channel, const int* pixel, int image,
                      const u16* tap);
 void tma_store(const void* map, u32 source, const int* start);
