@@ -61,6 +61,15 @@ struct Span {
     return Config::has_fill && Boundary(axis.boundary) == Boundary::constant && position >= length;
   }
 
+  // The same for `slices` inputs from this one on, as bits.
+  CK_DEVICE u32 fill_bits(int input) const {
+    static_assert(slices < 32);
+    if (!Config::has_fill || Boundary(axis.boundary) != Boundary::constant) return 0;
+    const Index position = first - Index(axis.left) + input;
+    const auto bits_before = [](Index end) { return (1u << int(min(max(end, Index(0)), Index(slices)))) - 1; };
+    return bits_before(-position) | ~bits_before(Index(axis.length) - position);
+  }
+
   // Of an element that may be read: the input's own, if it is needed and is no constant padding.
   CK_DEVICE Index offset(int input) const {
     Index position = first - Index(axis.left) + min(max(input, 0), inputs() - 1);
@@ -248,11 +257,12 @@ CK_KERNEL(threads, Config::blocks_per_sm) separable(CK_ARGUMENTS Arguments argum
   for (int first = -reach - early; first < outputs; first += slices) {  // of the outputs that the step completes
     if (reads) {
       Input inputs[points][slices];
+      const u32 fill_bits = march.fill_bits(first + reach);
 #pragma unroll
       for (int p = 0; p < points; ++p)
 #pragma unroll
         for (int slice = 0; slice < slices; ++slice) {
-          const bool holds_fill = march.holds_fill(first + reach + slice) || (!Config::pads_anew && is_padding[p]);
+          const bool holds_fill = (!Config::pads_anew && is_padding[p] ? ~0u : fill_bits) >> slice & 1;
           inputs[p][slice] = holds_fill ? arguments.fill.value() : convert<Input>(bit_cast<Element>(fetched[p][slice]));
         }
       along(reach + 1, inputs, sums);
