@@ -1,7 +1,8 @@
 // The weight gradient of depthwise convolutions and of groups of a few channels.
 //
 // Tile. K runs over the pixels. A block takes some of dy's channels, and every `splits`-th tile of dy's pixels. That
-// tile and the halo tile of x under it pass through a ring of `stages` in shared memory, in either layout.
+// tile and the halo tile of x under it pass through a ring of `stages` in shared memory, in either layout. Under a
+// dilation a tile's pixels may lie apart, so that they share the same x.
 //
 // Roles. An item is one channel of dy, one of its group's channels of x, and a set of taps, which is the whole filter
 // where that fits. A worker holds the accumulators of Engine::width items, and adds its WorkerTile of each tile's
@@ -92,7 +93,7 @@ CK_DEVICE Accumulators main_loop(const Arguments& arguments, const Array<Index, 
                                                XTile::bytes + DyTile::bytes};
   Accumulators totals{};
   const auto remaining = [&](const Array<Index, 5>& at, int axis) {
-    return Index(arguments.dy.axes[axis].length) - at[axis] - pixel[axis];
+    return DyTile::count(axis, Index(arguments.dy.axes[axis].length) - at[axis]) - pixel[axis];
   };
   u32 has_pixels = 0;  // a bit for each tile in the ring, the newest lowest
 #pragma unroll 1

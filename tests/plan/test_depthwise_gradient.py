@@ -7,8 +7,9 @@ import ckarray as ck
 import ckarray.epilogue as ep
 from ckarray._plan import arguments
 from ckarray._plan.depthwise_gradient import DepthwiseGradient
+from ckarray._plan.target import H100
 from tests.support import assert_equal, check, laid_out, random
-from tests.support.families import forced, schedule
+from tests.support.families import forced, matching_fits, problem_of, schedule
 
 LAST, FIRST = "channels_last", "channels_first"
 
@@ -100,6 +101,18 @@ def test_an_infinity_reaches_only_the_taps_that_read_it(device, by_mma, layout):
     got = check(device, gradient(by_mma=by_mma), x, dy, param, layout=layout).ravel()
     assert np.isinf(got[-1])
     assert np.isfinite(got[:-1]).all()
+
+
+@pytest.mark.parametrize(("by_mma", "layout", "stride"), [(False, FIRST, 2), (True, LAST, 1)])
+def test_a_tile_takes_one_residue_of_a_dilation(device, by_mma, layout, stride):
+    param = layer(32, 1, (9, 53, 22), (2, 4, 4), stride=(1, stride, 1), dilation=(2, 3, 2), left=0, right=0)
+    x, dy, _ = operands(param, layout=layout)
+    fit = matching_fits(
+        problem_of(ck.grouped_conv_bwd_weight, x, dy, param, layout=layout), H100, DepthwiseGradient, {}
+    )[0].fit
+    assert fit.engine.gradient.spreads == [2, 3, 1 + (layout == LAST)]
+    x[0, -1, -1, -1, -1] = np.inf
+    check(device, gradient(by_mma=by_mma), x, dy, param, layout=layout)
 
 
 def test_splits_meet_in_float32_before_the_epilogue(device):

@@ -112,8 +112,11 @@ class DepthwiseGradientFit(Fit):
 
     def _tile_axes(self) -> Axes:
         engine = self.engine
-        first_pixels = [only(1 + axis, side.extent, 4) for axis, side in enumerate(engine.dy.sides[:3])]
-        images = [only(0, source.view.strides[0], 4) for source in (engine.gradient.x, engine.gradient.dy)]
+        first_pixels = [
+            [*only(1 + axis, side.extent * side.gap, 4), *only(axis, 1, 3)]
+            for axis, side in enumerate(engine.dy.sides[:3])
+        ]
+        images = [only(0, source.view.strides[0], 7) for source in (engine.gradient.x, engine.gradient.dy)]
         return Axes(engine.tile_grid, [*first_pixels, *images], least_rank=3)
 
     def _source(self, sink: Sink, block_rank: int, tile_rank: int) -> str:
@@ -130,7 +133,7 @@ class DepthwiseGradientFit(Fit):
             Workers=config.workers,
             Strides=tuple(engine.strides),
             Dilations=tuple(engine.dilations),
-            PixelSteps=tuple(window.stride for window in gradient.windows),
+            PixelSteps=gradient.pixel_steps,
             TapSteps=tuple(window.dilation for window in gradient.windows),
             threads=engine.threads,
             blocks_per_sm=self.blocks_per_sm,

@@ -45,7 +45,7 @@ def cycles(engine: Engine, stages: int, blocks_per_sm: int, splits: int, target:
         copy_instructions = rates.copy_instructions if halo.is_asynchronous else rates.register_copy_instructions
         instructions += halo.copies * copy_instructions / engine.threads
         shared += halo.copies / 32 * (rates.copy_shared_cycles + halo.copy_bytes / 4)
-        fetch += _fetch_cycles(halo, (*engine.tile_grid[1:], 1), target)
+        fetch += _fetch_cycles(halo, (*engine.tile_grid[1:4], 1), target)
         slowness = rates.memory_slowness + rates.short_run_slowness * SECTOR_BYTES / max(halo.run_bytes, SECTOR_BYTES)
         memory += halo.source.nbytes * read_share * slowness / target.memory_rate
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from ..._problem.views import Shape
 from ..family import ceil_div, even_share, round_up
 from ..target import Target
-from .tile import Engine, Gradient, Tile, Work, block_filters, channel_tiles, sets_of, worker_grid
+from .tile import Engine, Gradient, Tile, Work, block_filters, channel_tiles, gapless, sets_of, worker_grid
 
 _THREADS = (128, 256)  # the most in a block
 _THREAD_TILE_COLUMNS = {7: (7, 8), 8: (7,), 4: (8, 7, 4), 2: (8, 7, 4), 1: (8, 7, 16, 15)}  # by the rows
@@ -107,7 +107,7 @@ def _thread_tiles(gradient: Gradient, taps: Shape) -> list[Shape]:
 
     def instructions(tile: Shape) -> float:
         rows, columns = tile
-        x_rows, span = (rows - 1) * down.stride + taps[1], (columns - 1) * across.stride + taps[2]
+        x_rows, span = (rows - 1) * down.hop + taps[1], (columns - 1) * across.hop + taps[2]
         each = math.prod(taps) * rows * columns + 2 * (rows * columns + taps[0] * x_rows * span) + 100
         return ceil_div(down.outputs, rows) * ceil_div(across.outputs, columns) * each
 
@@ -117,7 +117,7 @@ def _thread_tiles(gradient: Gradient, taps: Shape) -> list[Shape]:
     by_size: dict[int, list[Shape]] = {}
     for tile in sorted((tile for tile in tiles if math.prod(tile) <= most), key=instructions):
         by_size.setdefault((math.prod(tile) - 1).bit_length(), []).append(tile)
-    is_sparse = max(down.stride, across.stride) > _MOST_SHARING_STRIDE
+    is_sparse = max(down.hop, across.hop) > _MOST_SHARING_STRIDE
     return [tile for tiles in by_size.values() for tile in tiles[:2]] + [(1, 1)] * is_sparse
 
 
@@ -145,8 +145,8 @@ class ByMma(Engine):
             and gradient.accumulator_words == gradient.channels == 1
             and x.channels_first == dy.channels_first
             and math.gcd(gradient.filters, width) == min(gradient.filters, width)
-            and across.stride == across.dilation == 1
-            and max(along.stride, along.dilation) <= 2
+            and gapless(across) == (1, 1)
+            and max(gapless(along)) <= 2
         )
 
     @classmethod

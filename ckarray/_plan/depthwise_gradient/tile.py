@@ -4,7 +4,7 @@ import math
 import operator
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import ClassVar, NamedTuple
 
@@ -20,12 +20,14 @@ _MOST_COPIES = 64  # of a thread, for one operand's tile
 _MOST_THREADS = 1024
 _MOST_REGISTERS = 240  # by the estimate; the compiler spills before it reaches 255
 _MOST_BLOCKS_PER_SM = 8
+_LEAST_RESIDUE_OUTPUTS = 2, 7, 7  # by axis: fewer would leave much of a worker tile idle
 
 
 class Gradient:
     """A layer as (images, planes, rows, columns, all channels), with a window for each of the middle three.
 
-    Below three dimensions the images take the place of the next axis, so that a tile can hold several.
+    Below three dimensions the images take the place of the next axis, so that a tile can hold several. Under a dilation
+    only pixels a `spread` apart share x, so a tile takes one residue of that, and the windows are a residue's.
     """
 
     def __init__(self, problem: Product, layer: GroupedLayer) -> None:
@@ -33,14 +35,34 @@ class Gradient:
         x, dy = (view.arranged((*[None] * missing, *range(view.ndim))) for view in (layer.x, layer.y))
         self.problem, self.x, self.dy = problem, Source(x), Source(dy)
         self.groups, self.channels, self.filters = layer.groups, layer.channels, layer.filters
-        self.windows = (*[pointwise(1)] * missing, *layer.windows)[1:]
-        skipping = self.windows[: 3 - self.x.channels_first]  # a stride on these leaves whole sectors of x unread
+        windows = (*[pointwise(1)] * missing, *layer.windows)[1:]
+        skipping = windows[: 3 - self.x.channels_first]  # a stride on these leaves whole sectors of x unread
         self.read_share = math.prod(min(window.taps / window.stride, 1) for window in skipping)
+        self.pixel_steps = tuple([window.stride for window in windows])
+        self.spreads = [self._spread(axis, window) for axis, window in enumerate(windows)]
+        self.windows = [
+            replace(window, outputs=ceil_div(window.outputs, spread), stride=window.stride * spread)
+            for window, spread in zip(windows, self.spreads, strict=True)
+        ]
+        self.boundaries = [*map(_boundary, windows)]
         self.accumulator_words = problem.accumulator.itemsize // 4
         self.product_fmas = (1 + (x.dtype.kind == "c")) * (1 + (dy.dtype.kind == "c"))
         # Each tile is summed apart, and then added to the total, unless a narrow result hides a long chain's error.
         is_single = dtypes.kind(problem.accumulator) >= dtypes.REAL and not dtypes.is_wide(problem.accumulator)
         self.two_levels = is_single and problem.out.dtype.itemsize > 2
+
+    def _spread(self, axis: int, window: Window) -> int:
+        """Columns may lie apart only if each fills sectors of its own."""
+        spread = gapless(window)[1]
+        is_packed = axis == 2 and any(
+            each.channels_first or each.view.shape[-1] * each.itemsize < 2 * SECTOR_BYTES for each in (self.x, self.dy)
+        )
+        return 1 if is_packed or window.taps == 1 or window.outputs < _LEAST_RESIDUE_OUTPUTS[axis] * spread else spread
+
+
+def gapless(window: Window) -> tuple[int, int]:
+    """The stride and the dilation, in a tile that leaves out the positions between those that they reach."""
+    return window.hop, window.dilation * window.hop // window.stride
 
 
 @dataclass(frozen=True)
@@ -76,9 +98,8 @@ class Engine(ABC):
         self.warps = ceil_div(self.threads, 32)
         self.staged_partials = items * self.partials * (math.prod(tile.taps) | 1)
         x_sides, dy_sides, tile_grid, tap_grid, self.strides, self.dilations = [], [], [], [], [], []
-        for window, taps, sets, extent, workers in zip(
-            gradient.windows, tile.taps, tile.sets, self.worker_tile, tile.workers, strict=True
-        ):
+        for axis, (window, spread) in enumerate(zip(gradient.windows, gradient.spreads, strict=True)):
+            taps, sets, extent, workers = tile.taps[axis], tile.sets[axis], self.worker_tile[axis], tile.workers[axis]
             pixels, block_taps = extent * workers, taps * sets
             # x's tile leaves out the positions that none of its pixels and taps reads.
             stride, dilation = window.stride * (pixels > 1), window.dilation * (block_taps > 1)
@@ -90,14 +111,14 @@ class Engine(ABC):
             x_corner = math.gcd(corner * window.stride, block_taps * window.dilation * (tap_grid[-1] > 1))
             x_read = math.gcd(extent * stride * (workers > 1), taps * dilation * (sets > 1), 2 * tile.by_mma)
             span = (pixels - 1) * stride + (block_taps - 1) * dilation + 1
-            x_sides.append(Side(span, x_corner, x_read, window.left, gap, _boundary(window)))
-            dy_sides.append(Side(pixels, corner, extent * (workers > 1)))
+            x_sides.append(Side(span, x_corner, x_read, window.left, gap, gradient.boundaries[axis]))
+            dy_sides.append(Side(pixels, corner * spread, extent * (workers > 1), 0, spread))
             self.strides.append(stride)
             self.dilations.append(dilation)
         x_channels = ceil_div(tile.channels, gradient.filters) * gradient.channels
         self.x = UnrolledHalo(gradient.x, (*x_sides, Side(x_channels, x_channels)), tile.by_mma, self.threads)
         self.dy = UnrolledHalo(gradient.dy, (*dy_sides, Side(tile.channels, tile.channels)), tile.by_mma, self.threads)
-        self.tile_grid = (gradient.dy.view.shape[0], *tile_grid)
+        self.tile_grid = (gradient.dy.view.shape[0], *tile_grid, *gradient.spreads)
         self.block_grid = (*tap_grid, ceil_div(gradient.groups * gradient.filters, tile.channels))
         self.k_tiles, self.blocks = math.prod(self.tile_grid), math.prod(self.block_grid)  # blocks of one split
 

@@ -169,7 +169,7 @@ def _takes(problem: Product) -> bool:
     channels = problem.x.shape[1]
     return (
         problem.depth >= _LEAST_DEPTH
-        and (channels > 1 or problem.columns > 2)
+        and (channels > 1 or problem.columns > 2 or problem.x.dtype.itemsize == 2)
         and min(channels, problem.columns) <= _MOST_WIDTH
         and problem.batches * channels * ceil_div(problem.columns, 8) <= MAX_BLOCKS
     )
