@@ -262,7 +262,10 @@ CK_KERNEL(threads, Config::blocks_per_sm) separable(CK_ARGUMENTS Arguments argum
       for (int p = 0; p < points; ++p)
 #pragma unroll
         for (int slice = 0; slice < slices; ++slice) {
-          const bool holds_fill = (!Config::pads_anew && is_padding[p] ? ~0u : fill_bits) >> slice & 1;
+          const bool is_beside = !Config::pads_anew && is_padding[p];
+          // A volume's points share one test for each slice, which takes fewer registers than the bits.
+          const bool holds_fill = rows > 1 ? march.holds_fill(first + reach + slice) || is_beside
+                                           : (is_beside ? ~0u : fill_bits) >> slice & 1;
           inputs[p][slice] = holds_fill ? arguments.fill.value() : convert<Input>(bit_cast<Element>(fetched[p][slice]));
         }
       along(reach + 1, inputs, sums);
