@@ -7,11 +7,14 @@ from .._problem.problems import Window
 from .._problem.views import VECTOR_BYTES, Shape, View
 from .arguments import Axes, Record, boundary_names, config_struct, divisor, only
 from .family import ceil_div
+from .schemes import Scheme
 from .steps import Address
 from .target import BANK_BYTES
 
 _LEAST_COPY_BYTES = 4  # of cp.async
 _STRIP_INSTRUCTIONS, _ROW_INSTRUCTIONS = 36, 12
+_MOST_BATCH = 4
+_PROBE_BYTES = 64  # that one prefetch brings
 _EXTENTS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128)
 
 
@@ -48,6 +51,15 @@ def output_tile(windows: Sequence[Window], pixels: int, row_pixels: int, stack: 
     return min(((*tile[:-2], tile[-2] * stack, tile[-1]) for tile in stacks), key=work)
 
 
+def _has_pixel_pairs(x: View, columns: Window) -> bool:
+    """Whether 16-bit pixels can be read two to an aligned word, the same two in each channel, and all within x's span."""
+    return (
+        x.strides[-2] == 2
+        and columns.boundary == "constant"
+        and not (math.gcd(x.slot_alignment, x.strides[-1], *x.span) % 4)
+    )
+
+
 class VectorTile:
     """The input that a tile of `outputs` needs, for `bundles` runs of `channels`. Such channel tiles cover x's."""
 
@@ -60,31 +72,53 @@ class VectorTile:
         channels: int,
         threads: int,
         stack: int = 1,  # neighbouring lanes read outputs this many rows apart
-        paired: bool = False,  # two neighbouring pixels share a vector, for a stride of 2 and an even span
-        may_scatter: bool = False,  # where vectors cannot be copied, 4-byte elements are, despite their bank conflicts
+        paired: bool = False,  # a vector holds two neighbouring pixels, for a stride of 1 or 2 and an even span
+        scheme: Scheme | None = None,  # if it slices, the tile holds the slices
+        registers: int = 32,  # that a thread may fill with loads
     ) -> None:
         self.x, self.windows, self.outputs, self.threads = x, windows, outputs, threads
         self.bundles, self.channels, self.paired, itemsize = bundles, channels, paired, x.dtype.itemsize
         self.grid = tuple([ceil_div(window.outputs, count) for window, count in zip(windows, outputs, strict=True)])
         self.extents = tuple([(count - 1) * w.stride + w.span for w, count in zip(windows, outputs, strict=True)])
         self.stacks = (*outputs[:-2], outputs[-2] // stack, outputs[-1])
-        self.pixels = math.prod(self.extents)
-        self.bundle_vectors = ceil_div(channels * itemsize, VECTOR_BYTES)
+        self.pixels, stride = math.prod(self.extents), windows[-1].stride
+        self._slicing, self.slices, terms = (scheme.slicing, scheme.slices, scheme.word_terms) if scheme else ("", 1, 1)
+        self.width = VECTOR_BYTES // itemsize * (terms if self._slicing else 1) // (1 + paired)  # a vector's channels
+        self.bundle_vectors = ceil_div(channels, self.width)
         self.vectors = bundles * self.bundle_vectors
-        self.pitch = (self.vectors | 1) * VECTOR_BYTES  # an odd count puts any eight neighbouring pixels in other banks
-        # The elements of one asynchronous copy, or 0 if they must go one by one.
-        size = math.gcd(x.alignment(-1), channels * itemsize, x.shape[-1] * itemsize)
-        copies = x.is_dense(-1) and size >= _LEAST_COPY_BYTES and self.vectors * VECTOR_BYTES <= size * threads
-        self.copy_width = size // itemsize * copies
-        self.scatters = may_scatter and not copies and itemsize >= _LEAST_COPY_BYTES
-        columns = ceil_div(self.extents[-1], windows[-1].stride)  # of one residue of the stride
-        self._residue_step = VECTOR_BYTES // 2 if paired else columns * self.pitch
+        # An odd count of vectors puts any eight neighbouring pixels in other banks.
+        self.pitch = (self.vectors * self.slices | 1) * VECTOR_BYTES
+        self._residue_bytes = ceil_div(self.extents[-1], stride) * self.pitch  # of a row's columns of one residue
+        self._shares_columns = paired and stride == 2
         self.nbytes, *self._steps = self._layout()
+
+        # The channels that one access moves. They go by cp.async where nothing is done to them on the way.
+        self.is_dense = x.is_dense(-1)
+        size = math.gcd(x.alignment(-1), channels * itemsize, x.shape[-1] * itemsize, VECTOR_BYTES)
+        self.load_width = size // itemsize if self.is_dense else 1
+        copies = self.is_dense and size >= _LEAST_COPY_BYTES and self.vectors * VECTOR_BYTES <= size * threads
+        self.copy_width = self.load_width * (copies and not self._slicing and paired == self._shares_columns)
+        self.load_pixels = 1 + (itemsize == 2 and not self.is_dense and _has_pixel_pairs(x, windows[-1]))
+        vector_registers = ceil_div(min(channels, self.width), self.load_width) * ceil_div(
+            self.load_width * itemsize, 4
+        )
+        most = 1 if self.is_dense else max(registers // vector_registers, 1)
+        self.part_vectors = max([count for count in range(1, most + 1) if self.vectors % count == 0])
+        self.batch = min(max(registers // (self.part_vectors * vector_registers + 2), 1), _MOST_BATCH)
+
+    @property
+    def parts(self) -> int:
+        """That the block's threads gather, `batch` at a time."""
+        return math.prod(self._cell_extents()) * self.vectors // self.part_vectors
+
+    def _cell_extents(self) -> Shape:
+        """A row may start in the second half of a word."""
+        return (*self.extents[:-1], self.extents[-1] // self.load_pixels + self.load_pixels - 1)
 
     def _layout(self) -> Shape:
         """The tile's bytes, then a step on each axis. Padding carries the banks' order on from one row to the next."""
-        residues = self.extents[-1] if self.paired else min(self.windows[-1].stride, self.extents[-1])
-        steps, size = [self.pitch], self._residue_step * residues
+        residues = 1 if self._shares_columns else min(self.windows[-1].stride, self.extents[-1])
+        steps, size = [self.pitch], self._residue_bytes * residues
         for axis in reversed(range(len(self.windows) - 1)):
             wanted, stride = math.prod(self.stacks[axis + 1 :]) * self.pitch, self.windows[axis].stride
             stride *= self.outputs[axis] // self.stacks[axis]
@@ -96,7 +130,7 @@ class VectorTile:
     def strips(self) -> tuple[int, int]:
         """About the instructions that a thread spends on asynchronous copies, and the rows of its best strip."""
         pixel_bytes, rows = self.vectors * VECTOR_BYTES // (1 + self.paired), self.extents[-2]
-        at_once = self.threads // (pixel_bytes // (self.copy_width * self.x.dtype.itemsize) if self.copy_width else 1)
+        at_once = self.threads // (pixel_bytes // (self.copy_width * self.x.dtype.itemsize))
 
         def instructions(strip_rows: int) -> int:
             strips = self.pixels // rows * ceil_div(rows, strip_rows)
@@ -112,34 +146,48 @@ class VectorTile:
 
     def declaration(self, struct: str) -> str:
         return config_struct(
-            ["operand/window.cuh", "tile/numbers.cuh"],
+            ["operand/window.cuh", "tile/numbers.cuh", "tile/slicing.cuh"],
             struct,
             Element=self.x.dtype,
             Boundaries=boundary_names(self.windows, always=True),  # a tile may hang over any end
             stride=self.windows[-1].stride,
             ragged=self.x.shape[-1] % (self.bundles * self.channels) > 0,
-            vector_bytes=VECTOR_BYTES // (1 + self.paired),
+            Slicing=self._slicing or "void",
+            slices=self.slices,
+            width=self.width,
+            paired=self.paired,
             threads=self.threads,
             bundles=self.bundles,
             channels=self.channels,
             pitch=self.pitch,
             copy_width=self.copy_width,
-            scatters=self.scatters,
+            is_dense=self.is_dense,
+            load_width=self.load_width,
+            load_pixels=self.load_pixels,
+            part_vectors=self.part_vectors,
+            batch=self.batch,
+            probe_channels=_PROBE_BYTES // self.x.dtype.itemsize if self.is_dense else 1,
         )
 
     def record(self) -> Record:
-        _, strip_rows = self.strips()
-        strips = (*self.extents[:-2], ceil_div(self.extents[-2], strip_rows), self.extents[-1])
+        strip_rows = self.strips()[1] if self.copy_width else 1
+        *outer, rows, columns = self.extents if self.copy_width else self._cell_extents()
+        cells = (*outer, ceil_div(rows, strip_rows), columns)
+        probe_columns = max(_PROBE_BYTES // max(abs(self.x.strides[-2]), 1), 1)
+        probes = (*self.extents[:-1], ceil_div(self.extents[-1] - 1, probe_columns) + 1)
         return {
             "x": Address.of(self.x),
             "channels": self.x.shape[-1],
             "channel_step": self.x.strides[-1],
             "pixels": self.pixels,
-            "residue_step": self._residue_step,
-            "strips": math.prod(strips),
+            "residue_step": VECTOR_BYTES // 2 if self._shares_columns else self._residue_bytes,
             "strip_rows": strip_rows,
+            "probes": math.prod(probes),
+            "probe_columns": probe_columns,
+            "cells": divisor(math.prod(cells)),
             "extents": extents_record(self.extents),
-            "strip_extents": extents_record(strips),
+            "cell_extents": extents_record(cells),
+            "probe_extents": extents_record(probes),
             "axes": [
                 {"length": window.length, "left": window.left, "step": step, "shared_step": shared_step}
                 for window, step, shared_step in zip(self.windows, self.x.strides[:-1], self._steps, strict=True)

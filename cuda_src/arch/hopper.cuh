@@ -33,8 +33,6 @@ CK_DEVICE void grow_registers() {
   asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(Registers));
 }
 
-CK_DEVICE void prefetch_to_l2(const char* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
-
 // ---- mbarriers: 8 bytes each. A phase ends when its arrivals and its expected bytes have all come.
 
 CK_DEVICE void barrier_init(u32 barrier, int arrivals) {

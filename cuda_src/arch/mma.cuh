@@ -64,6 +64,8 @@ CK_DEVICE u32 opaque(u32 value) {
   return value;
 }
 
+CK_DEVICE void prefetch_to_l2(const char* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
+
 CK_DEVICE bool any_in_warp(bool condition) { return __any_sync(~0u, condition); }
 
 // As __byte_perm, but a choice of 8 or more fills its byte with the top bit of the byte that is 8 lower.

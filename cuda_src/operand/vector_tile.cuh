@@ -3,10 +3,12 @@
 //
 // Its channels are Shape::bundles runs of Shape::channels, each padded with zeros to whole vectors. Its other axes are
 // the images, then the windows'. Columns are sorted by their residue of the stride, so that those which neighbouring
-// outputs read through one tap are neighbours too. Or, with a stride of 2, two small pixels share each vector.
+// outputs read through one tap are neighbours too. Small pixels may be paired: a vector then holds the next one too.
+// float32 may be sliced as it enters, and then each vector's slices follow one another.
 #pragma once
 #include "operand/window.cuh"
 #include "tile/axes.cuh"
+#include "tile/slicing.cuh"
 
 // From a flat index to a position in a tile.
 template <int Rank>
@@ -28,14 +30,17 @@ struct Extents {
 template <class Shape, class Index>
 struct VectorTile {
   using Element = typename Shape::Element;
-  static constexpr int rank = Shape::Boundaries::size, width = Shape::vector_bytes / sizeof(Element);
+  using Bits = Word<sizeof(Element)>;
+  static constexpr int rank = Shape::Boundaries::size, width = Shape::width, slices = Shape::slices;
   static constexpr int bundle_vectors = (Shape::channels + width - 1) / width,
                        vectors = Shape::bundles * bundle_vectors;
-  static constexpr bool is_asynchronous = Shape::copy_width > 0 || Shape::scatters;  // if not, `fetch` waits for memory
+  static constexpr bool is_asynchronous = Shape::copy_width > 0;  // if not, `fetch` waits for memory
 
   const char* x;
-  i64 channels, channel_step, pixels, residue_step, strips, strip_rows;
-  Extents<rank> extents, strip_extents;  // a strip is a few rows of one column
+  i64 channels, channel_step, pixels, residue_step, strip_rows, probes, probe_columns;
+  // Threads share out cells: a few rows of one column if they copy, and otherwise a load's pixels.
+  Divisor cells;
+  Extents<rank> extents, cell_extents, probe_extents;
   struct {
     i64 length, left, step, shared_step;
   } axes[rank];
@@ -58,10 +63,47 @@ struct VectorTile {
     const char* const base = x + first_channel * Index(channel_step);
     if constexpr (Shape::copy_width > 0)
       copy(tile, base, channels_left, start);
-    else if constexpr (Shape::scatters)
-      scatter(tile, base, channels_left, start);
     else
-      gather(tile, base, channels_left, start);
+#pragma unroll 1
+      for (u32 first = opaque(threadIdx.x); first < parts * u32(cells.value); first += Shape::batch * Shape::threads)
+        gather<Shape::batch>(tile, base, channels_left, start, first);
+  }
+
+  // Starts to bring the same into L2, so that memory is busy while the block works on the tile before.
+  CK_DEVICE void prefetch(Index first_channel, const Array<Index, rank>& start) const {
+    constexpr u32 count = (Shape::bundles * Shape::channels + Shape::probe_channels - 1) / Shape::probe_channels;
+#pragma unroll 1
+    for (u32 index = opaque(threadIdx.x); index < count * u32(probes); index += Shape::threads) {
+      auto position = probe_extents.position(index / count);
+      position[rank - 1] = min(position[rank - 1] * int(probe_columns), int(extents.lengths[rank - 1].value) - 1);
+      const Index channel = first_channel + Index(index % count * Shape::probe_channels);
+      Index source = min(channel, Index(channels) - 1) * Index(channel_step);
+#pragma unroll
+      for (int axis = 0; axis < rank; ++axis) {
+        const Index wanted = start[axis] - Index(axes[axis].left) + position[axis];
+        source += max(min(wanted, Index(axes[axis].length) - 1), Index(0)) * Index(axes[axis].step);
+      }
+      prefetch_to_l2(x + source);
+    }
+  }
+
+  // Elements as the tile holds them: the words of each slice.
+  template <int Count>
+  static CK_DEVICE auto sliced(const Array<Bits, Count>& elements) {
+    if constexpr (is_same<typename Shape::Slicing, void>) {
+      return bit_cast<Array<Vector<u32, sizeof(elements) / 4>, 1>>(elements);
+    } else {
+      constexpr int terms = Shape::Slicing::terms;
+      const auto values = bit_cast<Array<Array<float, terms>, Count / terms>>(elements);
+      Array<Vector<u32, Count / terms>, slices> found;
+#pragma unroll
+      for (int i = 0; i < Count / terms; ++i) {
+        const auto words = Shape::Slicing::slices(values[i]);
+#pragma unroll
+        for (int slice = 0; slice < slices; ++slice) found[slice][i] = words[slice];
+      }
+      return found;
+    }
   }
 
  private:
@@ -97,8 +139,8 @@ struct VectorTile {
     constexpr int down = rank - 2, at_once = Shape::threads / Lanes;
     if (threadIdx.x >= at_once * Lanes) return;
 #pragma unroll 1
-    for (int strip = threadIdx.x / Lanes; strip < int(strips); strip += at_once) {
-      auto position = strip_extents.position(strip);
+    for (int strip = threadIdx.x / Lanes; strip < int(cells.value); strip += at_once) {
+      auto position = cell_extents.position(strip);
       const int top = position[down] *= int(strip_rows),
                 end = min(top + int(strip_rows), int(extents.lengths[down].value));
       Pixel column = pixel(position, start, down);
@@ -121,55 +163,108 @@ struct VectorTile {
     });
   }
 
-  // Neighbouring threads take neighbouring pixels, and copy an element at a time.
-  CK_DEVICE void scatter(char* tile, const char* base, int channels_left, const Array<Index, rank>& start) const {
-    each_pixel<1>(start, [&](Pixel at) {
-      const char* source = base + at.source;
-#pragma unroll
-      for (int i = 0; i < vectors * width; ++i) {
-        const int in_bundle = i % (bundle_vectors * width),
-                  channel = i / (bundle_vectors * width) * Shape::channels + in_bundle;
-        const bool exists = at.exists && in_bundle < Shape::channels && channel < channels_left;
-        copy_async_or_zero<sizeof(Element)>(tile + at.target + i * sizeof(Element), source, exists);
-        if (in_bundle < Shape::channels) source += channel_step;
-      }
-    });
-  }
+  // What a thread gathers at once: Shape::part_vectors of each pixel of a cell.
+  static constexpr int parts = vectors / Shape::part_vectors, load_pixels = Shape::load_pixels;
+  struct Part {
+    u32 first_vector, choice;  // the last picks the first pixel's halves from two words
+    const char* source;
+    bool is_read;
+    struct {
+      u32 target;
+      bool exists, in_tile, has_left;
+    } pixels[load_pixels];
+  };
 
-  // Neighbouring threads take neighbouring pixels, and each reads about four vectors before it stores any. A pixel that
-  // does not exist reads the first one, which is cheaper than a condition on each load.
-  CK_DEVICE void gather(char* tile, const char* base, int channels_left, const Array<Index, rank>& start) const {
-    constexpr int together = vectors < 6 ? vectors : 4, batch = together > 2 ? 1 : 4 / together;
-    using Bits = Word<sizeof(Element)>;
-#pragma unroll 1
-    for (int index = threadIdx.x; index < int(pixels); index += batch * Shape::threads) {
-      Pixel at[batch];
+  // Neighbouring threads go along the channels if those are adjacent in memory, and otherwise along the pixels.
+  CK_DEVICE Part part(u32 index, const char* base, const Array<Index, rank>& start) const {
+    u32 number = parts > 1 ? cells.quotient(int(index)) : 0, cell = index - number * u32(cells.value);
+    if constexpr (Shape::is_dense) number = index % parts, cell = index / parts;
+    // The pixels that eight lanes store are `parts` apart, which puts them in different banks.
+    if (Shape::is_dense && (parts == 2 || parts == 4) && (cell | 7) < u32(cells.value))
+      cell = cell / 8 * 8 + cell * parts % 8 + cell % 8 * parts / 8;
+    auto position = cell_extents.position(cell);
+    Part found{parts > 1 ? number * Shape::part_vectors : 0};
+    if constexpr (load_pixels == 1) {
+      const Pixel at = pixel(position, start);
+      found.source = base + at.source, found.is_read = at.exists;
+      found.pixels[0] = {at.target, at.exists, true, position[rank - 1] > 0};
+    } else {
+      // Two pixels are an aligned word. Every other four lanes store theirs in reverse, for the banks' sake.
+      const int even = 2 * position[rank - 1], reversed = Shape::stride % 2 ? index / 4 % 2 : 0;
+      position[rank - 1] = 0;
+      const Pixel row = pixel(position, start, rank - 1);
+      const Index source = row.source + 2 * Word<sizeof(Index)>(start[rank - 1] + even);
+      const int is_odd = (u32(reinterpret_cast<u64>(base)) + u32(source)) / 2 % 2;
+      found.source = base + (source - 2 * is_odd), found.choice = reversed ? 0x7632 : 0x5410;
 #pragma unroll
-      for (int i = 0; i < batch; ++i)
-        at[i] = pixel(extents.position(min(index + i * Shape::threads, int(pixels) - 1)), start);
-#pragma unroll
-      for (int done = 0; done < vectors; done += together) {
-        Vector<Bits, width> values[batch][together];
-#pragma unroll
-        for (int i = 0; i < batch * together * width; ++i) {
-          const int which = i / (together * width), vector = done + i / width % together;
-          const int in_bundle = vector % bundle_vectors * width + i % width;
-          const int channel = vector / bundle_vectors * Shape::channels + in_bundle;
-          const bool exists =
-              vector < vectors && in_bundle < Shape::channels && (!Shape::ragged || channel < channels_left);
-          const char* const source = base + (at[which].exists ? at[which].source : 0);
-          values[which][i / width % together][i % width] =
-              exists ? load<Bits>(source + i64(Index(channel_step)) * channel) : Bits(0);
-        }
-#pragma unroll
-        for (int i = 0; i < batch * together; ++i) {
-          const int which = i / together, vector = done + i % together;
-          auto words = bit_cast<Words<Vector<Bits, width>>>(values[which][i % together]);
-          for (auto& word : words.values) word = at[which].exists ? word : 0;
-          if (vector < vectors && index + which * Shape::threads < int(pixels))
-            store(tile + at[which].target + sizeof(words) * vector, words);
-        }
+      for (int i = 0; i < 2; ++i) {
+        Array<int, rank> along{};
+        const int column = along[rank - 1] = even - is_odd + (i ^ reversed);
+        const bool exists = row.exists & shifted(row, rank - 1, start[rank - 1] + column).exists;
+        found.pixels[i] = {row.target + offset(along), exists, u32(column) < u32(extents.lengths[rank - 1].value),
+                           column > 0};
+        found.is_read |= exists;
       }
     }
+    return found;
+  }
+
+  using Load = Words<Vector<Bits, Shape::load_width * load_pixels>>;
+  using Loads = Array<Load, width / Shape::load_width>;
+
+  CK_DEVICE Loads read(const Part& part, u32 vector, int channels_left) const {
+    const u32 in_bundle = vector % bundle_vectors * width,
+              channel = vector / bundle_vectors * Shape::channels + in_bundle;
+    const Index step = Shape::is_dense ? sizeof(Element) : Index(channel_step);
+    const char* const source = part.source + i64(step) * int(channel);
+    Loads found;
+#pragma unroll
+    for (int i = 0; i < width; i += Shape::load_width) {
+      const bool exists = (i < Shape::channels - (bundle_vectors - 1) * width || in_bundle + i < Shape::channels) &&
+                          (!Shape::ragged || int(channel + i) < channels_left);
+      found[i / Shape::load_width] = exists ? load_if<Load>(part.is_read, source + i64(step) * i) : Load{};
+    }
+    return found;
+  }
+
+  static CK_DEVICE void write(char* tile, const Part& part, u32 vector, const Loads& loads) {
+#pragma unroll
+    for (int i = 0; i < load_pixels; ++i) {
+      const auto& at = part.pixels[i];
+      Array<Bits, width> elements;
+      if constexpr (load_pixels == 1) {
+        elements = bit_cast<Array<Bits, width>>(loads);
+      } else {
+        Array<u32, width / 2> words;
+#pragma unroll
+        for (int j = 0; j < width / 2; ++j)
+          words[j] = at.exists ? __byte_perm(loads[2 * j][0], loads[2 * j + 1][0], part.choice ^ i * 0x2222) : 0;
+        elements = bit_cast<Array<Bits, width>>(words);
+      }
+      const auto words = sliced(elements);
+#pragma unroll
+      for (int slice = 0; slice < slices; ++slice) {
+        char* const target = tile + (at.target + 16 * (vector * slices + slice));
+        if (at.in_tile) store(target, words[slice]);
+        if (Shape::paired && Shape::stride == 1 && at.in_tile && at.has_left)
+          store(target + 8 - Shape::pitch, words[slice]);
+      }
+    }
+  }
+
+  // Through registers. A thread starts the loads of up to Batch parts before it waits for any. Nested calls tell the
+  // compiler, as an array would not, that no value outlives its batch.
+  template <int Batch>
+  CK_DEVICE void gather(char* tile, const char* base, int channels_left, const Array<Index, rank>& start,
+                        u32 index) const {
+    const Part at = part(index, base, start);
+    Loads loads[Shape::part_vectors];
+#pragma unroll
+    for (int i = 0; i < Shape::part_vectors; ++i) loads[i] = read(at, at.first_vector + i, channels_left);
+    if constexpr (Batch > 1)
+      if ((index += Shape::threads) < parts * u32(cells.value))
+        gather<Batch - 1>(tile, base, channels_left, start, index);
+#pragma unroll
+    for (int i = 0; i < Shape::part_vectors; ++i) write(tile, at, at.first_vector + i, loads[i]);
   }
 };

@@ -33,7 +33,8 @@ struct PixelStore {
     constexpr int stack = Config::stacked ? Config::row_tiles : 1;
     const int flat = (Config::stacked ? threadIdx.x / 32 : threadIdx.x / 32 * Config::row_tiles + tile) * 16 + row;
     Pixel found{extents.position(flat), flat < int(pixels)};
-    found.position[Rank - 2] = found.position[Rank - 2] * stack + (Config::stacked ? tile : 0);
+    const u32 number = found.position[Rank - 2], spacing = Config::row_spacing;  // stacks of spaced rows interleave
+    found.position[Rank - 2] = (number / spacing * stack + (Config::stacked ? tile : 0)) * spacing + number % spacing;
     return found;
   }
 
@@ -55,7 +56,9 @@ struct PixelStore {
           const int down = i / (columns / 8), tile = i % (columns / 8);
           const float* pair =
               accumulators[known / across * rows / 16 + down / 2][known % across * columns / 8 + tile] + down % 2 * 2;
-          store(buffer + at(lane / 4, lane % 4 * 2) + at(8 * down, 8 * tile), Vector<float, 2>{{{pair[0], pair[1]}}});
+          // Plain stores would be merged into one copy, behind moves of every register.
+          store_if<Space::shared>(true, buffer + at(lane / 4, lane % 4 * 2) + at(8 * down, 8 * tile),
+                                  Vector<float, 2>{{{pair[0], pair[1]}}});
         }
       }
       sync_warp();

@@ -76,7 +76,7 @@ def test_pointwise_groups(device, stride):
         ("channels_last", 1, "float16"),
         ("channels_last", 2, "float16"),
         ("channels_first", 1, "float16"),
-        ("channels_first", 2, "float32"),
+        ("channels_first", 1, "float32"),
     ],
 )
 def test_a_block_takes_many_tiles(device, layout, stages, dtype):

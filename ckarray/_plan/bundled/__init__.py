@@ -20,12 +20,13 @@ from ..workspace import Workspace
 from . import cost
 from .tile import Bundled, Tile, pixels_adjacent
 
-_MOST_CHANNELS = 128  # of a group: a wider one leaves no room for a halo tile
+_MOST_CHANNELS = 512  # of a group: a wider one leaves no room for a halo tile
+_NARROW_CHANNELS, _MOST_WIDE_WEIGHTS = 128, 1 << 16  # a wider group pays only if one block holds all of its filters
 _MOST_STRIDE = 64  # and dilation
-_MOST_STACKED_TAPS = 11
+_MOST_STACKED_TAPS, _MOST_STACKED_DILATION = 11, 4
 _COUNTED_TERMS_LIMIT = 1 << 13  # of cuda_src/tile/structural_zeros.cuh
 _MOST_ACCUMULATOR_TILES = 16  # of a warp, four registers each
-_WARP_ROWS = ((8, 8), (8, 4), (8, 2), (4, 8), (4, 4), (4, 2), (4, 1))  # warps, and the row tiles of each
+_WARP_ROWS = ((8, 8), (8, 4), (8, 2), (8, 1), (4, 8), (4, 4), (4, 2), (4, 1))  # warps, and the row tiles of each
 
 
 class BundledFamily(Family[Bundled]):
@@ -51,7 +52,10 @@ class BundledFamily(Family[Bundled]):
 
     def _channel_tiles(self) -> Iterator[tuple[int, int, int]]:
         """Merged groups, bundles and column tiles. Merging fills vectors and column tiles that one group would not."""
-        layer, width = self.layer, 16 // self.layer.x.dtype.itemsize
+        layer, width = (
+            self.layer,
+            16 // self.layer.x.dtype.itemsize * (self.scheme.word_terms if self.scheme.slicing else 1),
+        )
 
         def work(merged: int) -> float:
             """For a group: reading its vectors, multiplying them, and storing its column tiles."""
@@ -70,17 +74,20 @@ class BundledFamily(Family[Bundled]):
         if config.bundles > 1 and 8 * config.column_tiles < config.merged * layer.filters:
             return
         # Stacked rows of outputs must share enough rows of input, and few enough to unroll.
-        can_stack = rows.dilation == 1 and rows.stride < rows.taps <= _MOST_STACKED_TAPS and rows.stride <= 2
-        if config.stacked and not can_stack:
+        can_stack = rows.stride < rows.taps <= _MOST_STACKED_TAPS and rows.stride <= 2
+        if config.stacked and not (can_stack and rows.dilation <= _MOST_STACKED_DILATION):
             return
-        pixels, stack = key = 16 * config.warps * config.row_tiles, config.stack
+        pixels, stack = key = (
+            16 * config.warps * config.row_tiles,
+            config.stack * (rows.dilation if config.stacked else 1),
+        )
         if key not in self._outputs:
             self._outputs[key] = output_tile(layer.windows, pixels, self._row_pixels, stack)
-        tile = Tile(config, layer, self._outputs[key])
+        tile = Tile(config, layer, self.scheme, self._outputs[key])
         if tile.has_structural_zeros and self.problem.depth >= _COUNTED_TERMS_LIMIT:
             return
         blocks_per_sm = self.target.blocks_per_sm(tile.x.threads, tile.registers(), tile.shared_bytes)
-        if blocks_per_sm and (config.stages == 1 or tile.x.copy_width or tile.x.scatters):
+        if blocks_per_sm and (config.stages == 1 or tile.x.copy_width):
             # As few blocks as take the same number of iterations on a full card.
             most = max(blocks_per_sm * self.target.sms // tile.channel_tiles, 1)
             tile_step = ceil_div(tile.count, ceil_div(tile.count, most))
@@ -109,6 +116,7 @@ class BundledFit(Fit):
         source += config_struct(
             [],
             Index=index,
+            Operand=tile.operand,
             channels=layer.channels,
             filters=layer.filters,
             w_width=vector_width(problem.w, -1),
@@ -119,8 +127,11 @@ class BundledFit(Fit):
             stages=config.stages,
             tap_rows=tile.tap_rows,
             row_stride=tile.row_stride,
+            row_spacing=tile.row_spacing,
+            holds_filters=tile.holds_filters,
+            has_half_step=tile.has_half_step,
             blocks_per_sm=self.target.blocks_per_sm(tile.x.threads, tile.registers(), 0),  # shared bytes vary by size
-            unrolled=1 + (config.row_tiles * tile.column_tiles * tile.tap_rows <= 8),
+            unrolled=1 + (config.row_tiles * tile.column_tiles * tile.tap_rows * tile.x.slices <= 8),
             pixels_adjacent=tile.pixels_adjacent,
             chunk_rows=tile.chunk_rows,
             chunk_columns=tile.chunk_columns,
@@ -152,13 +163,14 @@ class BundledFit(Fit):
             "tiles": tile.count,
             "tile_step": self.tile_step,
             "groups": problem.batches,
-            "taps": math.prod(tile.taps),
+            "k_vectors": tile.k_vectors,
             "k_steps": tile.k_steps,
             "table_start": tile.table_start,
             "stages_start": tile.stages_start,
             "stage_bytes": tile.x.nbytes,
             "channel_tiles": divisor(tile.channel_tiles),
             "filter_tiles": divisor(tile.filter_tiles),
+            "half_steps": divisor(2 * tile.k_steps),
             "tile_axes": tile.x.grid_axes(),
             "tap_extents": extents_record(tile.taps),
             "windows": [
@@ -167,8 +179,8 @@ class BundledFit(Fit):
             ],
             "x": tile.x.record(),
             "store": {
-                "pixels": math.prod(tile.x.stacks),
-                "extents": extents_record(tile.x.stacks),
+                "pixels": math.prod(tile.stacks),
+                "extents": extents_record(tile.stacks),
                 "outputs": [window.outputs for window in windows],
             },
             "result": sink.record(),
@@ -180,6 +192,7 @@ def _takes(problem: Product) -> bool:
         (bool(problem.windows) or problem.batches > 1)
         and problem.batches * problem.channels > 1
         and problem.channels <= _MOST_CHANNELS
+        and (problem.channels <= _NARROW_CHANNELS or problem.depth * problem.columns <= _MOST_WIDE_WEIGHTS)
         and problem.batches * problem.columns < min(MAX_BLOCKS, INDEX_LIMIT // _MOST_CHANNELS)
         and all(max(window.stride, window.dilation) <= _MOST_STRIDE for window in problem.windows)
     )

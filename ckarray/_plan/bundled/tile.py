@@ -6,9 +6,12 @@ from dataclasses import dataclass, replace
 from ..._problem.views import VECTOR_BYTES, Shape, View
 from ..family import Config, ceil_div, estimate_registers, round_up, vector_width
 from ..grouped import GroupedLayer
+from ..schemes import Scheme
 from ..vector_tile import VectorTile
 
-_STEP_BYTES = 256  # of the filters, for one K step and column tile
+_STEP_BYTES = 256  # of the filters, for one K step, column tile and slice
+_STEP_PADDING = 8
+_LOAD_REGISTERS = 42  # the accumulators are free while a tile is fetched
 
 
 @dataclass(frozen=True)
@@ -36,12 +39,16 @@ def pixels_adjacent(view: View) -> bool:
 class Tile:
     """What a block does with one tile of `outputs`."""
 
-    def __init__(self, config: Bundled, layer: GroupedLayer, outputs: Shape) -> None:
+    def __init__(self, config: Bundled, layer: GroupedLayer, scheme: Scheme, outputs: Shape) -> None:
         self.config, self.layer, self.pixels_adjacent = config, layer, pixels_adjacent(layer.y)
         *outer, rows, last = layer.windows
+        self.operand = scheme.slice_dtype if scheme.slicing else layer.x.dtype
         channels = config.merged * layer.channels
-        paired = config.bundles == last.dilation == 1 and last.stride == 2 and channels * layer.x.dtype.itemsize <= 8
+        is_small = config.bundles == last.dilation == 1 and channels * self.operand.itemsize <= VECTOR_BYTES // 2
+        paired = is_small and (last.stride == 2 or last.stride == 1 < last.taps)
         windows = (*outer, rows, replace(last, taps=round_up(last.taps, 2)) if paired else last)
+        self.row_spacing = rows.dilation if config.stacked else 1
+        self.stacks = (*outputs[:-2], outputs[-2] // config.stack, outputs[-1])
         self.x = VectorTile(
             layer.x,
             windows,
@@ -49,18 +56,25 @@ class Tile:
             config.bundles,
             channels,
             32 * config.warps,
-            config.stack,
+            config.stack if self.row_spacing == 1 else 1,
             paired,
-            config.stages > 1,
+            scheme,
+            _LOAD_REGISTERS,
         )
         self.tap_rows, self.row_stride = (rows.taps, rows.stride) if config.stacked else (1, 1)
         self.x_rows = (config.row_tiles - 1) * self.row_stride + self.tap_rows  # that a warp reads in a K step
         # A pair of pixels counts as one tap, and so do all stacked rows.
         self.taps = (*(window.taps for window in outer), rows.taps // self.tap_rows, ceil_div(last.taps, 1 + paired))
-        k_vectors = math.prod(self.taps) * self.x.bundle_vectors
-        self.k_steps = ceil_div(k_vectors, 2)
+        self.k_vectors = math.prod(self.taps) * self.x.bundle_vectors
+        self.k_steps = ceil_div(self.k_vectors, 2)
+        self.has_half_step = bool(self.k_vectors % 2) and scheme.slices > 1
         # They lie over another group's channels, the pixel beside the last tap, or the rest of the last K step.
-        self.has_structural_zeros = bool(config.merged > 1 or (paired and last.taps % 2) or k_vectors % 2)
+        self.has_structural_zeros = bool(
+            config.merged > 1 or (paired and last.taps % 2) or self.k_vectors % 2 > self.has_half_step
+        )
+        # Of the filters or the rows of x, a K step holds whichever take fewer registers.
+        w_words, x_words = 2 * self.tap_rows * config.column_tiles, 4 * config.row_tiles * self.row_stride
+        self.holds_filters, self._held_words = w_words <= x_words, min(w_words, x_words) * scheme.slices
         self.busy_warps = ceil_div(math.prod(outputs), 16 * config.row_tiles)
         self.column_tiles = config.bundles * config.column_tiles
         self.count = math.prod(self.x.grid)  # of such tiles, for one channel tile
@@ -72,18 +86,16 @@ class Tile:
         most = 3 if self.chunk_rows > 16 else 7 if self.column_tiles % 2 else 4
         self.chunk_columns = 8 * max(count for count in range(1, most + 1) if self.column_tiles % count == 0)
         buffers = config.warps * self.chunk_rows * 4 * (self.chunk_columns | 8)
-        self.table_start = buffers + self.k_steps * self.tap_rows * self.column_tiles * _STEP_BYTES
+        step_bytes = self.tap_rows * self.column_tiles * scheme.slices * _STEP_BYTES + _STEP_PADDING
+        self.table_start = buffers + self.k_steps * step_bytes
         self.stages_start = round_up(self.table_start + 8 * (self.k_steps + 1), VECTOR_BYTES)
         self.shared_bytes = self.stages_start + config.stages * self.x.nbytes
 
     def registers(self) -> int:
         """That a thread needs if it is not to spill, by trial with NVRTC."""
-        config = self.config
-        if self.layer.x.dtype.itemsize == 4:
-            fragments = 24 + config.stacked * 4 * self.x_rows * min(self.column_tiles, 2)
-        else:
-            fragments = config.stacked * max(self.x_rows + 6 * config.row_tiles * self.row_stride - 30, 0)
-        return estimate_registers(4 * (4 * max(config.row_tiles * self.column_tiles, 4) + fragments), 64)
+        sums = 4 * self.config.row_tiles * self.column_tiles
+        operands = self._held_words + 8 * self.x.slices + 8 * (self.layer.x.dtype.itemsize == 4)
+        return estimate_registers(4 * max(sums + max(operands, 32), _LOAD_REGISTERS + 8), 32)
 
     def store_width(self) -> int:
         out, filters = self.layer.y, self.config.merged * self.layer.filters

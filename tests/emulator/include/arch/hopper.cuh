@@ -28,8 +28,6 @@ CK_DEVICE void grow_registers() {
   emulator::set_registers(Registers);
 }
 
-CK_DEVICE void prefetch_to_l2(const char* address) { (void)*static_cast<const volatile char*>(address); }
-
 // ---- mbarriers
 
 using emulator::barrier_arrive_after_copies;

@@ -26,6 +26,8 @@ CK_DEVICE void mma_pairs(float (&d)[4], const u32 (&a)[4], const u32 (&b)[2]) {
 
 CK_DEVICE u32 opaque(u32 value) { return value; }
 
+CK_DEVICE void prefetch_to_l2(const char* address) { (void)*static_cast<const volatile char*>(address); }
+
 using emulator::any_in_warp;
 
 template <u32 Choices>
