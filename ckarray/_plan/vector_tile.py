@@ -52,7 +52,7 @@ def output_tile(windows: Sequence[Window], pixels: int, row_pixels: int, stack: 
 
 
 def _has_pixel_pairs(x: View, columns: Window) -> bool:
-    """Whether 16-bit pixels can be read two to an aligned word, the same two in each channel, and all within x's span."""
+    """Whether 16-bit pixels come two to an aligned word, the same two in each channel, and all within x's span."""
     return (
         x.strides[-2] == 2
         and columns.boundary == "constant"

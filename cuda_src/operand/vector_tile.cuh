@@ -264,6 +264,7 @@ struct VectorTile {
     if constexpr (Batch > 1)
       if ((index += Shape::threads) < parts * u32(cells.value))
         gather<Batch - 1>(tile, base, channels_left, start, index);
+    if (at.pixels[0].target == ~0u) return;  // never; or the compiler would start on these loads before the later ones
 #pragma unroll
     for (int i = 0; i < Shape::part_vectors; ++i) write(tile, at, at.first_vector + i, loads[i]);
   }
