@@ -357,7 +357,7 @@ class Pixels:
             self.aligned_bytes < VECTOR_BYTES <= high - low
             and x.strides[-2] == self.pixel_bytes
             and gaps[2] == 1
-            and channels == x.shape[-1]
+            and (planar or channels == x.shape[-1])
             and all(window.boundary == "constant" or not window.reads_padding for window in windows)
         )
         self.copy_bytes = VECTOR_BYTES if self.is_realigned else self.aligned_bytes
@@ -369,11 +369,18 @@ class LoopedHalo(Halo):
     """A tile in either order whose `extents` are arguments: only a pixel's size is compiled in.
 
     `wrap` is for warps that read several rows at once: how many rows apart, and how many bytes they cover of each.
-    `one_row` compiles in that the array is a single row.
+    `one_row` compiles in that the array is a single row. With `skews`, four planar channels start in different
+    quarters of the banks.
     """
 
     def __init__(
-        self, pixels: Pixels, extents: Shape, threads: int, wrap: tuple[int, int] | None = None, one_row: bool = False
+        self,
+        pixels: Pixels,
+        extents: Shape,
+        threads: int,
+        wrap: tuple[int, int] | None = None,
+        one_row: bool = False,
+        skews: bool = False,
     ) -> None:
         x, is_realigned, (planes, rows, columns) = pixels.x, pixels.is_realigned, extents
         self.pixels, self.extents, self.one_row, self.x, self.stored = pixels, extents, one_row, x, x.dtype
@@ -391,6 +398,8 @@ class LoopedHalo(Halo):
                 # A warp's reads then go on in the banks where they left off in the row before.
                 choices = range(size, size + BANK_BYTES, VECTOR_BYTES)
                 _, size = min(((wrap[0] * pitch - wrap[1]) % BANK_BYTES, pitch) for pitch in choices)
+            if skews and len(pitches) == 2:
+                size += (BANK_BYTES // 4 - size + size % VECTOR_BYTES) % (BANK_BYTES // 2)
             pitches.append(size)
             size *= count
         self.row_pitch, self.plane_pitch, self.channel_pitch = pitches

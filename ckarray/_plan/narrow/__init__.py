@@ -4,20 +4,18 @@ import math
 from collections.abc import Iterator
 from typing import Self
 
-from ..._problem.adjoint import Adjoint
 from ..._problem.problems import Problem, Product
 from ..family import Family, ceil_div, round_up
 from ..target import Target
 from .block_tile import Narrow, even_tile
 from .fit import NarrowFit
-from .layer import Layer, layer_of
+from .layer import Layer, is_layer, layer_of
 from .thread_tile import BandedTile, ThreadTile
 
 __all__ = ["Narrow", "NarrowFamily"]
 
 _WIDTHS = {1, 2, 4, 8}  # of a group, in and out
 _MOST_DEPTH = 1024  # of a sum, which is one chain
-_MOST_STEP = 32  # of a stride or a dilation
 _CHANNEL_TILE_BYTES = (16, 32, 64, 128, 320)  # of a pixel
 # A halo tile's kibibytes and a block's threads. The first pair is typical, and ranks the thread tiles.
 _BLOCKS = ((34, 128), (10, 128), (24, 128), (66, 256))
@@ -41,23 +39,17 @@ class NarrowFamily(Family[Narrow]):
 
     @classmethod
     def of(cls, problem: Problem, target: Target) -> Self | None:
-        if not (isinstance(problem, Product | Adjoint) and problem.batch_rank == 1 and problem.x.size) or problem.fill:
-            return None
-        if isinstance(problem, Product) and problem.is_residue:  # it takes them all at once
+        if not is_layer(problem):
             return None
         widths = {problem.x.shape[-1], problem.out.shape[-1]}
         # A GEMM counts as a layer if its batch lies within its rows, as the groups of a pixel do.
-        is_layer = problem.windows or (problem.batches > 1 and 0 < problem.x.strides[0] < problem.x.strides[1])
-        if not widths <= (_WIDTHS if is_layer else {1, 2}) or math.prod(problem.w.shape[2:]) > _MOST_DEPTH:
-            return None
-        if isinstance(problem, Adjoint) and (problem.folds or all(window.stride == 1 for window in problem.windows)):
+        is_grouped = problem.windows or (problem.batches > 1 and 0 < problem.x.strides[0] < problem.x.strides[1])
+        if not widths <= (_WIDTHS if is_grouped else {1, 2}) or math.prod(problem.w.shape[2:]) > _MOST_DEPTH:
             return None
         if isinstance(problem, Product) and widths == {1} and _is_colour_image(problem):
             return None
         layer = layer_of(problem)
-        if not layer or max(max(w.stride, w.dilation, w.spread) for w in layer.windows) > _MOST_STEP:
-            return None
-        return cls(layer, target)
+        return cls(layer, target) if layer else None
 
     def configs(self) -> Iterator[Narrow]:
         for banded in self.engines:

@@ -2,10 +2,9 @@
 
 import math
 
-from ..._problem.views import VECTOR_BYTES, Shape, contiguous_strides
-from ..arguments import Axes, Record, config_struct, divisor, index_type, launch, only
+from ..._problem.views import VECTOR_BYTES, contiguous_strides
+from ..arguments import Axes, Record, config_struct, divisor, launch
 from ..family import Fit, ceil_div
-from ..sink import Sink
 from ..steps import Address, Step
 from ..workspace import Workspace
 from . import cost
@@ -21,11 +20,8 @@ class NarrowFit(BlockTile, Fit):
     def steps(self, workspace: Workspace) -> list[Step]:
         config, thread, layer = self.config, self.thread, self.layer
         problem, windows, results = layer.problem, thread.windows, layer.results
-        sink = Sink(results, 1 + layer.planar, problem.accumulator, problem.epilogue, 1 + layer.planar)
-        tiles, taps, (low, high) = self._tile_axes(), self._tap_axes(), layer.x.span
-        padding = sum((abs(w.left) + abs(w.reach)) * abs(layer.x.strides[at]) for at, w in enumerate(windows, 2))
-        index = index_type((layer.x, layer.w, *results), windows, padding + high - low)
-        steps = [[view.strides[axis] * (view.shape[axis] > 1) for view in results] for axis in (-4, -3, -2)]
+        sink, index, steps = layer.sink(), layer.index_type(windows), layer.result_steps()
+        tiles, taps = self._tile_axes(), self._tap_axes()
         is_whole = results[0].holds_vectors(-1, thread.store_width)
         tap_count = layer.depth * config.tile_vectors * thread.outputs
         source = config_struct(
@@ -33,11 +29,7 @@ class NarrowFit(BlockTile, Fit):
             Index=index,
             X=problem.x.dtype,
             W=problem.w.dtype,
-            Taps=tuple(window.taps for window in windows),
-            Strides=tuple(window.stride for window in windows),
-            Dilations=tuple(window.dilation for window in windows),
-            Spreads=tuple(window.spread for window in windows),
-            Phases=tuple(window.phase for window in windows),
+            **layer.window_fields(windows),
             VariesDown=tuple(map(bool, steps[1])),
             VariesAcross=tuple(map(bool, steps[2])),
             conjugate_w=problem.conjugate_w,
@@ -51,7 +43,7 @@ class NarrowFit(BlockTile, Fit):
             column_elements=self.halo.pixels.column_elements,
             k_bytes=self.k_bytes,
             taps_bytes=self.taps_bytes,
-            **{name: getattr(layer, name) for name in ("planar", "one_row", "channels", "filters")},
+            **{name: getattr(layer, name) for name in ("channels", "filters")},
             **{name: getattr(thread, name) for name in ("groups", "rows", "columns", "breadth")},
             **{name: getattr(thread, name) for name in ("unrolled_rows", "whole_words")},
         )
@@ -89,20 +81,9 @@ class NarrowFit(BlockTile, Fit):
         """From a block's number to its offsets in x and w, and its first vector, batch, plane, row and column."""
         layer, vectors, images = self.layer, self.config.tile_vectors, self.layer.x.shape[1]
         x_step, w_step = (vectors * self.thread.groups * view.strides[0] for view in (layer.x, layer.w))
-        # Each: its length, and the seven steps.
-        axes: list[Shape] = [
-            (ceil_div(self.vectors, vectors), x_step * layer.planar, w_step, vectors, images * layer.planar, 0, 0, 0),
-            (images, layer.x.strides[1], 0, 0, 1, 0, 0, 0),
-        ]
-        x_steps = [*layer.x.strides[:2]]
-        for axis, (window, count, size) in enumerate(zip(layer.windows, self.grid, self.outputs, strict=True)):
-            axes += [(count, *only(4 + axis, size * window.gap, 7)), (window.gap, *only(4 + axis, 1, 7))]
-            x_steps += [layer.x.strides[2 + axis]] * 2
-        # In x's order, so that blocks that run together read neighbouring cache lines, and meet in L2.
-        order = sorted(range(len(axes)), key=lambda at: -abs(x_steps[at]))
-        lengths, *steps = zip(*(axes[at] for at in order), strict=True)
-        rank = 1 + (self.vectors > vectors) + len(layer.problem.windows) + sum(w.gap > 1 for w in layer.windows)
-        return Axes(lengths, steps, least_rank=rank)
+        shares = ceil_div(self.vectors, vectors), x_step * layer.planar, w_step, vectors, images * layer.planar, 0, 0, 0
+        axes = [(layer.x.strides[0], shares), *layer.tile_axes(self.grid, self.outputs)]
+        return layer.in_memory_order(axes, self.vectors > vectors)
 
     def _tap_axes(self) -> Axes:
         """From a channel tile's taps, in w's order, to offsets in w and in shared memory."""

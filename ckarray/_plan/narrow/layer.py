@@ -1,23 +1,30 @@
-"""How the narrow-group kernel sees a convolution or its adjoint: as images of planes, rows and columns."""
+"""How the narrow-group and halo kernels see a convolution or its adjoint: as images of planes, rows and columns."""
 
+import functools
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeGuard
+
+import numpy as np
 
 from ..._problem.adjoint import Adjoint
-from ..._problem.problems import Product, Window
+from ..._problem.problems import Problem, Product, Window
 from ..._problem.views import VECTOR_BYTES, Shape, View, distinct_bytes
 from ...epilogue._emit import cost
+from ..arguments import Axes, index_type, only
 from ..family import ceil_div
+from ..sink import Sink
 from ..target import SECTOR_BYTES
 
 _LONG_ROW_BYTES = 4096  # shorter signals share a tile, as its rows
 _SKIPPED_BYTES = 64  # the least that memory reads
+_MOST_STEP = 32  # of a stride or a dilation
 
 
 @dataclass(frozen=True)
 class SpreadWindow(Window):
-    """A window as the narrow-group kernel sees it."""
+    """A window as these kernels see it."""
 
     spread: int = 1  # an adjoint's stride: the input's elements lie this far apart
     phase: int = 0  # and the first tap starts this far past one of them
@@ -27,9 +34,20 @@ class SpreadWindow(Window):
         """The positions from the first that these consecutive outputs read to the last."""
         return ((outputs - 1) * self.stride + self.span - 1 + self.phase) // self.spread + 1
 
+    def reads(self, outputs: int, taps: int = 0) -> tuple[int, int]:
+        """The pairs of an output and one of the first taps that meet an input, and the distinct inputs."""
+        return _reads(outputs, taps or self.taps, self.stride, self.dilation, self.spread, self.phase)
+
     @property
     def reach(self) -> int:
         return self.inputs(self.outputs) + (self.taps - 1) * (self.gap - 1) - self.left
+
+
+@functools.lru_cache(maxsize=1024)
+def _reads(outputs: int, taps: int, stride: int, dilation: int, spread: int, phase: int) -> tuple[int, int]:
+    positions = (output * stride + tap * dilation + phase for output in range(outputs) for tap in range(taps))
+    met = [position for position in positions if position % spread == 0]
+    return len(met), len({*met})
 
 
 class _Axis(NamedTuple):
@@ -73,6 +91,39 @@ class Layer:
         gaps = min(abs(out.strides[-1]), SECTOR_BYTES) / out.dtype.itemsize  # a sector is written whole
         self.moved_bytes = distinct_bytes(x, *ds) + max(gaps, 1) * distinct_bytes(out)
 
+    def sink(self) -> Sink:
+        return Sink(self.results, 1 + self.planar, self.problem.accumulator, self.problem.epilogue, 1 + self.planar)
+
+    def result_steps(self) -> list[list[int]]:
+        """Of the result and ds: by plane, by row, and by column or planar filter."""
+        return [[view.strides[axis] * (view.shape[axis] > 1) for view in self.results] for axis in (-4, -3, -2)]
+
+    def index_type(self, windows: Sequence[SpreadWindow]) -> np.dtype:
+        low, high = self.x.span
+        padding = sum((abs(w.left) + abs(w.reach)) * abs(self.x.strides[at]) for at, w in enumerate(windows, 2))
+        return index_type((self.x, self.w, *self.results), windows, padding + high - low)
+
+    def window_fields(self, windows: Sequence[SpreadWindow]) -> dict[str, Any]:
+        """Of a kernel's config, for cuda_src/operand/spread_window.cuh."""
+        sizes = zip(*((w.taps, w.stride, w.dilation, w.spread, w.phase) for w in windows), strict=True)
+        fields = dict(zip(("Taps", "Strides", "Dilations", "Spreads", "Phases"), sizes, strict=True))
+        return fields | {"planar": self.planar, "one_row": self.one_row}
+
+    def tile_axes(self, grid: Shape, outputs: Shape) -> list[tuple[int, Shape]]:
+        """Of the images and of a grid of tiles. Each has the step in x that orders it, and then its length and its
+        steps: in x and w, and by channel, batch, plane, row and column.
+        """
+        axes: list[tuple[int, Shape]] = [(self.x.strides[1], (self.x.shape[1], self.x.strides[1], 0, 0, 1, 0, 0, 0))]
+        for axis, (window, count, size) in enumerate(zip(self.windows, grid, outputs, strict=True)):
+            for length, step in (count, size * window.gap), (window.gap, 1):
+                axes.append((self.x.strides[2 + axis], (length, *only(4 + axis, step, 7))))
+        return axes
+
+    def in_memory_order(self, axes: list[tuple[int, Shape]], others: int) -> Axes:
+        """`tile_axes` and so many others, so that blocks that run together read neighbouring lines, and meet in L2."""
+        lengths, *steps = zip(*(axis for _, axis in sorted(axes, key=lambda axis: -abs(axis[0]))), strict=True)
+        return Axes(lengths, steps, least_rank=1 + others + len(self.problem.windows) + sum(n > 1 for n in self.gaps))
+
 
 def _plain(length: int) -> SpreadWindow:
     return SpreadWindow(length, 1, length)
@@ -108,8 +159,19 @@ def _simplified(axes: list[_Axis], pixel_bytes: int) -> list[_Axis]:
     return kept
 
 
+def is_layer(problem: Problem) -> TypeGuard[Product | Adjoint]:
+    """An adjoint counts if it has a stride. Its residues do not, since the kernels take them all at once."""
+    if isinstance(problem, Adjoint):
+        is_taken = not problem.folds and any(window.stride > 1 for window in problem.windows)
+    elif isinstance(problem, Product):
+        is_taken = not problem.is_residue
+    else:
+        return False
+    return is_taken and problem.batch_rank == 1 and problem.x.size > 0 and not problem.fill
+
+
 def layer_of(problem: Product | Adjoint) -> Layer | None:
-    """`None` unless x is dense along its channels or along its last axis."""
+    """`None` unless x is dense along its channels or along its last axis, and the steps are short."""
     x, w, arrays = problem.x, problem.w, (problem.x, problem.out, *problem.ds)
     if isinstance(problem, Adjoint):
         windows = [_adjoint(window) for window in problem.windows]
@@ -130,6 +192,8 @@ def layer_of(problem: Product | Adjoint) -> Layer | None:
         axes[1:1] = [absent, absent] * (axes[1].window.length * min(pixel_bytes, SECTOR_BYTES) >= _LONG_ROW_BYTES)
     axes = [*[absent] * 4, *axes][-4:]
     space = axes[1:]
+    if max(max(axis.window.stride, axis.window.dilation, axis.window.spread) for axis in space) > _MOST_STEP:
+        return None
 
     def arranged(at: int, view: View) -> View:
         lengths = (axis.window.outputs if at else axis.window.length for axis in axes)

@@ -18,20 +18,6 @@ _MMA_COLUMNS = 8  # of one matrix
 _FEWEST_BANDED_TAPS = 20  # smaller filters are bound by memory anyway
 
 
-def _reads(window: SpreadWindow, outputs: int, taps: int) -> tuple[int, int]:
-    """The pairs of an output and a tap that meet an input, and the distinct inputs. A bit stands for a position."""
-
-    def every(step: int, count: int) -> int:
-        return ((1 << step * count) - 1) // ((1 << step) - 1)
-
-    filter_bits, input_bits = every(window.dilation, taps) << window.phase, every(window.spread, window.inputs(outputs))
-    pairs = union = 0
-    for output in range(outputs):
-        met = filter_bits << output * window.stride & input_bits
-        pairs, union = pairs + met.bit_count(), union | met
-    return pairs, union.bit_count()
-
-
 class ThreadTile:
     """`rows` × `columns` outputs of a vector of `groups` groups, by multiply-adds."""
 
@@ -74,7 +60,7 @@ class ThreadTile:
         x_components, w_components = (1 + (view.dtype.kind == "c") for view in (layer.x, layer.w))
         self.windows, self.halo_windows, self.breadth = layer.windows, layer.windows, self.columns
         self.tap_bytes = 4 * layer.real_words * w_components
-        pairs, self.row_reads = _reads(across, self.columns, across.taps)
+        pairs, self.row_reads = across.reads(self.columns)
         self.input_words = self.row_reads * self.inputs * layer.real_words * x_components
         self.tap_words = self.row_depth * self.outputs * self.tap_bytes // 4
         self.tap_reads = self.row_depth * ceil_div(self.outputs * self.tap_bytes, VECTOR_BYTES)
@@ -84,7 +70,7 @@ class ThreadTile:
         """A pass takes all rows of the filter, or else one."""
         deep, down, _ = self.windows
         for self.unrolled_rows in (down.taps, 1):
-            pairs, self.input_rows = _reads(down, self.rows, self.unrolled_rows)
+            pairs, self.input_rows = down.reads(self.rows, self.unrolled_rows)
             self.multiply_adds = pairs * row_multiply_adds  # of a pass
             if self.multiply_adds <= self.most_unrolled or down.spread > 1:
                 break

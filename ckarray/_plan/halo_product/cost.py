@@ -1,0 +1,53 @@
+"""The halo kernel's cost model."""
+
+import math
+
+from ..family import ceil_div, overlapped
+from ..target import BANK_BYTES, SECTOR_BYTES
+from .tile import BlockTile
+
+
+def cycles(block: BlockTile) -> float:
+    thread, config, layer, halo, target = block.thread, block.config, block.layer, block.halo, block.target
+    pixels, deep, size, rates = halo.pixels, layer.windows[0], layer.x.dtype.itemsize, target.rates["halo_product"]
+    warps, passes = config.threads // 32, layer.channels // 4 * deep.taps / deep.spread
+    reads, stores = passes * (thread.pixel_reads + thread.tap_reads), thread.sums / thread.store_width
+    loading = halo.instructions + rates.tap_instructions * ceil_div(block.tap_copies, config.threads)
+    others = rates.start_instructions + block.stages * loading
+    others += stores * rates.store_instructions + thread.sums * layer.finishing_instructions
+
+    runs = 1 if pixels.x.strides[-2] * layer.gaps[2] == pixels.pixel_bytes else halo.extents[2]  # of memory, in a row
+    run_sectors = ceil_div(halo.extents[2] * pixels.pixel_bytes, SECTOR_BYTES * runs)
+    fetching = halo.rows * runs * (run_sectors * rates.sector_cycles + rates.run_cycles)
+    fetching += block.taps_bytes / SECTOR_BYTES * rates.sector_cycles
+    banks = passes * (thread.pixel_reads * _conflicts(block) + thread.tap_reads) * size / 4
+    stored_sectors = thread.sums * layer.problem.out.dtype.itemsize
+    busy = overlapped(
+        warps * passes * thread.products * rates.mma_cycles,
+        warps * (others + 3 * reads + passes * thread.products) / 4 * rates.issue_cycles,
+        (warps * (banks + stored_sectors / 4) + block.stages * block.stage_bytes / 64) * rates.bank_cycles,
+        warps * (reads + thread.sums) * (size < 8) * rates.conversion_cycles,
+        block.stages * fetching + warps * stored_sectors * rates.stored_sector_cycles,
+    )
+
+    blocks = ceil_div(block.blocks, target.sms)
+    together = min(block.blocks_per_sm, blocks)
+    waves = (blocks + rates.last_wave_share * (-blocks % together)) / together
+    # A stage that lands within the products of the one before costs no wait.
+    waiting = rates.latency_cycles + max((block.stages - 1) * rates.latency_cycles - together * busy, 0)
+    sm = blocks * busy + waves * (waiting + others * rates.stall_cycles) / together
+    sm += rates.fill_share * together * block.stage_bytes * target.sms / target.memory_rate
+
+    memory = layer.moved_bytes / target.memory_rate * rates.memory_slowness
+    if layer.planar and layer.out_vector * size < SECTOR_BYTES // 2:
+        memory *= rates.odd_width_slowness
+    memory += rates.drain_share * together * busy
+    return target.launch_cycles + rates.fixed_cycles + overlapped(sm, memory, sharpness=6)
+
+
+def _conflicts(block: BlockTile) -> float:
+    """How many times as long as it need a warp's read of the input takes."""
+    thread, size = block.thread, block.layer.x.dtype.itemsize
+    if block.layer.planar:
+        return 2 if block.column_step > size or block.halo.channel_pitch % SECTOR_BYTES else 1
+    return max(math.gcd(block.column_step, BANK_BYTES) / (4 * thread.run * size), 1)

@@ -1,0 +1,96 @@
+"""A halo kernel fitted to one size, and its launch."""
+
+import math
+
+from ..arguments import Axes, Record, config_struct, divisor, launch
+from ..family import Fit
+from ..steps import Address, Step
+from ..workspace import Workspace
+from . import cost
+from .tile import BlockTile, HaloProduct
+
+
+class HaloProductFit(BlockTile, Fit):
+    config: HaloProduct
+
+    def cycles(self) -> float:
+        return cost.cycles(self)
+
+    def steps(self, workspace: Workspace) -> list[Step]:
+        config, thread, layer = self.config, self.thread, self.layer
+        sink, index, tiles, taps = layer.sink(), layer.index_type(layer.windows), self._tile_axes(), self._tap_axes()
+        source = config_struct(
+            [],
+            Index=index,
+            **layer.window_fields(layer.windows),
+            rows=config.rows,
+            octets=config.octets,
+            channels=config.channels,
+            run=thread.run,
+            ragged=layer.filters % (8 * config.octets) > 0,
+            most_threads=128 * self.target.blocks_per_sm(128, thread.registers, 0),
+            tile_rank=tiles.rank,
+            tap_rank=taps.rank,
+            pixel_bytes=thread.pixels.pixel_bytes,
+            column_elements=thread.pixels.column_elements,
+            tap_copies=self.tap_copies,
+            tap_copy_bytes=self.tap_width * layer.w.dtype.itemsize,
+            tap_pitch=self.tap_pitch,
+            taps_bytes=self.taps_bytes,
+        )
+        arguments: Record = {
+            "w": Address.of(layer.w),
+            "filters": layer.filters,
+            "thread_tiles": math.prod(self.tile),
+            "stages": self.stages,
+            "stage_bytes": self.stage_bytes,
+            "x_step": config.channels * layer.x.strides[-1],
+            "w_step": config.channels * layer.w.strides[-1],
+            "outputs": [window.outputs for window in layer.windows],
+            "row_pitch": self.tile[2] * self.column_step if layer.one_row else self.halo.row_pitch,
+            "across": divisor(self.tile[2]),
+            "down": divisor(self.tile[1]),
+            "tiles": tiles,
+            "taps": taps,
+            "steps": layer.result_steps(),
+            "halo": self.halo.record(),
+            "result": sink.record(),
+        }
+        tile = f"tile {'x'.join(map(str, self.outputs))} of {8 * config.octets} filters"
+        return [
+            launch(
+                "product_halo",
+                sink.declaration(index, thread.store_width) + source + self.halo.declaration(),
+                arguments,
+                blocks=self.blocks,
+                threads=config.threads,
+                shared_bytes=self.shared_bytes,
+                summary=f"{tile}, {config.rows} rows a thread, {config.channels} channels a stage",
+            )
+        ]
+
+    def _tile_axes(self) -> Axes:
+        """From a block's number to the offsets that the kernel lists."""
+        layer, filters, x, w = self.layer, 8 * self.config.octets, self.layer.x, self.layer.w
+        channel, batch = (0, x.shape[1]) if layer.planar else (layer.filters, 0)
+        axes = [
+            (x.strides[0], (layer.groups, x.strides[0], w.strides[0], channel, batch, 0, 0, 0, 0)),
+            *((x_step, (*axis, 0)) for x_step, axis in layer.tile_axes(self.grid, self.outputs)),
+            (0, (layer.windows[0].spread, 0, 0, 0, 0, 1, 0, 0, 0)),
+            (0, (self.shares, 0, filters * w.strides[1], filters, 0, 0, 0, 0, filters)),
+        ]
+        return layer.in_memory_order(axes, (layer.groups > 1) + (self.shares > 1) + (layer.windows[0].spread > 1))
+
+    def _tap_axes(self) -> Axes:
+        """From a stage's copies, in w's order, to offsets in w and in shared memory, and to their filters."""
+        w, filters, width, together = self.layer.w, 8 * self.config.octets, self.tap_width, 4 * self.thread.run
+        size, (_, _, _, rows, columns, _) = w.dtype.itemsize, w.shape
+        pitches = rows * columns * self.tap_pitch, columns * self.tap_pitch, self.tap_pitch
+        axes = [
+            (filters, w.strides[1], together * size, 1),
+            *zip(w.shape[2:5], w.strides[2:5], pitches, (0, 0, 0), strict=True),
+            (self.config.channels // together, together * w.strides[5], filters * together * size, 0),
+            (together // width, width * w.strides[5], width * size, 0),
+        ]
+        lengths, *steps = zip(*sorted(axes, key=lambda axis: -abs(axis[1])), strict=True)
+        return Axes(lengths, steps)

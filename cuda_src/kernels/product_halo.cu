@@ -1,0 +1,194 @@
+// Convolutions and strided adjoints from a halo tile, on the tensor cores in double precision. float32 is widened as it
+// is read. That multiplies as fast as the ordinary cores could at best, and leaves the schedulers free for the copies.
+//
+// Tile. A block takes a tile of pixels and `octets` × 8 filters of one group. It sums the channels in stages, each of
+// which has a halo tile and its taps in shared memory. One stage is copied while the one before is multiplied. An
+// adjoint's block takes planes of one residue, since the threads of a warp must meet the same taps.
+//
+// Roles. Four threads share a thread tile: `rows` outputs down, and across one for each residue. Each reads `run` of
+// every 4 × `run` channels, and sums two of every eight filters. A pixel of the tile's upper half and one of its lower
+// half are a thread's two rows of a matrix. In a tile of one row, the rows are further stretches of that row.
+//
+// Barriers. One for each stage, once it has landed, and a second if its padding must then be restored.
+#include "arch/mma.cuh"
+#include "generated/config.cuh"
+#include "operand/halo.cuh"
+#include "operand/spread_window.cuh"
+
+using Index = Config::Index;
+using Element = HaloShape::Element;
+using Input = HaloTile<HaloShape, Index>;
+using Deep = Along<Config, 0>;
+using Down = Along<Config, 1>;
+using Across = Along<Config, 2>;
+constexpr int rows = Config::rows, half = rows / 2, columns = Across::spread, octets = Config::octets;
+constexpr int run = Config::run, passes = Config::channels / (4 * run);  // over a stage's channels
+using Run = Vector<Element, run>;
+using Accumulators = double[half][columns][octets][4];
+
+struct Arguments {
+  const char* w;
+  i64 filters, thread_tiles;
+  i64 stages, stage_bytes, x_step, w_step;  // from a stage to the next
+  i64 outputs[3];
+  i64 row_pitch;         // between a thread's rows in the halo tile
+  Divisor across, down;  // thread tiles of a block's tile
+  // Offsets in x and w; the first channel of the result, batch, plane, row and column; the first filter of the group.
+  Axes<Index, Config::tile_rank, 8> tiles;
+  Axes<Index, Config::tap_rank, 3> taps;  // a stage's copies: offsets in w and in shared memory, and the filter
+  i64 steps[3][Result::arrays];           // of the result and ds: by plane, by row, and by column or planar filter
+  Input halo;
+  Result result;
+};
+
+// By tap, by pass, by filter and by channel. Filters past the last are zeros.
+CK_DEVICE void fetch_taps(const Arguments& arguments, char* taps, Index offset, Index filters) {
+#pragma unroll 2
+  for (int copy = threadIdx.x; copy < Config::tap_copies; copy += blockDim.x) {
+    const auto at = arguments.taps.offsets(Index(copy));
+    copy_async_or_zero<Config::tap_copy_bytes>(taps + at[1], arguments.w + (offset + at[0]), !Config::ragged || at[2] < filters);
+  }
+}
+
+// Each pixel of this column of the input is read once, and feeds every accumulator that it reaches.
+template <int Column>
+CK_DEVICE void add_column(const char* window, int pitch, const char* taps, Accumulators& accumulators) {
+  constexpr int height = Down::input(rows - 1, Down::taps - 1) + 1;
+  Vector<double, run> pixels[height];
+#pragma unroll
+  for (int i = 0; i < height; ++i)
+    pixels[i] = convert_each<double>(load<Run>(window + i * pitch + Column * Config::pixel_bytes));
+#pragma unroll
+  for (int x = 0; x < columns; ++x) {
+    const int across = Across::tap(x, Column);
+    if (across < 0) continue;
+#pragma unroll
+    for (int down = 0; down < Down::taps; ++down)
+#pragma unroll
+      for (int n = 0; n < octets; ++n) {
+        const char* const tap = taps + (down * Across::taps + across) * Config::tap_pitch + n * 32 * sizeof(Run);
+        const auto weights = convert_each<double>(load<Run>(tap));
+#pragma unroll
+        for (int y = 0; y < half; ++y) {
+          if (!Down::meets(y, down)) continue;
+          double pairs[2 * run];
+#pragma unroll
+          for (int i = 0; i < 2 * run; ++i) pairs[i] = pixels[Down::input(y + i % 2 * half, down)][i / 2];
+          mma<4 * run>(accumulators[y][x][n], pairs, weights.values);
+        }
+      }
+  }
+}
+
+template <int... Column>
+CK_DEVICE void add_columns(const char* window, int pitch, const char* taps, Accumulators& accumulators,
+                           Sequence<Column...>) {
+  (add_column<Column>(window, pitch, taps, accumulators), ...);
+}
+
+CK_DEVICE void add_stage(const Arguments& arguments, const char* window, const char* taps, int residue,
+                         Accumulators& accumulators) {
+  const int channel_pitch = Config::planar ? arguments.halo.axes[3].pitch : sizeof(Element);
+#pragma unroll 1
+  for (int tap = 0; tap < Deep::taps; ++tap) {
+    if (!Deep::meets(residue, tap)) continue;
+#pragma unroll 1
+    for (int pass = 0; pass < passes; ++pass)
+      add_columns(window + Deep::input(residue, tap) * int(arguments.halo.axes[0].pitch) +
+                      (pass * 4 + threadIdx.x % 4) * run * channel_pitch,
+                  arguments.row_pitch,
+                  taps + tap * Down::taps * Across::taps * Config::tap_pitch +
+                      (pass * octets * 32 + threadIdx.x % 32) * int(sizeof(Run)),
+                  accumulators, CountTo<Across::input(columns - 1, Across::taps - 1) + 1>());
+  }
+}
+
+// The result's vectors run along the filters, or if it is planar along the columns. The first output must exist.
+CK_DEVICE void write_tile(const Arguments& arguments, const Accumulators& accumulators, Index batch, Index channel,
+                          const Array<Index, 3>& at, Index filters_left) {
+  constexpr bool planar = Config::planar;
+  constexpr int width = Result::width;
+  const Result& result = arguments.result;
+  const Index rows_left = Input::count(1, Index(arguments.outputs[1]) - at[1]);
+  const Index columns_left = Input::count(2, Index(arguments.outputs[2]) - at[2]);
+  Result::Row first = result.row(batch, 0);
+#pragma unroll
+  for (int i = 0; i < Result::arrays; ++i)
+#pragma unroll
+    for (int axis = 0; axis < 3; ++axis)
+      first[i] += (planar && axis == 2 ? channel : at[axis]) * Index(arguments.steps[axis][i]);
+  first = result.moved(first, planar ? at[2] : channel);
+
+  Result::Values values[rows][columns][2 * octets];
+  const auto each_vector = [&](auto visit) CK_INLINED {
+#pragma unroll
+    for (int y = 0; y < rows; ++y)
+#pragma unroll
+      for (int x = 0; x < columns; x += planar ? width : 1)
+#pragma unroll
+        for (int f = 0; f < 2 * octets; f += planar ? 1 : width) {
+          const int down = Config::one_row ? 0 : y, filter = f / 2 * 8 + f % 2;
+          const int across = Config::one_row ? y * int(arguments.across.value) * columns + x : x;
+          const bool exists = down < rows_left && across < columns_left && (!Config::ragged || filter < filters_left);
+          Result::Row place = result.moved(first, planar ? across : filter);
+#pragma unroll
+          for (int i = 0; i < Result::arrays; ++i)
+            place[i] += down * Input::gap(1) * Index(arguments.steps[1][i]) +
+                        (planar ? filter : across * Input::gap(2)) * Index(arguments.steps[2][i]);
+          visit(exists, place, y, x, f);
+        }
+  };
+  // All ds are read before anything is written, so that no read waits for a store.
+  each_vector([&](bool exists, const Result::Row& place, int y, int x, int f) CK_INLINED {
+    Result::Sums sums;
+#pragma unroll
+    for (int i = 0; i < width; ++i)
+      sums[i] = accumulators[y % half][x + planar * i][f / 2][y / half * 2 + f % 2 + !planar * i];
+    values[y][x][f] = result.finish(sums, exists ? place : first, 0);
+  });
+  each_vector([&](bool exists, const Result::Row& place, int y, int x, int f)
+                  CK_INLINED { Result::write_if(exists, values[y][x][f], place); });
+}
+
+CK_KERNEL(Config::most_threads, 1) product_halo(CK_ARGUMENTS Arguments arguments) {
+  wait_for_earlier_kernels();
+  const auto tile = arguments.tiles.offsets(Index(blockIdx.x));
+  const Input::Corner corner{{Config::one_row ? 0 : Deep::start(tile[4]), Config::one_row ? 0 : Down::start(tile[5]),
+                              Across::start(tile[6]) * Config::column_elements, 0}};
+  const Index filters = Config::ragged ? Index(arguments.filters) - tile[7] : 8 * octets;
+  const auto buffer = [&](int stage) { return shared_memory() + stage % 2 * int(arguments.stage_bytes); };
+
+  const int thread_tile = min(int(threadIdx.x / 4), int(arguments.thread_tiles) - 1);
+  const int band = arguments.across.quotient(thread_tile), plane = arguments.down.quotient(band);
+  const int z = plane * Deep::spread, y = (band - plane * int(arguments.down.value)) * rows;
+  const int x = (thread_tile - band * int(arguments.across.value)) * columns;
+  const Array<Index, 3> at{{tile[4] + z * Input::gap(0), tile[5] + y * Input::gap(1), tile[6] + x * Input::gap(2)}};
+  const bool has_outputs = thread_tile == threadIdx.x / 4 && at[0] < Index(arguments.outputs[0]) &&
+                           at[1] < Index(arguments.outputs[1]) && at[2] < Index(arguments.outputs[2]);
+  const bool multiplies = any_in_warp(has_outputs);
+  const int window = Config::taps_bytes + Deep::start(z) * int(arguments.halo.axes[0].pitch) +
+                     Down::start(y) * int(arguments.row_pitch) + Across::start(x) * Config::pixel_bytes;
+
+  Accumulators accumulators = {};
+  Input::Fetch fetch;
+#pragma unroll 1
+  for (int next = 0; next <= int(arguments.stages); ++next) {
+    if (next > 0) {
+      wait_for_copies<0>();
+      __syncthreads();
+      arguments.halo.restore_padding(buffer(next - 1) + Config::taps_bytes, fetch);
+    }
+    if (next < int(arguments.stages)) {
+      // Stages lie whole vectors apart, so each has the same lead.
+      fetch = arguments.halo.fetch(buffer(next) + Config::taps_bytes, tile[0] + next * Index(arguments.x_step), corner);
+      fetch_taps(arguments, buffer(next), tile[1] + next * Index(arguments.w_step), filters);
+      commit_copies();
+    }
+    if (next > 0 && multiplies)
+      add_stage(arguments, buffer(next - 1) + window + fetch.lead, buffer(next - 1), tile[4] % Deep::spread,
+                accumulators);
+  }
+  const int filter = threadIdx.x % 4 * 2;
+  if (has_outputs && filter < filters)
+    write_tile(arguments, accumulators, tile[3], tile[2] + filter, at, filters - filter);
+}
