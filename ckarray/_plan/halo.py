@@ -407,9 +407,10 @@ class LoopedHalo(Halo):
 
         pixel_copies = 1 if self.channels_first else pixels.pixel_bytes // pixels.copy_bytes
         self.pixel_copiers = even_share(pixel_copies, 32)
-        self.channel_loops = channel_planes * ceil_div(pixel_copies, self.pixel_copiers)
+        self.plane_copiers = math.gcd(channel_planes, 8)  # of planar channels
+        self.channel_loops = channel_planes // self.plane_copiers * ceil_div(pixel_copies, self.pixel_copiers)
         counts = planes, rows, self.row_copies // pixel_copies
-        instructions, self.copiers = _looped_copiers(counts, self.pixel_copiers, threads)
+        instructions, self.copiers = _looped_copiers(counts, self.pixel_copiers, threads // self.plane_copiers)
         self.instructions = self.channel_loops * instructions
 
     @property
@@ -435,7 +436,9 @@ class LoopedHalo(Halo):
         unrolled = int(self.channel_loops == 1)
         channels = _Axis(self.x.shape[-1], self.x.strides[-1], extent=pixels.channels, unrolled=unrolled)
         if pixels.planar:
-            channels = channels._replace(pitch=self.channel_pitch, compiled=("extent", "copiers"))
+            channels = channels._replace(
+                pitch=self.channel_pitch, copiers=self.plane_copiers, compiled=("extent", "copiers")
+            )
         elif pixels.is_realigned:
             channels = _Axis()
         else:
@@ -456,7 +459,7 @@ def _looped_copiers(counts: Shape, pixel_copiers: int, threads: int) -> tuple[in
     """The fewest instructions that a thread can spend, and the grid of threads. A warp's copies fill sectors."""
     (planes, rows, columns), most, found = counts, threads // pixel_copiers, []
     choices = ceil_div(8, pixel_copiers), *(max(n // pixel_copiers, 1) for n in (16, 32, 64)), most
-    for across in {min(columns, n) for n in choices}:
+    for across in {min(columns, n, most) for n in choices}:
         down = min(most // across, rows)
         deep = most // across // down
         each_column = 22 + ceil_div(planes, deep) * (14 + 13 * ceil_div(rows, down))  # as counted in the machine code

@@ -1,16 +1,14 @@
-// Convolutions and strided adjoints from a halo tile, on the tensor cores in double precision. float32 is widened as it
-// is read. That multiplies as fast as the ordinary cores could at best, and leaves the schedulers free for the copies.
+// Convolutions and strided adjoints from a halo tile in x's own order, with the channels summed in stages.
 //
-// Tile. A block takes a tile of pixels and `octets` × 8 filters of one group. It sums the channels in stages, each of
-// which has a halo tile and its taps in shared memory. One stage is copied while the one before is multiplied. An
-// adjoint's block takes planes of one residue, since the threads of a warp must meet the same taps.
+// Tile. A block takes a tile of pixels and `filters` of one group. A stage has a halo tile of some `channels`, and
+// their taps. One stage is copied while the one before is multiplied. An adjoint's block takes planes of one residue,
+// since the threads of a warp must meet the same taps.
 //
-// Roles. Four threads share a thread tile: `rows` outputs down, and across one for each residue. Each reads `run` of
-// every 4 × `run` channels, and sums two of every eight filters. A pixel of the tile's upper half and one of its lower
-// half are a thread's two rows of a matrix. In a tile of one row, the rows are further stretches of that row.
+// Roles. Four threads share a thread tile of rows × columns outputs (engine/quads.cuh), and take a pixel of its upper
+// half together with one of its lower half. In each pass over a stage a thread has a run of channels: neighbours, or
+// every fourth if they are planar. In a tile of one row, a thread tile's rows are further stretches of that row.
 //
 // Barriers. One for each stage, once it has landed, and a second if its padding must then be restored.
-#include "arch/mma.cuh"
 #include "generated/config.cuh"
 #include "operand/halo.cuh"
 #include "operand/spread_window.cuh"
@@ -21,10 +19,10 @@ using Input = HaloTile<HaloShape, Index>;
 using Deep = Along<Config, 0>;
 using Down = Along<Config, 1>;
 using Across = Along<Config, 2>;
-constexpr int rows = Config::rows, half = rows / 2, columns = Across::spread, octets = Config::octets;
-constexpr int run = Config::run, passes = Config::channels / (4 * run);  // over a stage's channels
+constexpr int rows = Config::rows, half = rows / 2, columns = Config::columns, run = Config::run;
+constexpr int passes = (Config::channels + 4 * run - 1) / (4 * run), octets = (Config::filters + 7) / 8;
 using Run = Vector<Element, run>;
-using Accumulators = double[half][columns][octets][4];
+using Accumulators = Engine::Sums[half][columns][Engine::blocks];
 
 struct Arguments {
   const char* w;
@@ -35,29 +33,68 @@ struct Arguments {
   Divisor across, down;  // thread tiles of a block's tile
   // Offsets in x and w; the first channel of the result, batch, plane, row and column; the first filter of the group.
   Axes<Index, Config::tile_rank, 8> tiles;
-  Axes<Index, Config::tap_rank, 3> taps;  // a stage's copies: offsets in w and in shared memory, and the filter
+  Axes<Index, Config::tap_rank, 4> taps;  // a stage's copies: offsets in w and in shared memory, filter and channel
   i64 steps[3][Result::arrays];           // of the result and ds: by plane, by row, and by column or planar filter
   Input halo;
   Result result;
 };
 
-// By tap, by pass, by filter and by channel. Filters past the last are zeros.
+// The last pass may reach past a stage's channels. Both factors are zeros there.
+CK_DEVICE bool is_channel(int channel) { return Config::channels % (4 * run) == 0 || channel < Config::channels; }
+
+// By tap, by pass, by filter and by thread. Filters past the last are zeros.
 CK_DEVICE void fetch_taps(const Arguments& arguments, char* taps, Index offset, Index filters) {
-#pragma unroll 2
-  for (int copy = threadIdx.x; copy < Config::tap_copies; copy += blockDim.x) {
-    const auto at = arguments.taps.offsets(Index(copy));
-    copy_async_or_zero<Config::tap_copy_bytes>(taps + at[1], arguments.w + (offset + at[0]), !Config::ragged || at[2] < filters);
+  constexpr int bytes = Config::tap_copy_bytes, in_flight = bytes < 4 ? 6 : 1;  // those pass through registers
+#pragma unroll 1
+  for (int first = threadIdx.x; first < Config::tap_copies; first += in_flight * blockDim.x) {
+    u16 held[in_flight];
+    int targets[in_flight];
+#pragma unroll
+    for (int i = 0; i < in_flight; ++i) {
+      const int copy = first + i * blockDim.x;
+      const auto at = arguments.taps.offsets(Index(copy < Config::tap_copies ? copy : first));
+      const bool exists = (!Config::ragged || at[2] < filters) && is_channel(at[3]);
+      if constexpr (bytes < 4)
+        held[i] = load_if<u16>(exists, arguments.w + (offset + at[0])), targets[i] = at[1];
+      else
+        copy_async_or_zero<bytes>(taps + at[1], arguments.w + (offset + at[0]), exists);
+    }
+#pragma unroll
+    for (int i = 0; i < in_flight * (bytes < 4); ++i) store(taps + targets[i], held[i]);
   }
 }
 
+// Where a thread reads in one pass.
+struct Pass {
+  const char *window, *taps;
+  int row_pitch, channel_pitch, channel;
+
+  CK_DEVICE Engine::Operand pixel(int y, int x) const {
+    const char* const first = window + y * row_pitch + x * Config::pixel_bytes;
+    Run found{};
+    if constexpr (Config::planar) {
+#pragma unroll
+      for (int i = 0; i < run; ++i)
+        if (is_channel(channel + 4 * i)) found[i] = load<Element>(first + 4 * i * channel_pitch);
+    } else if (is_channel(channel)) {
+      found = load<Run>(first);
+    }
+    return Engine::operand(found);
+  }
+
+  CK_DEVICE Engine::Operand weights(int down, int across, int block) const {
+    const int tap = (down * Across::taps + across) * Config::tap_pitch;
+    return Engine::operand(load<Run>(taps + tap + block * Engine::block_filters * 4 * sizeof(Run)));
+  }
+};
+
 // Each pixel of this column of the input is read once, and feeds every accumulator that it reaches.
 template <int Column>
-CK_DEVICE void add_column(const char* window, int pitch, const char* taps, Accumulators& accumulators) {
+CK_DEVICE void add_column(const Pass& pass, Accumulators& accumulators) {
   constexpr int height = Down::input(rows - 1, Down::taps - 1) + 1;
-  Vector<double, run> pixels[height];
+  Engine::Operand pixels[height];
 #pragma unroll
-  for (int i = 0; i < height; ++i)
-    pixels[i] = convert_each<double>(load<Run>(window + i * pitch + Column * Config::pixel_bytes));
+  for (int y = 0; y < height; ++y) pixels[y] = pass.pixel(y, Column);
 #pragma unroll
   for (int x = 0; x < columns; ++x) {
     const int across = Across::tap(x, Column);
@@ -65,48 +102,45 @@ CK_DEVICE void add_column(const char* window, int pitch, const char* taps, Accum
 #pragma unroll
     for (int down = 0; down < Down::taps; ++down)
 #pragma unroll
-      for (int n = 0; n < octets; ++n) {
-        const char* const tap = taps + (down * Across::taps + across) * Config::tap_pitch + n * 32 * sizeof(Run);
-        const auto weights = convert_each<double>(load<Run>(tap));
+      for (int block = 0; block < Engine::blocks; ++block) {
+        const auto weights = pass.weights(down, across, block);
 #pragma unroll
-        for (int y = 0; y < half; ++y) {
-          if (!Down::meets(y, down)) continue;
-          double pairs[2 * run];
-#pragma unroll
-          for (int i = 0; i < 2 * run; ++i) pairs[i] = pixels[Down::input(y + i % 2 * half, down)][i / 2];
-          mma<4 * run>(accumulators[y][x][n], pairs, weights.values);
-        }
+        for (int y = 0; y < half; ++y)
+          if (Down::meets(y, down))
+            Engine::multiply(accumulators[y][x][block], pixels[Down::input(y, down)],
+                             pixels[Down::input(y + half, down)], weights);
       }
   }
 }
 
 template <int... Column>
-CK_DEVICE void add_columns(const char* window, int pitch, const char* taps, Accumulators& accumulators,
-                           Sequence<Column...>) {
-  (add_column<Column>(window, pitch, taps, accumulators), ...);
+CK_DEVICE void add_columns(const Pass& pass, Accumulators& accumulators, Sequence<Column...>) {
+  (add_column<Column>(pass, accumulators), ...);
 }
 
 CK_DEVICE void add_stage(const Arguments& arguments, const char* window, const char* taps, int residue,
                          Accumulators& accumulators) {
   const int channel_pitch = Config::planar ? arguments.halo.axes[3].pitch : sizeof(Element);
+  const int own = threadIdx.x % (4 * Engine::block_filters);
 #pragma unroll 1
   for (int tap = 0; tap < Deep::taps; ++tap) {
     if (!Deep::meets(residue, tap)) continue;
+    const char* const plane = window + Deep::input(residue, tap) * int(arguments.halo.axes[0].pitch);
+    const char* const weights = taps + tap * Down::taps * Across::taps * Config::tap_pitch + own * int(sizeof(Run));
 #pragma unroll 1
-    for (int pass = 0; pass < passes; ++pass)
-      add_columns(window + Deep::input(residue, tap) * int(arguments.halo.axes[0].pitch) +
-                      (pass * 4 + threadIdx.x % 4) * run * channel_pitch,
-                  arguments.row_pitch,
-                  taps + tap * Down::taps * Across::taps * Config::tap_pitch +
-                      (pass * octets * 32 + threadIdx.x % 32) * int(sizeof(Run)),
+    for (int pass = 0; pass < passes; ++pass) {
+      const int channel = pass * 4 * run + threadIdx.x % 4 * (Config::planar ? 1 : run);
+      add_columns({plane + channel * channel_pitch, weights + pass * Config::filters * 4 * int(sizeof(Run)),
+                   int(arguments.row_pitch), channel_pitch, channel},
                   accumulators, CountTo<Across::input(columns - 1, Across::taps - 1) + 1>());
+    }
   }
 }
 
 // The result's vectors run along the filters, or if it is planar along the columns. The first output must exist.
 CK_DEVICE void write_tile(const Arguments& arguments, const Accumulators& accumulators, Index batch, Index channel,
                           const Array<Index, 3>& at, Index filters_left) {
-  constexpr bool planar = Config::planar;
+  constexpr bool planar = Config::planar, is_whole = !Config::ragged && Config::filters % 2 == 0;
   constexpr int width = Result::width;
   const Result& result = arguments.result;
   const Index rows_left = Input::count(1, Index(arguments.outputs[1]) - at[1]);
@@ -129,7 +163,7 @@ CK_DEVICE void write_tile(const Arguments& arguments, const Accumulators& accumu
         for (int f = 0; f < 2 * octets; f += planar ? 1 : width) {
           const int down = Config::one_row ? 0 : y, filter = f / 2 * 8 + f % 2;
           const int across = Config::one_row ? y * int(arguments.across.value) * columns + x : x;
-          const bool exists = down < rows_left && across < columns_left && (!Config::ragged || filter < filters_left);
+          const bool exists = down < rows_left && across < columns_left && (is_whole || filter < filters_left);
           Result::Row place = result.moved(first, planar ? across : filter);
 #pragma unroll
           for (int i = 0; i < Result::arrays; ++i)
@@ -155,7 +189,7 @@ CK_KERNEL(Config::most_threads, 1) product_halo(CK_ARGUMENTS Arguments arguments
   const auto tile = arguments.tiles.offsets(Index(blockIdx.x));
   const Input::Corner corner{{Config::one_row ? 0 : Deep::start(tile[4]), Config::one_row ? 0 : Down::start(tile[5]),
                               Across::start(tile[6]) * Config::column_elements, 0}};
-  const Index filters = Config::ragged ? Index(arguments.filters) - tile[7] : 8 * octets;
+  const Index filters = Config::ragged ? Index(arguments.filters) - tile[7] : Config::filters;
   const auto buffer = [&](int stage) { return shared_memory() + stage % 2 * int(arguments.stage_bytes); };
 
   const int thread_tile = min(int(threadIdx.x / 4), int(arguments.thread_tiles) - 1);
@@ -170,24 +204,26 @@ CK_KERNEL(Config::most_threads, 1) product_halo(CK_ARGUMENTS Arguments arguments
                      Down::start(y) * int(arguments.row_pitch) + Across::start(x) * Config::pixel_bytes;
 
   Accumulators accumulators = {};
-  Input::Fetch fetch;
+  Input::Fetch fetch{};
 #pragma unroll 1
   for (int next = 0; next <= int(arguments.stages); ++next) {
+    const int lead = fetch.lead;
     if (next > 0) {
       wait_for_copies<0>();
       __syncthreads();
       arguments.halo.restore_padding(buffer(next - 1) + Config::taps_bytes, fetch);
     }
     if (next < int(arguments.stages)) {
-      // Stages lie whole vectors apart, so each has the same lead.
       fetch = arguments.halo.fetch(buffer(next) + Config::taps_bytes, tile[0] + next * Index(arguments.x_step), corner);
       fetch_taps(arguments, buffer(next), tile[1] + next * Index(arguments.w_step), filters);
       commit_copies();
     }
     if (next > 0 && multiplies)
-      add_stage(arguments, buffer(next - 1) + window + fetch.lead, buffer(next - 1), tile[4] % Deep::spread,
+      add_stage(arguments, buffer(next - 1) + window + lead, buffer(next - 1), tile[4] % Deep::spread,
                 accumulators);
   }
+#pragma unroll
+  for (int i = 0; i < half * columns; ++i) Engine::join(accumulators[i / columns][i % columns]);
   const int filter = threadIdx.x % 4 * 2;
   if (has_outputs && filter < filters)
     write_tile(arguments, accumulators, tile[3], tile[2] + filter, at, filters - filter);

@@ -1,4 +1,4 @@
-"""The kernel for convolutions from a halo tile, on the tensor cores in double precision."""
+"""The kernel for convolutions from a halo tile, whose channels come in stages."""
 
 import numpy as np
 import pytest
@@ -19,18 +19,20 @@ def data(*shape, dtype="float64", form="contiguous"):
     return laid_out(random(shape, dtype), form)
 
 
-@pytest.mark.parametrize(("dtype", "channels", "filters"), [("float64", 4, 20), ("float32", 8, 3)])
-def test_stages_and_shares_of_groups_over_ragged_edges(device, dtype, channels, filters):
-    conv = forced(ck.grouped_conv, HaloProduct, channels=channels, octets=min(filters // 8 + 1, 2))
-    x, w = data(2, 19, 21, 48, dtype=dtype), data(2 * filters, 3, 2, 24, dtype=dtype)
+@pytest.mark.parametrize(
+    ("dtype", "channels", "filters", "share"), [("float64", 4, 20, 16), ("float32", 8, 3, 3), ("float16", 20, 5, 8)]
+)
+def test_stages_and_shares_of_groups_over_ragged_edges(device, dtype, channels, filters, share):
+    conv = forced(ck.grouped_conv, HaloProduct, channels=channels, filters=share)
+    x, w = data(2, 19, 21, 80, dtype=dtype), data(2 * filters, 3, 2, 40, dtype=dtype)
     check(device, conv, x, w, groups=2, padding=[(1, 0), (0, 2)])
 
 
-@pytest.mark.parametrize("form", ["contiguous", "misaligned"])
-def test_planar_stages_with_a_bias_and_a_residual(device, form):
-    x, w = data(2, 24, 13, 21, dtype="float32", form=form), data(24, 12, 3, 3, dtype="float32")
-    ds = [data(24, 1, 1, dtype="float32"), data(2, 24, 7, 11, dtype="float32")]
-    conv = forced(ck.grouped_conv, HaloProduct, channels=4)
+@pytest.mark.parametrize(("dtype", "channels", "form"), [("float32", 4, "contiguous"), ("float16", 12, "misaligned")])
+def test_planar_stages_with_a_bias_and_a_residual(device, dtype, channels, form):
+    x, w = data(2, 48, 13, 23, dtype=dtype, form=form), data(24, 24, 3, 3, dtype=dtype)
+    ds = [data(24, 1, 1, dtype=dtype), data(2, 24, 7, 12, dtype=dtype)]
+    conv = forced(ck.grouped_conv, HaloProduct, channels=channels, columns=2)
     check(device, conv, x, w, groups=2, stride=2, padding=1, ds=ds, epilogue=FUSED, **FIRST)
 
 
@@ -49,15 +51,20 @@ def test_any_view_of_w_out_and_ds(device):
     check(device, CONV, x, w, padding=1, ds=ds, epilogue=ep.add, form="ragged")
 
 
-def test_an_infinity_stays_in_its_group_and_its_window(device):
-    x = data(1, 8, 9, 9)
-    x[0, 5, 3, 8] = np.inf  # next in memory to the following row's left padding
-    assert (~np.isfinite(check(device, CONV, x, data(10, 4, 3, 3), groups=2, padding=1, **FIRST))).sum() == 3 * 2 * 5
+@pytest.mark.parametrize(("dtype", "channels", "axis"), [("float64", 3, 1), ("float32", 3, 3), ("float16", 12, 3)])
+def test_an_infinity_stays_in_its_group_and_its_window(device, dtype, channels, axis):
+    x, w = data(1, 9, 9, 2 * channels, dtype=dtype), data(8, 3, 3, channels, dtype=dtype)
+    x[0, 3, 8, channels] = np.inf  # next in memory to the other group, or to the following row's left padding
+    x, w = (np.ascontiguousarray(np.moveaxis(each, 3, axis)) for each in (x, w))
+    y = check(device, CONV, x, w, groups=2, padding=1, **(FIRST if axis == 1 else {}))
+    assert (~np.isfinite(y)).sum() == 3 * 2 * 4
 
 
 def test_a_strided_adjoint_of_a_volume_in_one_pass(device):
     options = {"stride": (2, 3, 2), "dilation": (1, 2, 1), "padding": [(1, 1), (0, 3), (4, 0)]}
-    check(device, ADJOINT, data(2, 3, 6, 5, 16), data(16, 3, 2, 4, 6), input_shape=(2, 6, 17, 9, 12), groups=2, **options)
+    check(
+        device, ADJOINT, data(2, 3, 6, 5, 16), data(16, 3, 2, 4, 6), input_shape=(2, 6, 17, 9, 12), groups=2, **options
+    )
 
 
 @pytest.mark.parametrize(("taps", "width"), [(1, 13), (3, 14)])

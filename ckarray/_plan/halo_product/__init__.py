@@ -1,4 +1,4 @@
-"""The family for convolutions from a halo tile in double precision (cuda_src/kernels/product_halo.cu)."""
+"""The family for convolutions from a halo tile whose channels come in stages (cuda_src/kernels/product_halo.cu)."""
 
 import itertools
 from collections.abc import Iterator
@@ -6,17 +6,21 @@ from typing import Self
 
 from ..._problem import dtypes
 from ..._problem.problems import Problem
+from ..._problem.views import VECTOR_BYTES
 from ..family import Family, ceil_div, even_share
 from ..narrow.layer import Layer, is_layer, layer_of
 from ..target import SECTOR_BYTES, Target
 from .fit import HaloProductFit
-from .tile import HaloProduct, ThreadTile
+from .tile import MOST_FMA_FILTERS, HaloProduct, ThreadTile
 
 __all__ = ["HaloProduct", "HaloProductFamily"]
 
 _MOST_DEPTH = 1 << 14  # of a sum, which is one chain
+_MOST_FMA_DEPTH = 1 << 12  # four chains in float32
 _STAGE_CHANNELS = (4, 8, 12, 16, 20, 32)
-_ROWS = (2, 4, 6, 8, 12, 16)
+_ROWS = (4, 6, 8, 12, 16)
+_ACCUMULATORS = dict.fromkeys((dtypes.FLOAT16, dtypes.BFLOAT16, dtypes.FLOAT32), dtypes.FLOAT32)
+_ACCUMULATORS[dtypes.FLOAT64] = dtypes.FLOAT64
 
 
 class HaloProductFamily(Family[HaloProduct]):
@@ -30,19 +34,28 @@ class HaloProductFamily(Family[HaloProduct]):
     def of(cls, problem: Problem, target: Target) -> Self | None:
         if not (target.is_hopper and is_layer(problem) and problem.windows):
             return None
-        x, w, dtype = problem.x, problem.w, problem.accumulator
-        is_allowed = dtype == dtypes.FLOAT64 or (dtype == dtypes.FLOAT32 and problem.precision != "ieee")
-        if not (is_allowed and x.dtype == w.dtype == dtype) or x.shape[-1] % 4:
+        dtype, channels = problem.x.dtype, problem.x.shape[-1]
+        if (
+            dtype not in _ACCUMULATORS
+            or _ACCUMULATORS[dtype] != problem.accumulator
+            or problem.w.dtype != dtype
+            or not (channels % 4 == 0 or channels == 3)
+        ):
+            return None
+        if dtype == dtypes.FLOAT32 and problem.precision == "ieee":
             return None
         layer = layer_of(problem)
         return cls(layer, target) if layer and layer.depth <= _MOST_DEPTH else None
 
     def configs(self) -> Iterator[HaloProduct]:
-        layer = self.layer
-        least = 4 if layer.planar else min(SECTOR_BYTES // layer.x.dtype.itemsize, layer.channels)
-        stages = [n for n in _STAGE_CHANNELS if n >= least and layer.channels % n == 0] or [4]
-        octets = {even_share(ceil_div(layer.filters, 8), most) for most in (1, 2, 3, 4)}
-        return itertools.starmap(HaloProduct, itertools.product(_ROWS, sorted(octets)[-3:], stages, (128, 256)))
+        layer, size, spread = self.layer, self.layer.x.dtype.itemsize, self.layer.windows[2].spread
+        least = min(VECTOR_BYTES // size if layer.planar else SECTOR_BYTES // size, layer.channels)
+        stages = [n for n in _STAGE_CHANNELS if n >= least and layer.channels % n == 0] or [min(layer.channels, 4)]
+        filters = sorted({8 * even_share(ceil_div(layer.filters, 8), most) for most in (1, 2, 3, 4)})[-3:]
+        if size == 4 and layer.filters <= MOST_FMA_FILTERS and layer.depth <= _MOST_FMA_DEPTH:
+            filters.append(layer.filters)
+        columns = sorted({spread, max(spread, 2) if layer.planar and size < 8 else spread})
+        return itertools.starmap(HaloProduct, itertools.product(_ROWS, columns, filters, stages[:3], (128, 256)))
 
     def fits(self, config: HaloProduct) -> Iterator[HaloProductFit]:
         thread = ThreadTile(self.layer, config)

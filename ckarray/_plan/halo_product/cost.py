@@ -10,23 +10,32 @@ from .tile import BlockTile
 def cycles(block: BlockTile) -> float:
     thread, config, layer, halo, target = block.thread, block.config, block.layer, block.halo, block.target
     pixels, deep, size, rates = halo.pixels, layer.windows[0], layer.x.dtype.itemsize, target.rates["halo_product"]
-    warps, passes = config.threads // 32, layer.channels // 4 * deep.taps / deep.spread
-    reads, stores = passes * (thread.pixel_reads + thread.tap_reads), thread.sums / thread.store_width
+    warps, passes = config.threads // 32, block.stages * thread.passes * deep.taps / deep.spread
+    reads, stores = passes * (thread.pixel_reads + thread.tap_reads), thread.outputs / thread.store_width
+    multiplying = passes * thread.least_cycles
+    is_fma = thread.engine.block_filters == 1
+    summing = (
+        4 * multiplying * rates.fma_slowness + reads + 7 * thread.outputs
+        if is_fma
+        else 3 * reads + passes * thread.products
+    )
     loading = halo.instructions + rates.tap_instructions * ceil_div(block.tap_copies, config.threads)
     others = rates.start_instructions + block.stages * loading
-    others += stores * rates.store_instructions + thread.sums * layer.finishing_instructions
+    others += stores * rates.store_instructions + thread.outputs * layer.finishing_instructions
 
     runs = 1 if pixels.x.strides[-2] * layer.gaps[2] == pixels.pixel_bytes else halo.extents[2]  # of memory, in a row
     run_sectors = ceil_div(halo.extents[2] * pixels.pixel_bytes, SECTOR_BYTES * runs)
     fetching = halo.rows * runs * (run_sectors * rates.sector_cycles + rates.run_cycles)
     fetching += block.taps_bytes / SECTOR_BYTES * rates.sector_cycles
-    banks = passes * (thread.pixel_reads * _conflicts(block) + thread.tap_reads) * size / 4
-    stored_sectors = thread.sums * layer.problem.out.dtype.itemsize
+    banks = passes * (
+        thread.pixel_reads * _wavefronts(block) + thread.tap_reads * max(thread.run * size / 4 / 8**is_fma, 1)
+    )
+    stored_sectors = stores * _stored_sectors(block)
     busy = overlapped(
-        warps * passes * thread.products * rates.mma_cycles,
-        warps * (others + 3 * reads + passes * thread.products) / 4 * rates.issue_cycles,
+        warps * multiplying * rates.mma_slowness,
+        warps * (others + summing) / 4 * rates.issue_cycles,
         (warps * (banks + stored_sectors / 4) + block.stages * block.stage_bytes / 64) * rates.bank_cycles,
-        warps * (reads + thread.sums) * (size < 8) * rates.conversion_cycles,
+        warps * (reads * thread.run + thread.outputs) * (size < thread.engine.sum_bytes == 8) * rates.conversion_cycles,
         block.stages * fetching + warps * stored_sectors * rates.stored_sector_cycles,
     )
 
@@ -45,9 +54,17 @@ def cycles(block: BlockTile) -> float:
     return target.launch_cycles + rates.fixed_cycles + overlapped(sm, memory, sharpness=6)
 
 
-def _conflicts(block: BlockTile) -> float:
-    """How many times as long as it need a warp's read of the input takes."""
-    thread, size = block.thread, block.layer.x.dtype.itemsize
+def _stored_sectors(block: BlockTile) -> float:
+    """That one store of a warp touches."""
+    layer, size = block.layer, block.layer.problem.out.dtype.itemsize
+    if layer.planar:
+        return min(ceil_div(layer.filters, 2), 4) * (8 * block.config.columns * size / SECTOR_BYTES + 0.75)
+    return 8 * ceil_div(8 * size, SECTOR_BYTES)
+
+
+def _wavefronts(block: BlockTile) -> float:
+    """The passes over the banks that a warp's read of the input takes."""
+    size = block.layer.x.dtype.itemsize
     if block.layer.planar:
-        return 2 if block.column_step > size or block.halo.channel_pitch % SECTOR_BYTES else 1
-    return max(math.gcd(block.column_step, BANK_BYTES) / (4 * thread.run * size), 1)
+        return ceil_div(block.column_step, 4) * (1.5 if block.halo.channel_pitch % SECTOR_BYTES else 1)
+    return max(math.gcd(block.column_step, BANK_BYTES), 4 * block.thread.run * size, 16) / 16

@@ -2,7 +2,7 @@
 
 import math
 
-from ..arguments import Axes, Record, config_struct, divisor, launch
+from ..arguments import Axes, Record, config_struct, divisor, element_name, launch
 from ..family import Fit
 from ..steps import Address, Step
 from ..workspace import Workspace
@@ -20,14 +20,15 @@ class HaloProductFit(BlockTile, Fit):
         config, thread, layer = self.config, self.thread, self.layer
         sink, index, tiles, taps = layer.sink(), layer.index_type(layer.windows), self._tile_axes(), self._tap_axes()
         source = config_struct(
-            [],
+            ["engine/quads.cuh"],
             Index=index,
             **layer.window_fields(layer.windows),
             rows=config.rows,
-            octets=config.octets,
+            columns=config.columns,
+            filters=config.filters,
             channels=config.channels,
             run=thread.run,
-            ragged=layer.filters % (8 * config.octets) > 0,
+            ragged=layer.filters % config.filters > 0,
             most_threads=128 * self.target.blocks_per_sm(128, thread.registers, 0),
             tile_rank=tiles.rank,
             tap_rank=taps.rank,
@@ -37,6 +38,9 @@ class HaloProductFit(BlockTile, Fit):
             tap_copy_bytes=self.tap_width * layer.w.dtype.itemsize,
             tap_pitch=self.tap_pitch,
             taps_bytes=self.taps_bytes,
+        )
+        source += (
+            f"using Engine = {thread.engine.name}<{element_name(layer.x.dtype)}, {thread.run}, {config.filters}>;\n"
         )
         arguments: Record = {
             "w": Address.of(layer.w),
@@ -56,7 +60,7 @@ class HaloProductFit(BlockTile, Fit):
             "halo": self.halo.record(),
             "result": sink.record(),
         }
-        tile = f"tile {'x'.join(map(str, self.outputs))} of {8 * config.octets} filters"
+        tile = f"tile {'x'.join(map(str, self.outputs))} of {config.filters} filters"
         return [
             launch(
                 "product_halo",
@@ -65,13 +69,13 @@ class HaloProductFit(BlockTile, Fit):
                 blocks=self.blocks,
                 threads=config.threads,
                 shared_bytes=self.shared_bytes,
-                summary=f"{tile}, {config.rows} rows a thread, {config.channels} channels a stage",
+                summary=f"{tile}, {config.rows}x{config.columns} a thread, {config.channels} channels a stage",
             )
         ]
 
     def _tile_axes(self) -> Axes:
         """From a block's number to the offsets that the kernel lists."""
-        layer, filters, x, w = self.layer, 8 * self.config.octets, self.layer.x, self.layer.w
+        layer, filters, x, w = self.layer, self.config.filters, self.layer.x, self.layer.w
         channel, batch = (0, x.shape[1]) if layer.planar else (layer.filters, 0)
         axes = [
             (x.strides[0], (layer.groups, x.strides[0], w.strides[0], channel, batch, 0, 0, 0, 0)),
@@ -82,15 +86,17 @@ class HaloProductFit(BlockTile, Fit):
         return layer.in_memory_order(axes, (layer.groups > 1) + (self.shares > 1) + (layer.windows[0].spread > 1))
 
     def _tap_axes(self) -> Axes:
-        """From a stage's copies, in w's order, to offsets in w and in shared memory, and to their filters."""
-        w, filters, width, together = self.layer.w, 8 * self.config.octets, self.tap_width, 4 * self.thread.run
+        """From a stage's copies, in w's order, to offsets in w and in shared memory, and to their filters and channels."""
+        w, filters, width, run = self.layer.w, self.config.filters, self.tap_width, self.thread.run
         size, (_, _, _, rows, columns, _) = w.dtype.itemsize, w.shape
         pitches = rows * columns * self.tap_pitch, columns * self.tap_pitch, self.tap_pitch
+        # Each: a length, and its step in channels and in shared memory.
+        within = [(run, 4, 1), (4, 1, run)] if self.layer.planar and run > 1 else [(4 * run // width, width, width)]
+        channels = [(self.thread.passes, 4 * run, 4 * run * filters), *within]
         axes = [
-            (filters, w.strides[1], together * size, 1),
-            *zip(w.shape[2:5], w.strides[2:5], pitches, (0, 0, 0), strict=True),
-            (self.config.channels // together, together * w.strides[5], filters * together * size, 0),
-            (together // width, width * w.strides[5], width * size, 0),
+            (filters, w.strides[1], 4 * run * size, 1, 0),
+            *((*tap, 0, 0) for tap in zip(w.shape[2:5], w.strides[2:5], pitches, strict=True)),
+            *((length, step * w.strides[5], shared * size, 0, step) for length, step, shared in channels),
         ]
         lengths, *steps = zip(*sorted(axes, key=lambda axis: -abs(axis[1])), strict=True)
         return Axes(lengths, steps)

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from ..._problem.views import VECTOR_BYTES, Shape
 from ..family import MAX_BLOCKS, Config, ceil_div, estimate_registers, even_share, round_up
@@ -9,43 +10,74 @@ from ..halo import LoopedHalo, Pixels
 from ..narrow.layer import Layer, SpreadWindow
 from ..target import BANK_BYTES, Target
 
-_MOST_UNROLLED = 800  # matrix instructions
+MOST_FMA_FILTERS = 4
+_MOST_UNROLLED = 800  # products of a pair of pixels
 _MOST_SPAN = 64  # of a thread's input, on either axis, since the kernel unrolls over it
 _REGISTER_LIMITS = (80, 96, 128, 168, 248)
 _ADDRESSING_REGISTERS = 44
 _RUN_BYTES = 32  # what starting another run of memory is worth, when a tile is shaped
-_CYCLE_BYTES = 48  # and a cycle of the tensor cores
+_CYCLE_BYTES = 40  # and a cycle of arithmetic
 
 
 @dataclass(frozen=True)
 class HaloProduct(Config):
-    route = "halo tile, in double precision"
+    route = "halo tile in stages"
 
     rows: int  # of a thread tile
-    octets: int  # of a block's filters
+    columns: int
+    filters: int  # of a block: whole matrices, or a few by multiply-adds
     channels: int  # of a stage
     threads: int
+
+
+class Engine(NamedTuple):
+    """One of cuda_src/engine/quads.cuh."""
+
+    name: str
+    block_filters: int
+    sum_bytes: int
+    longest_run: int
+    term_cycles: float  # of an SM at best, for a warp's product with one channel of each thread
+
+
+_DOUBLE = Engine("DoubleQuads", 8, 8, 2, 4)
+_HALF = Engine("HalfQuads", 8, 4, 4, 0.38)
+_FMA = Engine("FmaQuads", 1, 4, 2, 0.5)
 
 
 class ThreadTile:
     def __init__(self, layer: Layer, config: HaloProduct) -> None:
         self.layer, self.config, (_, down, across) = layer, config, layer.windows
-        rows, columns, size = config.rows, across.spread, layer.x.dtype.itemsize
-        self.pixels = pixels = Pixels(layer.pixels, layer.windows, layer.gaps, config.channels, layer.planar)
-        self.run = 1 + (config.channels % 8 == 0 and not layer.planar and not pixels.is_realigned)
+        rows, columns, size = config.rows, config.columns, layer.x.dtype.itemsize
         self.is_legal = (
-            layer.channels % config.channels == rows % (2 * down.spread) == 0
+            layer.channels % config.channels == rows % (2 * down.spread) == columns % across.spread == 0
             and max(down.inputs(rows), across.inputs(columns)) <= _MOST_SPAN
         )
         if not self.is_legal:
             return
-        # For four channels of one plane of the filter.
-        (meetings, input_rows), (_, input_columns) = down.reads(rows), across.reads(columns)
-        self.products = meetings // 2 * across.taps * config.octets
-        self.pixel_reads, self.tap_reads = input_rows * input_columns, down.taps * across.taps * config.octets
-        self.sums = rows * columns * 2 * config.octets  # of a thread
+        self.engine = engine = _FMA if config.filters <= MOST_FMA_FILTERS else _HALF if size == 2 else _DOUBLE
+        self.pixels = pixels = Pixels(layer.pixels, layer.windows, layer.gaps, config.channels, layer.planar)
+        if engine is _HALF:
+            self.run = 1 if config.channels <= 4 else 2 if config.channels <= 8 else 4
+        else:
+            self.run = 2 if config.channels % 8 == 0 and not layer.planar else 1
+        self.run = self.run if layer.planar else min(self.run, pixels.aligned_bytes // size)
+        self.passes = ceil_div(config.channels, 4 * self.run)
+
+        # Of one pass over one plane of the filter.
+        (rows_met, input_rows), (columns_met, input_columns) = down.reads(rows), across.reads(columns)
+        blocks = config.filters // engine.block_filters
+        self.products = rows_met // 2 * columns_met * blocks
+        self.pixel_reads = input_rows * input_columns * (self.run if layer.planar else 1)
+        self.tap_reads = down.taps * across.taps * blocks
+        self.least_cycles = self.products * engine.term_cycles * (engine.longest_run if engine is _HALF else self.run)
+
+        self.outputs = rows * columns * 2 * ceil_div(config.filters, 8)  # of a thread
+        sums = rows * columns * config.filters if engine is _FMA else self.outputs
         reached = min(down.taps / down.spread, 1) * min(across.taps / across.spread, 1)
-        live = self.sums * max(8 * reached, size) + 8 * self.run * (2 * min(input_rows, rows + 2) + 2)
+        operand_bytes = 8 if engine is _HALF else engine.sum_bytes * self.run
+        operands = (1 if engine is _FMA else 2) * min(input_rows, rows + 2) + 2
+        live = sums * max(engine.sum_bytes * reached, size) + operands * operand_bytes
         needed = estimate_registers(live, _ADDRESSING_REGISTERS + 8 * len(layer.problem.ds))
         self.registers = next((limit for limit in _REGISTER_LIMITS if needed <= limit), 0)
         self.is_legal = self.registers > 0 and self.products <= _MOST_UNROLLED
@@ -59,7 +91,8 @@ class ThreadTile:
         layer, most, (planes, rows, columns) = self.layer, self.config.threads // 4, self.counts
         (deep, down, across), size = layer.windows, layer.x.dtype.itemsize
         start = _RUN_BYTES / self.pixels.pixel_bytes
-        work = _CYCLE_BYTES * self.products * deep.taps / deep.spread * most / 8 / size  # in pixels
+        cycles = self.least_cycles * self.passes * deep.taps / deep.spread * most / 8
+        work = _CYCLE_BYTES * cycles / (self.config.channels * size)  # in pixels
         found = []
         for x in {even_share(columns, min(n, most)) for n in (4, 5, 6, 8, 10, 16, 21, 32, 64, most)}:
             width, room = across.inputs(x * self.shape[2]) + start, most // x
@@ -78,19 +111,22 @@ class BlockTile:
         (deep, down, across), size = layer.windows, layer.x.dtype.itemsize
         self.tile = tile = thread.block_tile()
         self.outputs = tuple(count * length for count, length in zip(tile, thread.shape, strict=True))
-        self.column_step = across.stride * pixels.pixel_bytes  # in the halo tile, from one thread tile to the next
+        # In the halo tile, from one thread tile to the next.
+        self.column_step = config.columns * across.stride // across.spread * pixels.pixel_bytes
         wrap = (config.rows * down.stride // down.spread, tile[2] * self.column_step) if tile[2] % 8 else None
         extents = tuple(map(SpreadWindow.inputs, layer.windows, self.outputs))
         self.halo = LoopedHalo(pixels, extents, config.threads, wrap, layer.one_row, skews=layer.planar)
         self.grid = tuple(map(ceil_div, thread.counts, tile))
-        self.shares, self.stages = ceil_div(layer.filters, 8 * config.octets), layer.channels // config.channels
+        self.shares, self.stages = ceil_div(layer.filters, config.filters), layer.channels // config.channels
         self.blocks = layer.groups * layer.x.shape[1] * self.shares * math.prod((*self.grid, *layer.gaps, deep.spread))
 
         # The padding keeps the copies of neighbours in w in different banks.
-        taps, run_bytes = deep.taps * down.taps * across.taps, thread.run * size
-        self.tap_width = math.gcd(layer.w.alignment(-1), VECTOR_BYTES) // size if layer.w.is_dense(-1) else 1
-        self.tap_pitch = config.channels * 8 * config.octets * size + run_bytes * (4 if layer.w.is_dense(-1) else 1)
-        self.tap_copies = taps * config.channels * 8 * config.octets // self.tap_width
+        taps, tap_elements = deep.taps * down.taps * across.taps, thread.passes * 4 * thread.run * config.filters
+        is_dense = layer.w.is_dense(-1) and not (layer.planar and thread.run > 1)
+        most = math.gcd(layer.w.alignment(-1), VECTOR_BYTES) // size if is_dense else 1
+        self.tap_width = math.gcd(most, config.channels, 4 * thread.run)
+        self.tap_pitch = (tap_elements + thread.run * (4 if is_dense else 1)) * size
+        self.tap_copies = taps * tap_elements // self.tap_width
         self.taps_bytes = round_up(taps * self.tap_pitch, BANK_BYTES)
         self.stage_bytes = self.taps_bytes + round_up(self.halo.nbytes, BANK_BYTES)
         self.shared_bytes = min(self.stages, 2) * self.stage_bytes
