@@ -3,6 +3,7 @@
 A tile's axes are planes, rows, columns and channels.
 """
 
+import functools
 import math
 from abc import ABC, abstractmethod
 from collections import Counter
@@ -368,7 +369,8 @@ class Pixels:
 class LoopedHalo(Halo):
     """A tile in either order whose `extents` are arguments: only a pixel's size is compiled in.
 
-    `wrap` is for warps that read several rows at once: how many rows apart, and how many bytes they cover of each.
+    `wraps` are for warps that read several rows, and then planes, at once: how many apart, and how many bytes they
+    cover of each.
     `one_row` compiles in that the array is a single row. With `skews`, four planar channels start in different
     quarters of the banks.
     """
@@ -378,7 +380,7 @@ class LoopedHalo(Halo):
         pixels: Pixels,
         extents: Shape,
         threads: int,
-        wrap: tuple[int, int] | None = None,
+        wraps: Sequence[tuple[int, int] | None] = (None, None),
         one_row: bool = False,
         skews: bool = False,
     ) -> None:
@@ -392,12 +394,10 @@ class LoopedHalo(Halo):
         size = round_up(row_bytes, VECTOR_BYTES) + VECTOR_BYTES * is_realigned
         pitches: list[int] = []
         steps = x.strides[-3] * pixels.gaps[1], x.strides[-4] * pixels.gaps[0], x.strides[-1] * pixels.planar
-        for count, step in zip((rows, planes, channel_planes), steps, strict=True):
+        for count, step, wrap in zip((rows, planes, channel_planes), steps, (*wraps, None), strict=True):
             size += (step - size) % VECTOR_BYTES * is_realigned
-            if wrap and not pitches:
-                # A warp's reads then go on in the banks where they left off in the row before.
-                choices = range(size, size + BANK_BYTES, VECTOR_BYTES)
-                _, size = min(((wrap[0] * pitch - wrap[1]) % BANK_BYTES, pitch) for pitch in choices)
+            if wrap:
+                size += _wrapping(size % BANK_BYTES, wrap[0], wrap[1] % BANK_BYTES)
             if skews and len(pitches) == 2:
                 size += (BANK_BYTES // 4 - size + size % VECTOR_BYTES) % (BANK_BYTES // 2)
             pitches.append(size)
@@ -455,6 +455,13 @@ class LoopedHalo(Halo):
         return {"copying": "Copying::realigned", "Loops": (2, 3, 0, 1), "edge_width": edge_width}
 
 
+@functools.lru_cache(maxsize=2048)
+def _wrapping(pitch: int, apart: int, covered: int) -> int:
+    """The padding with which a warp's reads go on in the banks where they left off."""
+    return min(((apart * (pitch + pad) - covered) % BANK_BYTES, pad) for pad in range(0, BANK_BYTES, VECTOR_BYTES))[1]
+
+
+@functools.lru_cache(maxsize=2048)
 def _looped_copiers(counts: Shape, pixel_copiers: int, threads: int) -> tuple[int, Shape]:
     """The fewest instructions that a thread can spend, and the grid of threads. A warp's copies fill sectors."""
     (planes, rows, columns), most, found = counts, threads // pixel_copiers, []

@@ -48,6 +48,19 @@ CK_DEVICE void mma_pairs(float (&d)[4], const u32 (&a)[4], const u32 (&b)[2]) {
     CK_MMA("m16n8k16.row.col.f32.f16.f16.f32", "+f");
 }
 
+// The same for half of K: the first two words of a, and the first of b.
+template <bool Bfloat>
+CK_DEVICE void mma_pairs(float (&d)[4], const u32 (&a)[2], const u32 (&b)[1]) {
+#define CK_SHORT_MMA(types)                                                                                    \
+  asm("mma.sync.aligned.m16n8k8.row.col.f32." types ".f32 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};" \
+      : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])                                                         \
+      : "r"(a[0]), "r"(a[1]), "r"(b[0]))
+  if constexpr (Bfloat)
+    CK_SHORT_MMA("bf16.bf16");
+  else
+    CK_SHORT_MMA("f16.f16");
+}
+
 // Four 8-bit integers a word, into int32 accumulators that wrap.
 template <bool SignedA, bool SignedB>
 CK_DEVICE void mma_bytes(i32 (&d)[4], const u32 (&a)[4], const u32 (&b)[2]) {

@@ -12,6 +12,7 @@
 #include "generated/config.cuh"
 #include "operand/halo.cuh"
 #include "operand/spread_window.cuh"
+#include "tile/rotation.cuh"
 
 using Index = Config::Index;
 using Element = HaloShape::Element;
@@ -21,7 +22,8 @@ using Down = Along<Config, 1>;
 using Across = Along<Config, 2>;
 constexpr int rows = Config::rows, half = rows / 2, columns = Config::columns, run = Config::run;
 constexpr int passes = (Config::channels + 4 * run - 1) / (4 * run), octets = (Config::filters + 7) / 8;
-using Run = Vector<Element, run>;
+constexpr int run_bytes = run * sizeof(Element);
+using Unit = Choose<sizeof(Element) == 2, u16, Element>;  // of an engine's Bits
 using Accumulators = Engine::Sums[half][columns][Engine::blocks];
 
 struct Arguments {
@@ -71,20 +73,20 @@ struct Pass {
 
   CK_DEVICE Engine::Operand pixel(int y, int x) const {
     const char* const first = window + y * row_pitch + x * Config::pixel_bytes;
-    Run found{};
-    if constexpr (Config::planar) {
-#pragma unroll
-      for (int i = 0; i < run; ++i)
-        if (is_channel(channel + 4 * i)) found[i] = load<Element>(first + 4 * i * channel_pitch);
-    } else if (is_channel(channel)) {
-      found = load<Run>(first);
+    if constexpr (!Config::planar) {
+      const auto found = Engine::read(first);
+      return is_channel(channel) ? found : Engine::Operand{};
     }
-    return Engine::operand(found);
+    Engine::Bits found{};
+#pragma unroll
+    for (int i = 0; i < run; ++i)
+      if (is_channel(channel + 4 * i)) found[i] = load<Unit>(first + 4 * i * channel_pitch);
+    return Engine::gather(found);
   }
 
   CK_DEVICE Engine::Operand weights(int down, int across, int block) const {
     const int tap = (down * Across::taps + across) * Config::tap_pitch;
-    return Engine::operand(load<Run>(taps + tap + block * Engine::block_filters * 4 * sizeof(Run)));
+    return Engine::read(taps + tap + block * Engine::block_filters * 4 * run_bytes);
   }
 };
 
@@ -126,12 +128,12 @@ CK_DEVICE void add_stage(const Arguments& arguments, const char* window, const c
   for (int tap = 0; tap < Deep::taps; ++tap) {
     if (!Deep::meets(residue, tap)) continue;
     const char* const plane = window + Deep::input(residue, tap) * int(arguments.halo.axes[0].pitch);
-    const char* const weights = taps + tap * Down::taps * Across::taps * Config::tap_pitch + own * int(sizeof(Run));
+    const char* const weights = taps + tap * Down::taps * Across::taps * Config::tap_pitch + own * run_bytes;
 #pragma unroll 1
     for (int pass = 0; pass < passes; ++pass) {
       const int channel = pass * 4 * run + threadIdx.x % 4 * (Config::planar ? 1 : run);
-      add_columns({plane + channel * channel_pitch, weights + pass * Config::filters * 4 * int(sizeof(Run)),
-                   int(arguments.row_pitch), channel_pitch, channel},
+      add_columns({plane + (is_channel(channel) ? channel : 0) * channel_pitch,
+                   weights + pass * Config::filters * 4 * run_bytes, int(arguments.row_pitch), channel_pitch, channel},
                   accumulators, CountTo<Across::input(columns - 1, Across::taps - 1) + 1>());
     }
   }
@@ -192,12 +194,12 @@ CK_KERNEL(Config::most_threads, 1) product_halo(CK_ARGUMENTS Arguments arguments
   const Index filters = Config::ragged ? Index(arguments.filters) - tile[7] : Config::filters;
   const auto buffer = [&](int stage) { return shared_memory() + stage % 2 * int(arguments.stage_bytes); };
 
-  const int thread_tile = min(int(threadIdx.x / 4), int(arguments.thread_tiles) - 1);
+  const int quad = rotated_thread() / 4, thread_tile = min(quad, int(arguments.thread_tiles) - 1);
   const int band = arguments.across.quotient(thread_tile), plane = arguments.down.quotient(band);
   const int z = plane * Deep::spread, y = (band - plane * int(arguments.down.value)) * rows;
   const int x = (thread_tile - band * int(arguments.across.value)) * columns;
   const Array<Index, 3> at{{tile[4] + z * Input::gap(0), tile[5] + y * Input::gap(1), tile[6] + x * Input::gap(2)}};
-  const bool has_outputs = thread_tile == threadIdx.x / 4 && at[0] < Index(arguments.outputs[0]) &&
+  const bool has_outputs = thread_tile == quad && at[0] < Index(arguments.outputs[0]) &&
                            at[1] < Index(arguments.outputs[1]) && at[2] < Index(arguments.outputs[2]);
   const bool multiplies = any_in_warp(has_outputs);
   const int window = Config::taps_bytes + Deep::start(z) * int(arguments.halo.axes[0].pitch) +
@@ -219,8 +221,7 @@ CK_KERNEL(Config::most_threads, 1) product_halo(CK_ARGUMENTS Arguments arguments
       commit_copies();
     }
     if (next > 0 && multiplies)
-      add_stage(arguments, buffer(next - 1) + window + lead, buffer(next - 1), tile[4] % Deep::spread,
-                accumulators);
+      add_stage(arguments, buffer(next - 1) + window + lead, buffer(next - 1), tile[4] % Deep::spread, accumulators);
   }
 #pragma unroll
   for (int i = 0; i < half * columns; ++i) Engine::join(accumulators[i / columns][i % columns]);

@@ -285,18 +285,33 @@ struct HaloTile {
     constexpr int size = sizeof(Element);
     const int begin = columns_before(walk, 0) * size, end = columns_before(walk, axes[2].length) * size;
     walk.ends[2] += width - 1;
-    each(Loops(), walk, origin, [&](const Copy& copy) {
-      const int early = u32(copy.target) % 16, first = copy.at[2] * size - early;
-      char* const to = tile + (copy.target + first);
-      const Index from = copy.source - early;
-      if (first >= end || first + 16 <= begin) return;
-      if (!copy.exists || Offset(from - Index(lowest)) <= Offset(vector_starts))
-        move<width>(to, x + from, copy.exists);
-      else
+    const auto fetch_all = [&](bool checks) CK_INLINED {
+      each(Loops(), walk, origin, [&](const Copy& copy) CK_INLINED {
+        const int early = u32(copy.target) % 16, first = copy.at[2] * size - early;
+        char* const to = tile + (copy.target + first);
+        const Index from = copy.source - early;
+        const bool has_data = copy.exists & (u32(first + 15 - begin) < u32(end + 15 - begin));
+        if (!checks || !has_data || starts_vector(from))
+          move<width>(to, x + from, has_data);
+        else
 #pragma unroll 1
-        for (int i = max(begin - first, 0); i < min(end - first, 16); i += size) move<1>(to + i, x + (from + i), true);
-    });
+          for (int i = max(begin - first, 0); i < min(end - first, 16); i += size)
+            move<1>(to + i, x + (from + i), true);
+      });
+    };
+    // Only a tile at either end of x must check each vector, which takes half as many instructions again.
+    Offset low = origin.source - 15, high = origin.source + 15;
+#pragma unroll
+    for (int axis = 0; axis < 4; ++axis) {
+      const auto within = [&](Index at) { return min(max(at, Index(0)), Index(axes[axis].length) - 1) * step(axis); };
+      const Index first = within(walk.first[axis]),
+                  last = within(walk.first[axis] + (walk.ends[axis] - 1) * Index(gap(axis)));
+      low += min(first, last), high += max(first, last);
+    }
+    starts_vector(low) && starts_vector(high) ? fetch_all(false) : fetch_all(true);
   }
+
+  CK_DEVICE bool starts_vector(Offset offset) const { return offset - Offset(lowest) <= Offset(vector_starts); }
 
   // `copy`, with its source moved along one axis to the position in x of first + known * gap.
   template <int Axis, Boundary Rule>

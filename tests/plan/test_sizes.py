@@ -30,6 +30,7 @@ from ckarray._plan.few_filters import TapsAsFilters
 from ckarray._plan.fft import Fft, FftTiles
 from ckarray._plan.fold import FoldPadding
 from ckarray._plan.general import General
+from ckarray._plan.halo_product import HaloProduct
 from ckarray._plan.hopper import Hopper
 from ckarray._plan.morphology.bits import AsBits
 from ckarray._plan.morphology.slabs import ByChords
@@ -156,6 +157,8 @@ CASES = {
     "narrow groups": groups(Narrow, FORWARD, 1),
     "narrow adjoint": strided_adjoint(Narrow, 1),
     "narrow planes": planes(Narrow, "f2", (2, 1, 3, 3), groups=2),
+    "halo groups": groups(HaloProduct, FORWARD, 4),
+    "halo adjoint": strided_adjoint(HaloProduct, 16),
     "narrow gradient groups": groups(NarrowGradient, GRADIENT, 2),
     "narrow gradient images": images(NarrowGradient, GRADIENT, "f2", 32, 8),
     "depthwise gradient groups": groups(DepthwiseGradient, GRADIENT, 1),

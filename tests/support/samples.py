@@ -13,6 +13,7 @@ from ckarray._plan.conversion import Converted
 from ckarray._plan.depthwise_gradient import DepthwiseGradient
 from ckarray._plan.fft import Fft, FftTiles
 from ckarray._plan.general import General
+from ckarray._plan.halo_product import HaloProduct
 from ckarray._plan.hopper import Hopper
 from ckarray._plan.morphology.bits import AsBits
 from ckarray._plan.morphology.slabs import ByChords
@@ -131,6 +132,7 @@ SAMPLES = {
         {"groups": 4, "padding": 2, "boundary": "wrap"},
     ),
     "narrow": (ck.grouped_conv, Narrow, {}, (IMAGES, data(64, 3, 3, 2, dtype="float16")), {"groups": 32, "padding": 1}),
+    "halo": (ck.grouped_conv, HaloProduct, {}, (IMAGES, data(24, 3, 3, 32, dtype="f2")), {"groups": 2, "padding": 1}),
     "tiled half": (ck.grouped_conv, Tiled, {}, (IMAGES, FILTERS), {"padding": 1, "boundary": "reflect"}),
     "bundled": (ck.grouped_conv, Bundled, {}, (IMAGES, data(64, 3, 3, 4, dtype="float16")), {"groups": 16}),
     "narrow gradient": (ck.grouped_conv_bwd_weight, NarrowGradient, {}, (IMAGES, IMAGES), NARROW_GRADIENT),

@@ -16,7 +16,6 @@ from .tile import MOST_FMA_FILTERS, HaloProduct, ThreadTile
 __all__ = ["HaloProduct", "HaloProductFamily"]
 
 _MOST_DEPTH = 1 << 14  # of a sum, which is one chain
-_MOST_FMA_DEPTH = 1 << 12  # four chains in float32
 _STAGE_CHANNELS = (4, 8, 12, 16, 20, 32)
 _ROWS = (4, 6, 8, 12, 16)
 _ACCUMULATORS = dict.fromkeys((dtypes.FLOAT16, dtypes.BFLOAT16, dtypes.FLOAT32), dtypes.FLOAT32)
@@ -52,7 +51,7 @@ class HaloProductFamily(Family[HaloProduct]):
         least = min(VECTOR_BYTES // size if layer.planar else SECTOR_BYTES // size, layer.channels)
         stages = [n for n in _STAGE_CHANNELS if n >= least and layer.channels % n == 0] or [min(layer.channels, 4)]
         filters = sorted({8 * even_share(ceil_div(layer.filters, 8), most) for most in (1, 2, 3, 4)})[-3:]
-        if size == 4 and layer.filters <= MOST_FMA_FILTERS and layer.depth <= _MOST_FMA_DEPTH:
+        if layer.filters <= MOST_FMA_FILTERS:
             filters.append(layer.filters)
         columns = sorted({spread, max(spread, 2) if layer.planar and size < 8 else spread})
         return itertools.starmap(HaloProduct, itertools.product(_ROWS, columns, filters, stages[:3], (128, 256)))

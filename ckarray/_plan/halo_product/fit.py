@@ -86,7 +86,7 @@ class HaloProductFit(BlockTile, Fit):
         return layer.in_memory_order(axes, (layer.groups > 1) + (self.shares > 1) + (layer.windows[0].spread > 1))
 
     def _tap_axes(self) -> Axes:
-        """From a stage's copies, in w's order, to offsets in w and in shared memory, and to their filters and channels."""
+        """From a stage's copies, in w's order, to offsets in w and in shared memory, filters and channels."""
         w, filters, width, run = self.layer.w, self.config.filters, self.tap_width, self.thread.run
         size, (_, _, _, rows, columns, _) = w.dtype.itemsize, w.shape
         pitches = rows * columns * self.tap_pitch, columns * self.tap_pitch, self.tap_pitch

@@ -11,6 +11,7 @@ from ..narrow.layer import Layer, SpreadWindow
 from ..target import BANK_BYTES, Target
 
 MOST_FMA_FILTERS = 4
+_MOST_FMA_DEPTH = 1 << 12  # four chains in float32
 _MOST_UNROLLED = 800  # products of a pair of pixels
 _MOST_SPAN = 64  # of a thread's input, on either axis, since the kernel unrolls over it
 _REGISTER_LIMITS = (80, 96, 128, 168, 248)
@@ -36,13 +37,12 @@ class Engine(NamedTuple):
     name: str
     block_filters: int
     sum_bytes: int
-    longest_run: int
     term_cycles: float  # of an SM at best, for a warp's product with one channel of each thread
 
 
-_DOUBLE = Engine("DoubleQuads", 8, 8, 2, 4)
-_HALF = Engine("HalfQuads", 8, 4, 4, 0.38)
-_FMA = Engine("FmaQuads", 1, 4, 2, 0.5)
+_DOUBLE = Engine("DoubleQuads", 8, 8, 4)
+_HALF = Engine("HalfQuads", 8, 4, 0.38)
+_FMA = Engine("FmaQuads", 1, 4, 0.5)
 
 
 class ThreadTile:
@@ -51,6 +51,7 @@ class ThreadTile:
         rows, columns, size = config.rows, config.columns, layer.x.dtype.itemsize
         self.is_legal = (
             layer.channels % config.channels == rows % (2 * down.spread) == columns % across.spread == 0
+            and (config.filters > MOST_FMA_FILTERS or (size == 4 and layer.depth <= _MOST_FMA_DEPTH))
             and max(down.inputs(rows), across.inputs(columns)) <= _MOST_SPAN
         )
         if not self.is_legal:
@@ -70,12 +71,12 @@ class ThreadTile:
         self.products = rows_met // 2 * columns_met * blocks
         self.pixel_reads = input_rows * input_columns * (self.run if layer.planar else 1)
         self.tap_reads = down.taps * across.taps * blocks
-        self.least_cycles = self.products * engine.term_cycles * (engine.longest_run if engine is _HALF else self.run)
+        self.least_cycles = self.products * engine.term_cycles * max(self.run, 4 // size)
 
         self.outputs = rows * columns * 2 * ceil_div(config.filters, 8)  # of a thread
         sums = rows * columns * config.filters if engine is _FMA else self.outputs
         reached = min(down.taps / down.spread, 1) * min(across.taps / across.spread, 1)
-        operand_bytes = 8 if engine is _HALF else engine.sum_bytes * self.run
+        operand_bytes = max(size * self.run, 4) if engine is _HALF else engine.sum_bytes * self.run
         operands = (1 if engine is _FMA else 2) * min(input_rows, rows + 2) + 2
         live = sums * max(engine.sum_bytes * reached, size) + operands * operand_bytes
         needed = estimate_registers(live, _ADDRESSING_REGISTERS + 8 * len(layer.problem.ds))
@@ -113,9 +114,10 @@ class BlockTile:
         self.outputs = tuple(count * length for count, length in zip(tile, thread.shape, strict=True))
         # In the halo tile, from one thread tile to the next.
         self.column_step = config.columns * across.stride // across.spread * pixels.pixel_bytes
-        wrap = (config.rows * down.stride // down.spread, tile[2] * self.column_step) if tile[2] % 8 else None
+        steps = (config.rows * down.stride // down.spread, tile[2]), (deep.stride, tile[1] * tile[2])
+        wraps = [(apart, quads * self.column_step) if quads % 8 else None for apart, quads in steps]
         extents = tuple(map(SpreadWindow.inputs, layer.windows, self.outputs))
-        self.halo = LoopedHalo(pixels, extents, config.threads, wrap, layer.one_row, skews=layer.planar)
+        self.halo = LoopedHalo(pixels, extents, config.threads, wraps, layer.one_row, skews=layer.planar)
         self.grid = tuple(map(ceil_div, thread.counts, tile))
         self.shares, self.stages = ceil_div(layer.filters, config.filters), layer.channels // config.channels
         self.blocks = layer.groups * layer.x.shape[1] * self.shares * math.prod((*self.grid, *layer.gaps, deep.spread))

@@ -18,8 +18,8 @@ _WIDTHS = {1, 2, 4, 8}  # of a group, in and out
 _MOST_DEPTH = 1024  # of a sum, which is one chain
 _CHANNEL_TILE_BYTES = (16, 32, 64, 128, 320)  # of a pixel
 # A halo tile's kibibytes and a block's threads. The first pair is typical, and ranks the thread tiles.
-_BLOCKS = ((34, 128), (10, 128), (24, 128), (66, 256))
-_BLOCKS_3D = ((96, 256), (48, 256), (34, 128), (24, 128))
+_BLOCKS = ((34, 128), (10, 128), (66, 256))
+_BLOCKS_3D = ((96, 256), (48, 256), (30, 128))
 _LEADERS = 4  # thread tiles, that try every channel tile
 
 

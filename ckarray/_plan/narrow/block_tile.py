@@ -72,10 +72,15 @@ class BlockTile:
         self.column_step = thread.breadth * across.stride // across.spread * pixels.pixel_bytes
         self.abreast = config.tile_vectors * thread.sharers  # threads that read neighbouring bytes
         self.items = round_up(math.prod(tile) * self.abreast, 32 if thread.banded else 1)
-        wraps = tile[1] > 1 and tile[2] * self.abreast % 32 and pixels.pixel_bytes < BANK_BYTES
-        covered = tile[2] * self.column_step + VECTOR_BYTES * thread.banded
+        wraps: list[tuple[int, int] | None] = [None, None]
+        if pixels.pixel_bytes < BANK_BYTES:
+            covered = tile[2] * self.column_step + VECTOR_BYTES * thread.banded
+            if tile[1] > 1 and tile[2] * self.abreast % 32:
+                wraps[0] = self.row_step, covered
+            if tile[0] > 1 and tile[1] * tile[2] * self.abreast % 32:
+                wraps[1] = deep.stride, tile[1] * covered
         extents = tuple(map(SpreadWindow.inputs, thread.halo_windows, self.outputs))
-        self.halo = LoopedHalo(pixels, extents, threads, (self.row_step, covered) if wraps else None, layer.one_row)
+        self.halo = LoopedHalo(pixels, extents, threads, wraps, layer.one_row)
         self.grid = tuple(map(ceil_div, thread.counts, tile))
         self.blocks = layer.x.shape[1] * ceil_div(self.vectors, config.tile_vectors) * math.prod(self.grid)
         self.blocks *= deep.gap * down.gap * across.gap

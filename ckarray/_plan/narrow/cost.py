@@ -1,5 +1,6 @@
 """The narrow-group kernel's cost model."""
 
+import functools
 import math
 from typing import Any
 
@@ -84,8 +85,16 @@ def _busy_cycles(block: BlockTile, loading: float, computing: float, runs: int, 
 def _wavefronts(block: BlockTile) -> int:
     """The passes over the banks that a warp's read of the input takes."""
     size = 4 if block.thread.banded else min(block.thread.input_bytes, VECTOR_BYTES)
-    abreast, across, step, unit = min(block.abreast, 32), block.tile[2], block.column_step, max(size, 4)
-    row_step, together = block.row_step * block.halo.row_pitch % BANK_BYTES + (1 << 16), BANK_BYTES // unit
+    row_step = block.row_step * block.halo.row_pitch % BANK_BYTES
+    return _bank_passes(
+        size, min(block.abreast, 32), min(block.tile[2], ceil_div(32, block.abreast)), block.column_step, row_step
+    )
+
+
+@functools.lru_cache(maxsize=2048)
+def _bank_passes(size: int, abreast: int, across: int, step: int, row_step: int) -> int:
+    unit = max(size, 4)
+    row_step, together = row_step + (1 << 16), BANK_BYTES // unit
     starts = [run // across * row_step + run % across * step for run in range(ceil_div(32, abreast))]
     units = [at // unit for start in starts for at in range(start, start + abreast * size, size)]
     wavefronts = 0

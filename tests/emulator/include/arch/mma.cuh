@@ -68,3 +68,8 @@ CK_DEVICE float fma_toward_zero(float a, float b, float c) {
   const float nearest = exact;
   return __uint_as_float(exact != exact ? 0x7fffffff : __float_as_uint(nearest) - (fabs(nearest) > fabs(exact)));
 }
+
+template <bool Bfloat>
+CK_DEVICE void mma_pairs(float (&d)[4], const u32 (&a)[2], const u32 (&b)[1]) {
+  mma_pairs<Bfloat>(d, {a[0], a[1], 0, 0}, {b[0], 0});
+}
