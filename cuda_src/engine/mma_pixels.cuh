@@ -11,7 +11,7 @@ struct PixelSums {
 
   Sum accumulators[Rows][Columns][4];
   u32 x_offsets[Rows], dy_offsets[Columns];  // from a pixel to what this lane reads of a tile
-  u32 zeros;                                 // a vector past every other
+  u32 zeros;                                 // vectors past every other
 
   CK_DEVICE const char* at(u32 pixel, u32 offset) const { return shared_memory() + min(pixel + offset, zeros); }
 };
@@ -44,6 +44,43 @@ struct PixelMma : PixelSums<float, Rows, Columns> {
         for (int j = 0; j < Columns; ++j)
           mma_pairs<Element::is_bfloat>(this->accumulators[i][j], a, {b[j][2 * half], b[j][2 * half + 1]});
       }
+    }
+  }
+};
+
+// The same of float32 whose bfloat16 slices follow one another in the tile. One load of dy serves two column tiles.
+template <class Scheme, int Rows, int Columns>
+struct PixelMma<void, Scheme, Rows, Columns> : PixelSums<float, Rows, Columns> {
+  static constexpr int step = 16;
+
+  static CK_DEVICE int x_byte(int lane) { return lane / 8 % 2 * 16; }
+  static CK_DEVICE int dy_byte(int lane) { return lane / 16 * 16; }
+  static CK_DEVICE int row(int lane, int half) { return lane / 4 + 8 * half; }
+
+  CK_DEVICE void add(const u32* table, u32 stage, int lane) {
+    const u32 base = shared_address(shared_memory()) + stage, zeros = shared_address(shared_memory()) + this->zeros;
+    const u32 in_x = base + table[lane / 16 * 8 + lane % 8], in_dy = base + table[step + lane % 16];
+    Fragment<Scheme, 2> b[Columns + 1][2];
+    u32 words[4];
+#pragma unroll
+    for (int j = 0; j < Columns; j += 2)
+#pragma unroll
+      for (int slice = 0; slice < Scheme::slices; ++slice) {
+        load_matrices<true>(words, min(in_dy + this->dy_offsets[j], zeros) + 16 * slice);
+#pragma unroll
+        for (int n = 0; n < 4; ++n) b[j + n / 2][n % 2].slices[slice][0] = words[n];
+      }
+#pragma unroll
+    for (int i = 0; i < Rows; ++i) {
+      Fragment<Scheme, 4> a[2];
+#pragma unroll
+      for (int slice = 0; slice < Scheme::slices; ++slice) {
+        load_matrices<true>(words, min(in_x + this->x_offsets[i], zeros) + 16 * slice);
+#pragma unroll
+        for (int n = 0; n < 4; ++n) a[n / 2].slices[slice][n % 2] = words[n];
+      }
+#pragma unroll
+      for (int j = 0; j < Columns; ++j) multiply_slices(this->accumulators[i][j], a, b[j]);
     }
   }
 };

@@ -28,7 +28,7 @@ using DyTile = VectorTile<DyShape, Index>;
 constexpr int rank = XTile::rank, vector_width = XTile::width, threads = XShape::threads;
 constexpr int bundles = XShape::bundles, merged = Config::merged, taps = Config::taps, slices = Config::slices;
 constexpr int row_tiles = Config::row_tiles, column_tiles = Config::column_tiles;
-using Engine = PixelMma<XShape::Element, Scheme, row_tiles, column_tiles>;
+using Engine = PixelMma<Choose<XTile::slices == 1, XShape::Element, void>, Scheme, row_tiles, column_tiles>;
 using Position = Array<int, rank>;
 constexpr int every_tap = -1;  // in place of a column tap
 
@@ -55,7 +55,7 @@ struct Block {
 
 // What follows the stages and the accumulators in shared memory.
 struct Lasting {
-  Vector<u32, 4> zeros;
+  Vector<u32, 4> zeros[XTile::slices];
   u32 has_nan;
   struct {
     u16 row, column;
@@ -95,21 +95,36 @@ CK_DEVICE u32 offset_in(const Tile& tile, const Extents<rank>& extents, const i6
                         u32 byte) {
   const u32 vector = min(byte / 16, u32(Taps * Tile::bundle_vectors - 1));
   return (Taps > 1 ? tile.offset(scaled(extents.position(vector / Tile::bundle_vectors), steps)) : 0) +
-         16 * (bundle * Tile::bundle_vectors + vector % Tile::bundle_vectors) + byte % 16;
+         16 * Tile::slices * (bundle * Tile::bundle_vectors + vector % Tile::bundle_vectors) + byte % 16;
 }
+
+// Where a K tile starts in x and in dy.
+struct Start {
+  Index channel, filter;
+  Array<Index, rank> in_x, in_dy;
+
+  CK_DEVICE Start(const Arguments& arguments, const Block& block, Index k_tile)
+      : channel(block.group * Index(arguments.channels) + block.channel),
+        filter(block.group * Index(arguments.filters) + block.filter),
+        in_dy(arguments.tile_axes.offsets(k_tile)) {
+#pragma unroll
+    for (int axis = 0; axis < rank; ++axis) in_x[axis] = in_dy[axis] * Index(arguments.strides[axis]);
+  }
+};
 
 CK_DEVICE void fetch(const Arguments& arguments, const Block& block, Index k_tile, u32 stage) {
   char* const tile = shared_memory() + stage;
-  const auto corner = arguments.tile_axes.offsets(k_tile);
-  Array<Index, rank> start;
-#pragma unroll
-  for (int axis = 0; axis < rank; ++axis) start[axis] = corner[axis] * Index(arguments.strides[axis]);
-  const Index channel = block.group * Index(arguments.channels) + block.channel;
-  const auto fetch_x = [&] { arguments.x.fetch(tile + int(arguments.x_start), channel, start); };
+  const Start start(arguments, block, k_tile);
+  const auto fetch_x = [&] { arguments.x.fetch(tile + int(arguments.x_start), start.channel, start.in_x); };
   if (XTile::is_asynchronous) fetch_x();
-  arguments.dy.fetch(tile + int(arguments.dy_start), block.group * Index(arguments.filters) + block.filter, corner);
+  arguments.dy.fetch(tile + int(arguments.dy_start), start.filter, start.in_dy);
   if (!XTile::is_asynchronous) fetch_x();
   commit_copies();
+  if (Config::prefetches && k_tile + Index(arguments.splits) < Index(arguments.k_tiles)) {
+    const Start next(arguments, block, k_tile + Index(arguments.splits));
+    arguments.x.prefetch(next.channel, next.in_x);
+    arguments.dy.prefetch(next.filter, next.in_dy);
+  }
 }
 
 CK_DEVICE void write_table(const Arguments& arguments, Index k_tile, int column_tap) {
@@ -143,7 +158,7 @@ struct Warp {
 };
 
 CK_DEVICE Engine main_loop(const Arguments& arguments, const Block& block, int column_tap) {
-  constexpr int itemsize = sizeof(XShape::Element);
+  constexpr int itemsize = 16 / vector_width;
   const Warp warp;
   const int lane = threadIdx.x % 32;
   Engine engine{};
@@ -242,7 +257,8 @@ CK_DEVICE void finish(const Arguments& arguments, const Block& block, int column
 
 CK_KERNEL(threads, Config::blocks_per_sm) narrow_gradient(CK_ARGUMENTS Arguments arguments) {
   const Block block = bit_cast<Block>(arguments.block_axes.offsets(Index(blockIdx.x)));
-  if (!threadIdx.x) lasting(arguments).zeros = {}, lasting(arguments).has_nan = 0;
+  if (threadIdx.x < XTile::slices) lasting(arguments).zeros[threadIdx.x] = {};
+  if (!threadIdx.x) lasting(arguments).has_nan = 0;
   write_taps(arguments);
   wait_for_earlier_kernels();
 #pragma unroll 1

@@ -75,12 +75,12 @@ def test_64_bit_indices(device, monkeypatch):
     check(device, gradient(), x, dy, **options)
 
 
-@pytest.mark.parametrize("dtype", ["float16", "float32"])
-def test_an_infinity_reaches_only_its_own_channel_and_taps(device, monkeypatch, dtype):
+@pytest.mark.parametrize(("dtype", "holds_slices"), [("float16", False), ("float32", False), ("float32", True)])
+def test_an_infinity_reaches_only_its_own_channel_and_taps(device, monkeypatch, dtype, holds_slices):
     monkeypatch.setattr(tile, "output_tile", lambda *_: (1, 9, 12))
     x, dy, options = operands(11, 4, 4, (19, 23), (3, 2), dtype, padding=[(0, 0), (0, 2)])
     x[1, -1, 7, 5] = np.inf  # which a K tile that hangs over the end reads through every row of taps
-    dw = check(device, gradient(), x, dy, **options)
+    dw = check(device, gradient(holds_slices=holds_slices), x, dy, **options)
     assert np.isinf(dw[4:8, -1, :, 1]).all()
     assert (~np.isfinite(dw)).sum() == 4 * 2
 
@@ -94,7 +94,16 @@ def test_an_infinity_reaches_only_its_own_channel_and_taps(device, monkeypatch, 
     ],
 )
 def test_column_taps_shift_dy_and_keep_an_infinity_off_its_zeros(device, monkeypatch, dtype, layer, column_taps, steps):
-    config = NarrowGradient(1 + (dtype == "float32"), *layer[1:], 1, 1, 2, stages=2, column_taps=column_taps)
+    config = NarrowGradient(
+        1 + (dtype == "float32"),
+        *layer[1:],
+        1,
+        1,
+        2,
+        2,
+        column_taps,
+        holds_slices=dtype == "float32",
+    )
     monkeypatch.setattr(NarrowGradientFamily, "configs", lambda family: [config])
     x, dy, options = operands(*layer, (15, 18), (3, 3), dtype, padding=[(0, 1), (2, 0)], **steps)
     options |= {"out": random(options["weight_shape"], dtype), "store": "add"}

@@ -54,7 +54,10 @@ class NarrowGradientFamily(Family[NarrowGradient]):
         found = (Accumulators(each, self._shifts[each.column_taps], self.scheme) for each in self._every_config())
         legal = [each for each in found if each.registers() <= _MOST_REGISTERS]
         legal.sort(key=lambda each: cost.rough_cycles(each, self.target))
-        return (replace(each.config, stages=stages) for each in legal[:_FITTED_CONFIGS] for stages in (1, 2))
+        for holds_slices in False, True:
+            for config in [each.config for each in legal if each.config.holds_slices == holds_slices][:_FITTED_CONFIGS]:
+                for stages, prefetches in itertools.product((1, 2), (False, True)):
+                    yield replace(config, stages=stages, prefetches=prefetches)
 
     def _every_config(self) -> Iterator[NarrowGradient]:
         groups, whole = self.layer.groups, (self.layer.channels, self.layer.filters)
@@ -63,13 +66,14 @@ class NarrowGradientFamily(Family[NarrowGradient]):
             available = ceil_div(groups, merged) if (channels, filters) == whole else 1
             for (bundles, rows, columns), taps in itertools.product(_WARP_GRIDS, self._shifts):
                 if bundles < 2 * available and 8 * (columns - 1) < taps * merged * filters:
-                    yield NarrowGradient(merged, channels, filters, bundles, rows, columns, 1, taps)
+                    for holds_slices in (False, True)[: 1 + (self.scheme.slices > 1)]:
+                        yield NarrowGradient(merged, channels, filters, bundles, rows, columns, 1, taps, holds_slices)
 
     def fits(self, config: NarrowGradient) -> Iterator[Fit]:
         problem, layer, target, cut = self.problem, self.layer, self.target, (config.channels, config.filters)
         if cut != (layer.channels, layer.filters) and (config.merged * config.bundles > 1 or cut not in self._cuts):
             return
-        if not (shifts := self._shifts.get(config.column_taps)):
+        if not (shifts := self._shifts.get(config.column_taps)) or (config.holds_slices and self.scheme.slices == 1):
             return
         if (accumulators := Accumulators(config, shifts, self.scheme)).registers() > _MOST_REGISTERS:
             return
@@ -77,6 +81,8 @@ class NarrowGradientFamily(Family[NarrowGradient]):
             stage = Stage(accumulators, pixels)
             if not (blocks_per_sm := stage.blocks_per_sm(stage.shared_bytes, target)):
                 return
+            if config.prefetches and (stage.is_asynchronous or config.stages == 1 or blocks_per_sm > 1):
+                continue
             slots = blocks_per_sm * target.sms
             for splits in split.filling_split_counts(problem, stage.k_tiles, accumulators.blocks, slots):
                 yield NarrowGradientFit(config, problem, target, stage, blocks_per_sm, splits)
@@ -93,7 +99,7 @@ class NarrowGradientFit(Fit):
 
     def cycles(self) -> float:
         kernel = cost.cycles(self.stage, self.blocks_per_sm, self.splits, self.target)
-        return kernel + split.reducer_cycles(self.problem, self.splits, self.target)
+        return kernel + self.config.prefetches + split.reducer_cycles(self.problem, self.splits, self.target)
 
     def steps(self, workspace: Workspace) -> list[Step]:
         config, problem, accumulators, stage = self.config, self.problem, self.stage.accumulators, self.stage
@@ -110,6 +116,7 @@ class NarrowGradientFit(Fit):
             row_taps=accumulators.shifts.row_taps,
             column_taps=config.column_taps,
             merged=config.merged,
+            prefetches=config.prefetches,
             stages=config.stages,
             row_tiles=accumulators.row_tiles,
             column_tiles=accumulators.column_tiles,

@@ -10,13 +10,15 @@ def _step_cycles(accumulators: Accumulators, target: Target) -> tuple[float, flo
     """Of the tensor cores, shared memory and the schedulers, for one step of every warp."""
     rates, rows, columns = target.rates["narrow_gradient"], accumulators.row_tiles, accumulators.column_tiles
     products = 2 * rows * columns * accumulators.scheme.instructions
-    others = 4 * rows + 2 * columns
-    if accumulators.scheme.slicing:  # additions that promote the sums, and a load and the slices of each factor
-        others = 4 * rows * columns + (8 * rows + 4 * columns) * (1 + 2 * accumulators.scheme.slices)
+    others, read = 4 * rows + 2 * columns, 8 * rows + 4 * columns
+    if accumulators.config.holds_slices:  # additions promote the sums
+        others, read = 4 * rows * columns + 4 * rows + 2 * columns, 12 * (rows + ceil_div(columns, 2))
+    elif accumulators.scheme.slicing:  # and each factor has a load and its slices
+        others = 4 * rows * columns + read * (1 + 2 * accumulators.scheme.slices)
     tensor = rates.mma_cycles * products * target.matrix_slowness(accumulators.layer.x.dtype)
     if accumulators.scheme.accumulator.itemsize == 8:
         tensor = rates.double_mma_cycles * rows * columns
-    shared = rates.shared_cycles * (8 * rows + 4 * columns + 3)
+    shared = rates.shared_cycles * (read + 3)
     return WARPS * tensor, WARPS * shared, WARPS * rates.issue_cycles * (products + others + 12)
 
 
@@ -52,9 +54,12 @@ def _fetch_cycles(stage: Stage, target: Target) -> tuple[float, float, float, fl
             issue += rates.copy_cycles * vectors * width / tile.copy_width
             shared += rates.copy_shared_cycles * vectors * width / tile.copy_width
         else:
-            issue += (rates.gather_cycles * tile.bundles * tile.channels + rates.pixel_cycles) * tile.pixels / 32
-            shared += rates.gather_shared_cycles * vectors * (2 + width)
-            waits += ceil_div(tile.pixels, THREADS * max(4 // tile.vectors, 1)) * ceil_div(tile.vectors, 4)
+            loads = tile.pixels * tile.bundles * tile.channels / (32 * tile.load_width * tile.load_pixels)
+            issue += rates.gather_cycles * loads + rates.part_cycles * tile.parts / 32
+            issue += rates.slicing_cycles * vectors * (tile.slices > 1)
+            shared += rates.gather_shared_cycles * loads * max(tile.load_width * tile.x.dtype.itemsize / 4, 1)
+            shared += rates.store_shared_cycles * vectors * tile.slices
+            waits += ceil_div(tile.parts, THREADS * tile.batch)
         fetched += _fetched_bytes(tile, rates.run_bytes)
     return shared, issue, fetched / rates.l2_bytes, waits
 

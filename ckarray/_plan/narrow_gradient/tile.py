@@ -18,6 +18,8 @@ THREADS = 32 * WARPS
 _MOST_BLOCKS_PER_SM = 4
 _MOST_COLUMN_TAPS = 9  # a block that meets a NaN runs once more for each
 _K_TILE_PIXELS = (64, 128, 256, 512, 1024, 2048)
+_GATHER_REGISTERS = 58  # beside its loads
+_LEAST_LOAD_REGISTERS, _MOST_LOAD_REGISTERS = 18, 68
 _STEP_BYTES = 64  # of one channel, that a warp adds at a time
 
 
@@ -33,6 +35,8 @@ class NarrowGradient(Config):
     column_warps: int
     stages: int
     column_taps: int = 1
+    holds_slices: bool = False  # float32 is sliced as it enters shared memory, and not at each read
+    prefetches: bool = False
 
 
 class Shifts:
@@ -73,7 +77,9 @@ class Accumulators:
 
     def __init__(self, config: NarrowGradient, shifts: Shifts, scheme: Scheme) -> None:
         self.config, self.shifts, self.layer, self.scheme = config, shifts, (layer := shifts.layer), scheme
-        self.vector_width = width = VECTOR_BYTES // layer.x.dtype.itemsize
+        self.vector_width = width = (
+            VECTOR_BYTES // (scheme.slice_dtype if config.holds_slices else layer.x.dtype).itemsize
+        )
         self.step_pixels = _STEP_BYTES // layer.x.dtype.itemsize
         # The warps that have the same accumulators and other pixels.
         self.slices = WARPS // (config.bundles * config.row_warps * config.column_warps)
@@ -89,12 +95,23 @@ class Accumulators:
             ceil_div(layer.filters, config.filters),
         )
         self.blocks = math.prod(self.block_grid)
+        self._gathering = _GATHER_REGISTERS + 8 * config.holds_slices
+        self._held = (
+            scheme.accumulator.itemsize * self.row_tiles * self.column_tiles + self.row_tiles + self.column_tiles
+        )
 
     def registers(self, gathers: bool = False) -> int:
         """The accumulators and their tiles' offsets, and what either the products or the loader need beside them."""
-        rows, columns, itemsize = self.row_tiles, self.column_tiles, self.scheme.accumulator.itemsize
+        columns, itemsize = self.column_tiles, self.scheme.accumulator.itemsize
         working = 36 + 11 * columns if self.scheme.slicing else 43 + itemsize // 2 * columns
-        return estimate_registers(4 * (itemsize * rows * columns + rows + columns), max(working, 64 * gathers))
+        return estimate_registers(4 * self._held, max(working, (self._gathering + self.load_registers()) * gathers))
+
+    def load_registers(self) -> int:
+        """That a gather fills: what two blocks on an SM leave, or else one."""
+        rooms = (most - self._held - self._gathering for most in (128, 232))
+        return min(
+            next((room for room in rooms if room >= _LEAST_LOAD_REGISTERS), _LEAST_LOAD_REGISTERS), _MOST_LOAD_REGISTERS
+        )
 
 
 class Stage:
@@ -103,15 +120,24 @@ class Stage:
     def __init__(self, accumulators: Accumulators, pixels: Shape) -> None:
         self.accumulators, config, layer = accumulators, accumulators.config, accumulators.layer
         shifts, bundles, merged = accumulators.shifts, config.bundles, config.merged
-        self.x = VectorTile(layer.x, shifts.x_windows, pixels, bundles, merged * config.channels, THREADS)
-        self.dy = VectorTile(layer.y, shifts.dy_windows, pixels, bundles, merged * config.filters, THREADS)
+        scheme = accumulators.scheme if config.holds_slices else None
+        registers = accumulators.load_registers()
+        self.x, self.dy = (
+            VectorTile(view, windows, pixels, bundles, merged * count, THREADS, scheme=scheme, registers=registers)
+            for view, windows, count in (
+                (layer.x, shifts.x_windows, config.channels),
+                (layer.y, shifts.dy_windows, config.filters),
+            )
+        )
         self.k_tiles, self.steps = math.prod(self.x.grid), ceil_div(math.prod(pixels), accumulators.step_pixels)
         self.table_bytes = 8 * self.steps * accumulators.step_pixels
         self.nbytes = self.x.nbytes + self.dy.nbytes
         self.is_asynchronous = bool(self.x.copy_width and self.dy.copy_width)
-        # After the stages, or the accumulators in their place, come a vector of zeros, a flag, and a word for each tap.
+        # After the stages, or the accumulators in their place, come vectors of zeros, a flag, and a word for each tap.
         self.lasting_start = max(self.table_bytes + config.stages * self.nbytes, accumulators.nbytes)
-        self.shared_bytes = self.lasting_start + round_up(VECTOR_BYTES + 4 + 4 * layer.taps, VECTOR_BYTES)
+        self.shared_bytes = self.lasting_start + round_up(
+            VECTOR_BYTES * self.x.slices + 4 + 4 * layer.taps, VECTOR_BYTES
+        )
 
     def blocks_per_sm(self, shared_bytes: int, target: Target) -> int:
         registers = self.accumulators.registers(gathers=not self.is_asynchronous)
