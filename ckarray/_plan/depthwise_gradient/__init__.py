@@ -49,8 +49,8 @@ class DepthwiseGradientFamily(Family[DepthwiseGradient]):
 
     def configs(self) -> Iterator[DepthwiseGradient]:
         tiles = [*ByFma.tiles(self.gradient), *(ByMma.tiles(self.gradient) if self._takes_mma else ())]
-        kinds = [(1, False), (2, False), (3, False), (3, True)]
-        return (DepthwiseGradient(*vars(tile).values(), *kind) for tile in dict.fromkeys(tiles) for kind in kinds)
+        kinds = [(1, False), (2, False), (3, False), (2, True)]
+        return (DepthwiseGradient(**vars(tile), stages=n, early=e) for tile in dict.fromkeys(tiles) for n, e in kinds)
 
     def fits(self, config: DepthwiseGradient) -> Iterator[Fit]:
         if config.by_mma and not self._takes_mma:

@@ -30,6 +30,7 @@ _CHANNEL_TILES = (4, 8, 16, 32, 48, 64, 96, 128)
 # Of bundles, rows and columns.
 _WARP_GRIDS = [grid for grid in itertools.product((1, 2, 4, 8), (1, 2, 4, 8), (1, 2, 4)) if math.prod(grid) <= WARPS]
 _FITTED_CONFIGS = 8  # the best by a rough estimate
+_FITTED_K_TILES = 4
 _DOUBLES = Scheme("float64", (FLOAT64,), FLOAT64)
 
 
@@ -77,10 +78,9 @@ class NarrowGradientFamily(Family[NarrowGradient]):
             return
         if (accumulators := Accumulators(config, shifts, self.scheme)).registers() > _MOST_REGISTERS:
             return
-        for pixels in shifts.k_tiles:
-            stage = Stage(accumulators, pixels)
-            if not (blocks_per_sm := stage.blocks_per_sm(stage.shared_bytes, target)):
-                return
+        stages = (Stage(accumulators, pixels) for pixels in accumulators.k_tiles(target))
+        fitting = ((stage, blocks) for stage in stages if (blocks := stage.blocks_per_sm(stage.shared_bytes, target)))
+        for stage, blocks_per_sm in itertools.islice(fitting, _FITTED_K_TILES):
             if config.prefetches and (stage.is_asynchronous or config.stages == 1 or blocks_per_sm > 1):
                 continue
             slots = blocks_per_sm * target.sms

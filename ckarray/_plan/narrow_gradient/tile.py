@@ -2,8 +2,8 @@
 
 import itertools
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 from ..._problem.problems import Window
 from ..._problem.views import VECTOR_BYTES, Shape
@@ -17,7 +17,8 @@ WARPS = 8
 THREADS = 32 * WARPS
 _MOST_BLOCKS_PER_SM = 4
 _MOST_COLUMN_TAPS = 9  # a block that meets a NaN runs once more for each
-_K_TILE_PIXELS = (64, 128, 256, 512, 1024, 2048)
+_K_TILE_PIXELS = (32, 48, 64, 96, 128, 192, 256, 384, 512, 768, 1024, 1536, 2048, 3072)
+_MOST_RING_BYTES = 180 << 10  # without the halos
 _GATHER_REGISTERS = 58  # beside its loads
 _LEAST_LOAD_REGISTERS, _MOST_LOAD_REGISTERS = 18, 68
 _STEP_BYTES = 64  # of one channel, that a warp adds at a time
@@ -56,6 +57,7 @@ class Shifts:
         self.row_taps = math.prod([window.taps for window in self.x_windows])
         self.column_taps = math.prod([window.taps for window in self.dy_windows])
         self.pixels = math.prod([window.outputs for window in self.x_windows])
+        self._k_tiles: dict[int, Shape] = {}
 
     @classmethod
     def by_column_taps(cls, layer: GroupedLayer) -> dict[int, "Shifts"]:
@@ -65,11 +67,12 @@ class Shifts:
         found.sort(key=lambda each: -each.pixels * each.row_taps)
         return {each.column_taps: each for each in found if each.column_taps <= _MOST_COLUMN_TAPS}
 
-    @cached_property
-    def k_tiles(self) -> list[Shape]:
-        windows = [replace(own, outputs=x.outputs) for own, x in zip(self.layer.windows, self.x_windows, strict=True)]
-        row_pixels = 1 if self.layer.x.is_dense(-1) else 16
-        return [*dict.fromkeys(output_tile(windows, pixels, row_pixels) for pixels in _K_TILE_PIXELS)]
+    def k_tile(self, pixels: int) -> Shape:
+        if pixels not in self._k_tiles:
+            pairs = zip(self.layer.windows, self.x_windows, strict=True)
+            windows = [replace(own, outputs=x.outputs) for own, x in pairs]
+            self._k_tiles[pixels] = output_tile(windows, pixels, 1 if self.layer.x.is_dense(-1) else 16)
+        return self._k_tiles[pixels]
 
 
 class Accumulators:
@@ -99,6 +102,18 @@ class Accumulators:
         self._held = (
             scheme.accumulator.itemsize * self.row_tiles * self.column_tiles + self.row_tiles + self.column_tiles
         )
+
+    def k_tiles(self, target: Target) -> Iterator[Shape]:
+        """Ever smaller ones, from the largest that may fit shared memory and still give each SM some."""
+        config, vector_bytes = self.config, VECTOR_BYTES * (self.scheme.slices if self.config.holds_slices else 1)
+        x, dy = (
+            config.bundles * ceil_div(config.merged * n, self.vector_width) for n in (config.channels, config.filters)
+        )
+        x *= math.prod([min(window.stride, window.span) for window in self.shifts.x_windows])
+        room = min(target.shared_bytes, _MOST_RING_BYTES) // config.stages
+        most = min(room // (vector_bytes * (x + dy)), 2 * self.shifts.pixels * self.blocks // target.sms)
+        counts = [pixels for pixels in reversed(_K_TILE_PIXELS) if pixels <= max(most, _K_TILE_PIXELS[2])]
+        return map(self.shifts.k_tile, counts)
 
     def registers(self, gathers: bool = False) -> int:
         """The accumulators and their tiles' offsets, and what either the products or the loader need beside them."""
