@@ -269,7 +269,7 @@ CK_KERNEL(threads, Config::blocks_per_sm) product_bundled(CK_ARGUMENTS Arguments
   const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
   char* const first_stage = shared_memory() + u32(arguments.stages_start);
 
-  constexpr Refill refill = XTile::is_asynchronous ? Refill::on_release : Refill::on_acquire;
+  constexpr Refill refill = XTile::is_asynchronous && !Config::pooled ? Refill::on_release : Refill::on_acquire;
   Ring<stages, refill, Index> ring{Index(arguments.tiles), Index(arguments.tile_step), u32(arguments.stage_bytes)};
   const Index first_channel = first_bundle * (merged * channels);
   const auto start_of = [&](Index tile) {
@@ -282,7 +282,7 @@ CK_KERNEL(threads, Config::blocks_per_sm) product_bundled(CK_ARGUMENTS Arguments
     arguments.x.fetch(first_stage + stage, first_channel, start_of(tile));
   };
   ring.start(first_tile, fetch);
-  if (!XTile::is_asynchronous) arguments.x.prefetch(first_channel, start_of(first_tile));
+  if (refill == Refill::on_acquire) arguments.x.prefetch(first_channel, start_of(first_tile));
   prepare(arguments, first_bundle, first_filter);
 
   const bool busy = arguments.store.pixel(0, 0).exists;
@@ -305,7 +305,12 @@ CK_KERNEL(threads, Config::blocks_per_sm) product_bundled(CK_ARGUMENTS Arguments
     if constexpr (Config::has_structural_zeros)
       if (any_in_warp(has_nan(accumulators))) sum_without_structural_zeros<Operand>(accumulators, add_products);
     ring.release(tile, fetch);
-    arguments.store.write(arguments.result, shared_memory() + warp * Store::bytes, accumulators,
-                          {arguments.tile_axes.offsets(tile), first_bundle, first_filter});
+    const Store::Origin origin{arguments.tile_axes.offsets(tile), first_bundle, first_filter};
+    if constexpr (Config::pooled) {
+      arguments.store.write_planes<threads>(arguments.result, first_stage, accumulators, origin);
+      __syncthreads();
+    } else {
+      arguments.store.write(arguments.result, shared_memory() + warp * Store::bytes, accumulators, origin);
+    }
   }
 }

@@ -9,11 +9,12 @@ template <class Result, class Index, class Config, int Rank>
 struct PixelStore {
   static constexpr int width = Result::width, rows = Config::chunk_rows, columns = Config::chunk_columns;
   static constexpr int bundle_filters = Config::merged * Config::filters, bundle_columns = 8 * Config::column_tiles;
-  static constexpr int pitch = 4 * (columns | 8), bytes = rows * pitch;
+  static constexpr int pitch = 4 * (columns | 8), bytes = Config::pooled ? 0 : rows * pitch;
   static_assert(bundle_filters % width == 0 && 8 % width == 0);
 
   i64 pixels;
   Extents<Rank> extents;  // both count a stack of rows once
+  Divisor tile_rows;
   i64 outputs[Rank];
 
   // Where a warp's accumulators start.
@@ -69,7 +70,77 @@ struct PixelStore {
     }
   }
 
+  // The same by all of the block's warps, which must be done with `buffer`. Then lanes lie along whole rows of the tile.
+  // The buffer holds pairs of columns, each by row tile, warp and row.
+  template <int Threads, int RowTiles, int ColumnTiles>
+  CK_DEVICE void write_planes(const Result& result, char* buffer, const float (&accumulators)[RowTiles][ColumnTiles][4],
+                              const Origin& origin) const {
+    constexpr int stack = Config::stacked ? RowTiles : 1, stacks = Threads / 2 * RowTiles / stack;
+    constexpr int pair_bytes = 8 * (stack * stacks + 4), spacing = Config::row_spacing;
+    const u32 thread = opaque(threadIdx.x);
+    char* const own = buffer + thread % 4 * pair_bytes + 8 * (thread / 32 * 16 * (RowTiles / stack) + thread % 32 / 4);
+#pragma unroll
+    for (int i = 0; i < 2 * RowTiles * ColumnTiles; ++i) {
+      const int tile = i / 2 % RowTiles, column_tile = i / 2 / RowTiles;
+      const float* pair = accumulators[tile][column_tile] + i % 2 * 2;
+      store(own + 4 * column_tile * pair_bytes + 8 * (tile * (Config::stacked ? stacks : 16) + i % 2 * 8),
+            Vector<float, 2>{{{pair[0], pair[1]}}});
+    }
+    __syncthreads();
+#pragma unroll 1
+    for (u32 index = thread; index < stack * u32(pixels); index += Threads) {
+      Extents<Rank> whole = extents;
+      whole.lengths[Rank - 2] = tile_rows;
+      const auto position = whole.position(index);
+      const Index row = row_at(origin, position);
+      if (row < 0) continue;
+      u32 slot = index;
+      if constexpr (Config::stacked) {
+        const u32 down = position[Rank - 2], width = extents.lengths[Rank - 1].value;
+        const u32 number = down / (stack * spacing) * spacing + down % spacing;
+        slot = (index - position[Rank - 1] - down * width) / stack + number * width + position[Rank - 1] +
+               down / spacing % stack * stacks;
+      }
+      finish_pixel<ColumnTiles, pair_bytes>(result, buffer + 8 * slot, origin, result.row(0, row));
+    }
+  }
+
  private:
+  // A batch's ds are read before any is written, as out may be one of them.
+  template <int ColumnTiles, int PairBytes>
+  static CK_DEVICE void finish_pixel(const Result& result, const char* pairs, const Origin& origin,
+                                     const typename Result::Row& starts) {
+    constexpr int tiles = Config::column_tiles, most = tiles % 2 == 0 ? 16 : tiles == 3 ? 24 : 8;
+    constexpr int batch = bundle_filters < most ? bundle_filters : most;  // of columns
+    constexpr int whole = Config::filters % 8 == 0 ? 8 : Config::filters % 4 == 0 ? 4 : Config::filters % 2 ? 1 : width;  // exist together
+    const i64 step = result.column_steps[0];
+#pragma unroll 1
+    for (u32 column = 0; column < 8 * ColumnTiles; column += most, pairs += most / 2 * PairBytes) {
+      const Run run = run_from(result, origin, column);
+      typename Result::Values values[batch / width];
+#pragma unroll
+      for (int i = 0; i < batch; i += width)
+        values[i / width] = result.finish(bit_cast<typename Result::Sums>(load<Vector<float, width>>(pairs + i / 2 * PairBytes + i % 2 * 4)),
+                                          starts, run.first + i);
+      char* place = starts[0] + Index(Word<sizeof(Index)>(run.first) * Word<sizeof(Index)>(step));
+#pragma unroll
+      for (int i = 0; i < batch; ++i, place += step)
+        if (i / whole * whole < run.count) store(place, values[i / width][i % width]);
+    }
+  }
+
+  // The result's row at a position in the tile, or -1 if it has none.
+  CK_DEVICE Index row_at(const Origin& origin, const Array<int, Rank>& position, bool exists = true) const {
+    Word<sizeof(Index)> found = 0;
+#pragma unroll
+    for (int axis = 0; axis < Rank; ++axis) {
+      const Index output = origin.pixel[axis] + position[axis];
+      exists &= output < Index(outputs[axis]);
+      found = found * Index(outputs[axis]) + output;
+    }
+    return exists ? Index(found) : -1;
+  }
+
   // Vectors trade places in some rows, so that the reads of eight lanes fall in different banks.
   static CK_DEVICE u32 at(u32 row, u32 column) {
     return row * pitch + (4 * column ^ (Config::pixels_adjacent ? row / 4 : row) % 2 * 16);
@@ -77,15 +148,8 @@ struct PixelStore {
 
   // The result's row for one of a chunk's, or -1 if it has none.
   CK_DEVICE Index locate(const Origin& origin, u32 top, u32 row) const {
-    auto [in_tile, exists] = pixel(top + row / 16, row % 16);
-    Word<sizeof(Index)> found = 0;
-#pragma unroll
-    for (int axis = 0; axis < Rank; ++axis) {
-      const Index output = origin.pixel[axis] + in_tile[axis];
-      exists &= output < Index(outputs[axis]);
-      found = found * Index(outputs[axis]) + output;
-    }
-    return exists ? Index(found) : -1;
+    const auto [position, exists] = pixel(top + row / 16, row % 16);
+    return row_at(origin, position, exists);
   }
 
   struct Run {

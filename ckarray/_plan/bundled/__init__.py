@@ -26,6 +26,7 @@ _MOST_STRIDE = 64  # and dilation
 _MOST_STACKED_TAPS, _MOST_STACKED_DILATION = 11, 4
 _COUNTED_TERMS_LIMIT = 1 << 13  # of cuda_src/tile/structural_zeros.cuh
 _MOST_ACCUMULATOR_TILES = 16  # of a warp, four registers each
+_ROW_BYTES = 64  # what it costs to start a row of a plane
 _WARP_ROWS = ((8, 8), (8, 4), (8, 2), (8, 1), (4, 8), (4, 4), (4, 2), (4, 1))  # warps, and the row tiles of each
 
 
@@ -34,7 +35,8 @@ class BundledFamily(Family[Bundled]):
 
     def __init__(self, problem: Product, layer: GroupedLayer, scheme: Scheme, target: Target) -> None:
         self.problem, self.layer, self.scheme, self.target = problem, layer, scheme, target
-        self._row_pixels = 16 if pixels_adjacent(layer.x) or pixels_adjacent(layer.y) else 2
+        is_planar = pixels_adjacent(layer.x) or pixels_adjacent(layer.y)
+        self._row_pixels = _ROW_BYTES // layer.x.dtype.itemsize if is_planar else 2
         self._outputs: dict[tuple[int, int], Shape] = {}  # by a block's pixels and the rows of a stack
 
     @classmethod
@@ -48,6 +50,8 @@ class BundledFamily(Family[Bundled]):
         for channel_tile, (warps, row_tiles) in itertools.product(self._channel_tiles(), _WARP_ROWS):
             if row_tiles * math.prod(channel_tile[1:]) <= _MOST_ACCUMULATOR_TILES:
                 for stacked, stages in itertools.product((False, True) if row_tiles > 1 else (False,), (1, 2)):
+                    if stages == 1 and pixels_adjacent(self.layer.y):
+                        yield Bundled(*channel_tile, warps, row_tiles, stacked, stages, True)
                     yield Bundled(*channel_tile, warps, row_tiles, stacked, stages)
 
     def _channel_tiles(self) -> Iterator[tuple[int, int, int]]:
@@ -72,6 +76,8 @@ class BundledFamily(Family[Bundled]):
     def fits(self, config: Bundled) -> Iterator[Fit]:
         layer, rows = self.layer, self.layer.windows[-2]
         if config.bundles > 1 and 8 * config.column_tiles < config.merged * layer.filters:
+            return
+        if config.pooled and not pixels_adjacent(layer.y):
             return
         # Stacked rows of outputs must share enough rows of input, and few enough to unroll.
         can_stack = rows.stride < rows.taps <= _MOST_STACKED_TAPS and rows.stride <= 2
@@ -133,6 +139,7 @@ class BundledFit(Fit):
             blocks_per_sm=self.target.blocks_per_sm(tile.x.threads, tile.registers(), 0),  # shared bytes vary by size
             unrolled=1 + (config.row_tiles * tile.column_tiles * tile.tap_rows * tile.x.slices <= 8),
             pixels_adjacent=tile.pixels_adjacent,
+            pooled=config.pooled,
             chunk_rows=tile.chunk_rows,
             chunk_columns=tile.chunk_columns,
             has_structural_zeros=tile.has_structural_zeros,
@@ -181,6 +188,7 @@ class BundledFit(Fit):
             "store": {
                 "pixels": math.prod(tile.stacks),
                 "extents": extents_record(tile.stacks),
+                "tile_rows": divisor(tile.x.outputs[-2]),
                 "outputs": [window.outputs for window in windows],
             },
             "result": sink.record(),

@@ -42,7 +42,7 @@ def _tile_cycles(tile: Tile, problem: Product, scheme: Scheme, target: Target) -
     moving += rates.loaded_line_cycles * lines + rates.stored_line_cycles * accumulators * stored_lines
 
     storing = rates.plane_store_instructions if tile.pixels_adjacent else rates.store_instructions
-    finishing = storing / tile.store_width() + rates.accumulator_instructions + cost(problem.epilogue)
+    finishing = storing / (4 if tile.pixels_adjacent else tile.store_width()) + rates.accumulator_instructions + cost(problem.epilogue)
     others = rates.issue_cycles * (fetching + accumulators * finishing + config.warps * rates.tile_instructions)
     looping = rates.issue_cycles * (5 * steps + reads + weights * x.slices + products * (1 + bool(scheme.slicing)))
     tensor = products * rates.mma_cycles * target.matrix_slowness(problem.x.dtype)

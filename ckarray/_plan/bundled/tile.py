@@ -25,6 +25,7 @@ class Bundled(Config):
     row_tiles: int  # of a warp, 16 pixels each
     stacked: bool  # they lie one below the other
     stages: int
+    pooled: bool = False  # the block stores its planes together
 
     @property
     def stack(self) -> int:
@@ -85,11 +86,12 @@ class Tile:
         self.chunk_rows = 32 if config.row_tiles > 1 and (self.pixels_adjacent or self.column_tiles < 4) else 16
         most = 3 if self.chunk_rows > 16 else 7 if self.column_tiles % 2 else 4
         self.chunk_columns = 8 * max(count for count in range(1, most + 1) if self.column_tiles % count == 0)
-        buffers = config.warps * self.chunk_rows * 4 * (self.chunk_columns | 8)
+        buffers = config.warps * self.chunk_rows * 4 * (self.chunk_columns | 8) * (not config.pooled)
+        sums = 32 * self.column_tiles * (16 * config.warps * config.row_tiles + 4) * config.pooled
         step_bytes = self.tap_rows * self.column_tiles * scheme.slices * _STEP_BYTES + _STEP_PADDING
         self.table_start = buffers + self.k_steps * step_bytes
         self.stages_start = round_up(self.table_start + 8 * (self.k_steps + 1), VECTOR_BYTES)
-        self.shared_bytes = self.stages_start + config.stages * self.x.nbytes
+        self.shared_bytes = self.stages_start + max(config.stages * self.x.nbytes, sums)
 
     def registers(self) -> int:
         """That a thread needs if it is not to spill, by trial with NVRTC."""
@@ -99,4 +101,4 @@ class Tile:
 
     def store_width(self) -> int:
         out, filters = self.layer.y, self.config.merged * self.layer.filters
-        return math.gcd(filters, 4) if self.pixels_adjacent else vector_width(out, -1, math.gcd(filters, 8))
+        return math.gcd(filters, 4 >> self.config.pooled) if self.pixels_adjacent else vector_width(out, -1, math.gcd(filters, 8))
