@@ -13,7 +13,7 @@ from .target import BANK_BYTES
 
 _LEAST_COPY_BYTES = 4  # of cp.async
 _STRIP_INSTRUCTIONS, _ROW_INSTRUCTIONS = 36, 12
-_MOST_BATCH = 4
+_MOST_BATCH = 6
 _PROBE_BYTES = 64  # that one prefetch brings
 _EXTENTS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128)
 
@@ -31,11 +31,11 @@ def _output_tiles(lengths: Shape, room: int) -> list[Shape]:
     return [(*outer, extent) for extent in extents for outer in _output_tiles(lengths[:-1], room // extent)]
 
 
-def output_tile(windows: Sequence[Window], pixels: int, row_pixels: int, stack: int = 1) -> Shape:
+def output_tile(windows: Sequence[Window], pixels: int, row_pixels: int, stack: int = 1, across: int = 1) -> Shape:
     """The tile of at most `pixels` outputs that covers the result with the least work, idle lanes and halos included.
 
     Starting a row costs as much as `row_pixels` of it, which matters where its pixels are adjacent in memory. The
-    tile's rows come in whole stacks.
+    tile's rows come in whole stacks, and its columns in multiples of `across`.
     """
     axes = [(window.outputs, window.stride, window.span - window.stride) for window in windows]
     axes[-1] = (*axes[-1][:2], axes[-1][2] + row_pixels)
@@ -47,8 +47,8 @@ def output_tile(windows: Sequence[Window], pixels: int, row_pixels: int, stack: 
         return tiles * (2 * pixels + fetched), tile
 
     *outer, rows, columns = (window.outputs for window in windows)
-    stacks = _output_tiles((*outer, ceil_div(rows, stack), columns), pixels // stack)
-    return min(((*tile[:-2], tile[-2] * stack, tile[-1]) for tile in stacks), key=work)
+    stacks = _output_tiles((*outer, ceil_div(rows, stack), ceil_div(columns, across)), pixels // (stack * across))
+    return min(((*tile[:-2], tile[-2] * stack, tile[-1] * across) for tile in stacks), key=work)
 
 
 def _has_pixel_pairs(x: View, columns: Window) -> bool:
@@ -72,32 +72,38 @@ class VectorTile:
         channels: int,
         threads: int,
         stack: int = 1,  # neighbouring lanes read outputs this many rows apart
-        paired: bool = False,  # a vector holds two neighbouring pixels, for a stride of 1 or 2 and an even span
+        across: int = 1,  # and each reads for this many along the row, a dilation apart
+        vector_pixels: int = 1,  # that share a vector; it divides the stride times `across`, and what a lane reads
         scheme: Scheme | None = None,  # if it slices, the tile holds the slices
         registers: int = 32,  # that a thread may fill with loads
     ) -> None:
         self.x, self.windows, self.outputs, self.threads = x, windows, outputs, threads
-        self.bundles, self.channels, self.paired, itemsize = bundles, channels, paired, x.dtype.itemsize
+        self.bundles, self.channels, self.vector_pixels, itemsize = bundles, channels, vector_pixels, x.dtype.itemsize
         self.grid = tuple([ceil_div(window.outputs, count) for window, count in zip(windows, outputs, strict=True)])
         self.extents = tuple([(count - 1) * w.stride + w.span for w, count in zip(windows, outputs, strict=True)])
-        self.stacks = (*outputs[:-2], outputs[-2] // stack, outputs[-1])
-        self.pixels, stride = math.prod(self.extents), windows[-1].stride
+        self.stacks = (*outputs[:-2], outputs[-2] // stack, outputs[-1] // across)
+        self.pixels = math.prod(self.extents)
+        self._stride, self._spacing = windows[-1].stride * across, windows[-1].dilation if across > 1 else 1
         self._slicing, self.slices, terms = (scheme.slicing, scheme.slices, scheme.word_terms) if scheme else ("", 1, 1)
-        self.width = VECTOR_BYTES // itemsize * (terms if self._slicing else 1) // (1 + paired)  # a vector's channels
+        self.width = VECTOR_BYTES // itemsize * (terms if self._slicing else 1) // vector_pixels  # a vector's channels
         self.bundle_vectors = ceil_div(channels, self.width)
         self.vectors = bundles * self.bundle_vectors
         # An odd count of vectors puts any eight neighbouring pixels in other banks.
         self.pitch = (self.vectors * self.slices | 1) * VECTOR_BYTES
-        self._residue_bytes = ceil_div(self.extents[-1], stride) * self.pitch  # of a row's columns of one residue
-        self._shares_columns = paired and stride == 2
+        self._residues = min(self._stride // vector_pixels, self.extents[-1])
+        self._residue_step = ceil_div(self.extents[-1], self._stride * self._spacing) * self._spacing * self.pitch
+        if self._residues in (2, 4):  # so that neighbouring pixels are stored to different banks
+            self._residue_step += (BANK_BYTES // self._residues - self._residue_step) % BANK_BYTES
         self.nbytes, *self._steps = self._layout()
 
         # The channels that one access moves. They go by cp.async where nothing is done to them on the way.
         self.is_dense = x.is_dense(-1)
-        size = math.gcd(x.alignment(-1), channels * itemsize, x.shape[-1] * itemsize, VECTOR_BYTES)
+        size = math.gcd(
+            x.alignment(-1), channels * itemsize, x.shape[-1] * itemsize, self.width * itemsize, VECTOR_BYTES
+        )
         self.load_width = size // itemsize if self.is_dense else 1
         copies = self.is_dense and size >= _LEAST_COPY_BYTES and self.vectors * VECTOR_BYTES <= size * threads
-        self.copy_width = self.load_width * (copies and not self._slicing and paired == self._shares_columns)
+        self.copy_width = self.load_width * (copies and not self._slicing)
         self.load_pixels = 1 + (itemsize == 2 and not self.is_dense and _has_pixel_pairs(x, windows[-1]))
         vector_registers = ceil_div(min(channels, self.width), self.load_width) * ceil_div(
             self.load_width * itemsize, 4
@@ -117,8 +123,7 @@ class VectorTile:
 
     def _layout(self) -> Shape:
         """The tile's bytes, then a step on each axis. Padding carries the banks' order on from one row to the next."""
-        residues = 1 if self._shares_columns else min(self.windows[-1].stride, self.extents[-1])
-        steps, size = [self.pitch], self._residue_bytes * residues
+        steps, size = [self.pitch], self._residue_step * self._residues
         for axis in reversed(range(len(self.windows) - 1)):
             wanted, stride = math.prod(self.stacks[axis + 1 :]) * self.pitch, self.windows[axis].stride
             stride *= self.outputs[axis] // self.stacks[axis]
@@ -129,7 +134,7 @@ class VectorTile:
 
     def strips(self) -> tuple[int, int]:
         """About the instructions that a thread spends on asynchronous copies, and the rows of its best strip."""
-        pixel_bytes, rows = self.vectors * VECTOR_BYTES // (1 + self.paired), self.extents[-2]
+        pixel_bytes, rows = self.vectors * VECTOR_BYTES // self.vector_pixels, self.extents[-2]
         at_once = self.threads // (pixel_bytes // (self.copy_width * self.x.dtype.itemsize))
 
         def instructions(strip_rows: int) -> int:
@@ -150,12 +155,13 @@ class VectorTile:
             struct,
             Element=self.x.dtype,
             Boundaries=boundary_names(self.windows, always=True),  # a tile may hang over any end
-            stride=self.windows[-1].stride,
+            stride=self._stride,
+            spacing=self._spacing,
             ragged=self.x.shape[-1] % (self.bundles * self.channels) > 0,
             Slicing=self._slicing or "void",
             slices=self.slices,
             width=self.width,
-            paired=self.paired,
+            vector_pixels=self.vector_pixels,
             threads=self.threads,
             bundles=self.bundles,
             channels=self.channels,
@@ -180,7 +186,7 @@ class VectorTile:
             "channels": self.x.shape[-1],
             "channel_step": self.x.strides[-1],
             "pixels": self.pixels,
-            "residue_step": VECTOR_BYTES // 2 if self._shares_columns else self._residue_bytes,
+            "residue_step": self._residue_step,
             "strip_rows": strip_rows,
             "probes": math.prod(probes),
             "probe_columns": probe_columns,

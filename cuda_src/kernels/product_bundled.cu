@@ -25,7 +25,7 @@ constexpr int rank = XTile::rank, threads = XShape::threads, bundles = XShape::b
 constexpr int row_tiles = Config::row_tiles, column_tiles = Config::column_tiles, block_tiles = bundles * column_tiles;
 constexpr int channels = Config::channels, filters = Config::filters, merged = Config::merged;
 constexpr int tap_rows = Config::tap_rows, row_stride = Config::row_stride;  // 1 unless stacked
-constexpr int slices = XTile::slices, vector_pixels = 1 + XShape::paired, vector_bytes = 16 * slices;
+constexpr int slices = XTile::slices, vector_pixels = XShape::vector_pixels, vector_bytes = 16 * slices;
 constexpr int x_rows = (row_tiles - 1) * row_stride + tap_rows;
 using Operand = Config::Operand;  // what the instruction multiplies
 
@@ -41,7 +41,7 @@ struct Arguments {
   Divisor channel_tiles, filter_tiles;  // a wide bundle's filters go to several channel tiles
   Divisor half_steps;
   Axes<Index, rank, rank> tile_axes;  // a tile's first output
-  Extents<rank> tap_extents;          // a pair of pixels is one tap, and so are all stacked rows
+  Extents<rank> tap_extents;          // a vector's pixels are one tap, and so are all stacked rows
   struct {
     i64 stride, taps, tap_step, w_step;
   } windows[rank];
@@ -75,11 +75,12 @@ struct FilterVector {
 CK_DEVICE FilterVector filter_vector(const Arguments& arguments, Index first_bundle, int first_filter, u32 column,
                                      u32 tap_row, u32 vector) {
   const u32 tile = column / 8 % block_tiles;
-  const u32 filter = first_filter + tile % column_tiles * 8 + column % 8;
+  const u32 in_bundle = column % (8 * column_tiles), filter = first_filter + in_bundle % Store::pixel_columns;
+  const auto& last = arguments.windows[rank - 1];
   const Index group = (first_bundle + tile / column_tiles) * merged + filter / filters;
   auto position = arguments.tap_extents.position(vector / XTile::bundle_vectors);
   position[rank - 2] += tap_row;
-  position[rank - 1] *= vector_pixels;
+  position[rank - 1] = position[rank - 1] * vector_pixels - in_bundle / Store::pixel_columns * u32(last.stride);
   const bool exists = position[0] == 0 && filter < merged * filters && group < Index(arguments.groups);
   const u32 first_channel = vector % XTile::bundle_vectors * XTile::width - filter / filters * channels;
   using Offset = Word<sizeof(Index)>;  // that of a weight which does not exist may wrap
@@ -88,14 +89,13 @@ CK_DEVICE FilterVector filter_vector(const Arguments& arguments, Index first_bun
   for (int axis = 1; axis < rank; ++axis) offset += position[axis] * Offset(arguments.windows[axis].w_step);
   const char* const first = arguments.w + Index(offset) + i32(first_channel) * arguments.channel_step;
   constexpr int run = Config::w_width, whole = channels % XTile::width ? run : XTile::width;  // exist together
-  const auto& last = arguments.windows[rank - 1];
   FilterVector found;
 #pragma unroll
   for (int i = 0; i < found.count; i += run) {
     const u32 pixel = i / XTile::width, channel = i % XTile::width;
     const char* const source = first + pixel * last.w_step + channel * arguments.channel_step;
-    const bool wanted = exists && first_channel + channel / whole * whole < channels &&
-                        (!pixel || position[rank - 1] + 1 < int(last.taps));
+    const bool wanted =
+        exists && first_channel + channel / whole * whole < channels && position[rank - 1] + pixel < u32(last.taps);
     found.loads[i / run] = load_if<Words<Vector<XTile::Bits, run>>>(found.exists[i / run] = wanted, source);
   }
   return found;
@@ -265,7 +265,7 @@ CK_KERNEL(threads, Config::blocks_per_sm) product_bundled(CK_ARGUMENTS Arguments
   const int channel_tile = blockIdx.x - first_tile * int(arguments.channel_tiles.value),
             set = arguments.filter_tiles.quotient(channel_tile);
   const Index first_bundle = Index(set) * bundles;
-  const int first_filter = (channel_tile - set * int(arguments.filter_tiles.value)) * 8 * column_tiles;
+  const int first_filter = (channel_tile - set * int(arguments.filter_tiles.value)) * Store::pixel_columns;
   const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
   char* const first_stage = shared_memory() + u32(arguments.stages_start);
 

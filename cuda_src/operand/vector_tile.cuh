@@ -2,9 +2,10 @@
 // channels are adjacent, in the 16-byte vectors that ldmatrix reads. ckarray/_plan/vector_tile.py lays it out.
 //
 // Its channels are Shape::bundles runs of Shape::channels, each padded with zeros to whole vectors. Its other axes are
-// the images, then the windows'. Columns are sorted by their residue of the stride, so that those which neighbouring
-// outputs read through one tap are neighbours too. Small pixels may be paired: a vector then holds the next one too.
-// float32 may be sliced as it enters, and then each vector's slices follow one another.
+// the images, then the windows'. A vector may hold a few channels of several neighbouring pixels. Vectors are sorted by
+// their column's residue of the stride, so that those which neighbouring outputs read through one tap are neighbours
+// too. With a spacing, so many such rows are interleaved. float32 may be sliced as it enters, and then each vector's
+// slices follow one another.
 #pragma once
 #include "operand/window.cuh"
 #include "tile/axes.cuh"
@@ -45,10 +46,13 @@ struct VectorTile {
     i64 length, left, step, shared_step;
   } axes[rank];
 
-  // Of a pixel in the tile. Offsets add, if one of the two columns is a multiple of the stride.
+  // Of a pixel in the tile. Offsets add, if one of the two columns is a multiple of the stride and the spacing.
   CK_DEVICE u32 offset(const Array<int, rank>& position) const {
-    const u32 column = position[rank - 1];
-    u32 found = column / Shape::stride * Shape::pitch + column % Shape::stride * u32(residue_step);
+    constexpr u32 spacing = Shape::spacing, residues = Shape::stride / Shape::vector_pixels;
+    const u32 column = u32(position[rank - 1]) / spacing, phase = u32(position[rank - 1]) % spacing;
+    u32 found = (column / Shape::stride * spacing + phase) * Shape::pitch +
+                column / Shape::vector_pixels % residues * u32(residue_step) +
+                column % Shape::vector_pixels * (16 / Shape::vector_pixels);
 #pragma unroll
     for (int axis = 0; axis < rank - 1; ++axis) found += position[axis] * u32(axes[axis].shared_step);
     return found;
@@ -158,8 +162,9 @@ struct VectorTile {
     const int channel = lane * Shape::copy_width / (bundle_vectors * width) * Shape::channels + in_bundle;
     const bool exists = in_bundle < Shape::channels && channel < channels_left;
     const char* const source = base + channel * sizeof(Element);
+    char* const target = tile + (lane * Shape::copy_width / width * 16 + lane * bytes % (16 / Shape::vector_pixels));
     each_pixel<lanes>(start, [&](Pixel at) {
-      copy_async_or_zero<bytes>(tile + lane * bytes + at.target, source + at.source, exists & at.exists);
+      copy_async_or_zero<bytes>(target + at.target, source + at.source, exists & at.exists);
     });
   }
 
@@ -171,7 +176,7 @@ struct VectorTile {
     bool is_read;
     struct {
       u32 target;
-      bool exists, in_tile, has_left;
+      bool exists, in_tile;
     } pixels[load_pixels];
   };
 
@@ -187,7 +192,7 @@ struct VectorTile {
     if constexpr (load_pixels == 1) {
       const Pixel at = pixel(position, start);
       found.source = base + at.source, found.is_read = at.exists;
-      found.pixels[0] = {at.target, at.exists, true, position[rank - 1] > 0};
+      found.pixels[0] = {at.target, at.exists, true};
     } else {
       // Two pixels are an aligned word. Every other four lanes store theirs in reverse, for the banks' sake.
       const int even = 2 * position[rank - 1], reversed = Shape::stride % 2 ? index / 4 % 2 : 0;
@@ -201,8 +206,7 @@ struct VectorTile {
         Array<int, rank> along{};
         const int column = along[rank - 1] = even - is_odd + (i ^ reversed);
         const bool exists = row.exists & shifted(row, rank - 1, start[rank - 1] + column).exists;
-        found.pixels[i] = {row.target + offset(along), exists, u32(column) < u32(extents.lengths[rank - 1].value),
-                           column > 0};
+        found.pixels[i] = {row.target + offset(along), exists, u32(column) < u32(extents.lengths[rank - 1].value)};
         found.is_read |= exists;
       }
     }
@@ -243,12 +247,8 @@ struct VectorTile {
       }
       const auto words = sliced(elements);
 #pragma unroll
-      for (int slice = 0; slice < slices; ++slice) {
-        char* const target = tile + (at.target + 16 * (vector * slices + slice));
-        if (at.in_tile) store(target, words[slice]);
-        if (Shape::paired && Shape::stride == 1 && at.in_tile && at.has_left)
-          store(target + 8 - Shape::pitch, words[slice]);
-      }
+      for (int slice = 0; slice < slices; ++slice)
+        if (at.in_tile) store(tile + (at.target + 16 * (vector * slices + slice)), words[slice]);
     }
   }
 

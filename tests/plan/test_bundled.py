@@ -56,6 +56,31 @@ def test_row_tiles_side_by_side_or_stacked(device, row_tiles, stride, stacked):
     check(device, conv, *operands("channels_last", 3, (3, 23, 13), (2, 5, 3), 1, 8, 8), stride=stride, padding=1)
 
 
+@pytest.mark.parametrize(
+    ("layout", "across", "groups", "channels", "filters", "dtype", "options"),
+    [
+        ("channels_last", 2, 3, 12, 12, "float32", {}),
+        ("channels_last", 4, 3, 2, 2, "float16", {"dilation": 2}),
+        ("channels_last", 2, 1, 16, 3, "bfloat16", {"stride": 2}),
+        ("channels_first", 2, 1, 3, 44, "float16", {"dilation": 2}),
+        ("channels_first", 4, 3, 2, 2, "float32", {}),
+    ],
+)
+def test_outputs_across_share_a_banded_filter(device, layout, across, groups, channels, filters, dtype, options):
+    conv = forced(ck.grouped_conv, Bundled, across=across, stacked=True)
+    x, w = operands(layout, 2, (14, 23), (3, 7), groups, channels, filters, dtype)
+    x.flat[300] = np.inf  # under the band's zeros, too
+    check(device, conv, x, w, groups=groups, padding=(1, 3), layout=layout, **options)
+
+
+@pytest.mark.parametrize("lengths", [(6, 21), (7, 20), (7, 21)], ids=str)
+def test_planes_whose_rows_start_in_either_half_of_a_word(device, lengths):
+    conv = forced(ck.grouped_conv, Bundled, across=1, bundles=1, warps=4, row_tiles=1)
+    x, w = operands("channels_first", 2, lengths, (3, 3), 2, 8, 8)
+    for left in 0, 1:
+        check(device, conv, x, w, groups=2, padding=[(1, 1), (left, 2)], layout="channels_first")
+
+
 @pytest.mark.parametrize("row_tiles", [1, 2])
 @pytest.mark.parametrize(("groups", "filters"), [(7, 3), (1, 44)])
 def test_planes_end_within_a_column_tile(device, groups, filters, row_tiles):

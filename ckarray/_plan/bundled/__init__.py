@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Self
 
-from ..._problem.problems import Problem, Product
-from ..._problem.views import Shape
+from ..._problem.problems import Problem, Product, Window
+from ..._problem.views import VECTOR_BYTES, Shape
 from ..arguments import INDEX_LIMIT, Record, config_struct, divisor, index_type, launch
 from ..family import MAX_BLOCKS, Family, Fit, ceil_div, vector_width
 from ..grouped import GroupedLayer
@@ -18,12 +18,14 @@ from ..target import Target
 from ..vector_tile import extents_record, output_tile
 from ..workspace import Workspace
 from . import cost
-from .tile import Bundled, Tile, pixels_adjacent
+from .tile import Bundled, Tile, operand_dtype, pixels_adjacent, row_vectors
 
 _MOST_CHANNELS = 512  # of a group: a wider one leaves no room for a halo tile
 _NARROW_CHANNELS, _MOST_WIDE_WEIGHTS = 128, 1 << 16  # a wider group pays only if one block holds all of its filters
 _MOST_STRIDE = 64  # and dilation
-_MOST_STACKED_TAPS, _MOST_STACKED_DILATION = 11, 4
+_MOST_STACKED_TAPS = 11
+_MOST_SPACING = 4  # of stacked rows, or of outputs across
+_BANDED_SHARE = 0.92  # of the work, under which outputs across are worth a try
 _COUNTED_TERMS_LIMIT = 1 << 13  # of cuda_src/tile/structural_zeros.cuh
 _MOST_ACCUMULATOR_TILES = 16  # of a warp, four registers each
 _ROW_BYTES = 64  # what it costs to start a row of a plane
@@ -37,7 +39,7 @@ class BundledFamily(Family[Bundled]):
         self.problem, self.layer, self.scheme, self.target = problem, layer, scheme, target
         is_planar = pixels_adjacent(layer.x) or pixels_adjacent(layer.y)
         self._row_pixels = _ROW_BYTES // layer.x.dtype.itemsize if is_planar else 2
-        self._outputs: dict[tuple[int, int], Shape] = {}  # by a block's pixels and the rows of a stack
+        self._outputs: dict[tuple[int, int, int], Shape] = {}  # by a block's pixels, and the multiples of its sides
 
     @classmethod
     def of(cls, problem: Problem, target: Target) -> Self | None:
@@ -48,47 +50,57 @@ class BundledFamily(Family[Bundled]):
 
     def configs(self) -> Iterator[Bundled]:
         for channel_tile, (warps, row_tiles) in itertools.product(self._channel_tiles(), _WARP_ROWS):
-            if row_tiles * math.prod(channel_tile[1:]) <= _MOST_ACCUMULATOR_TILES:
+            if row_tiles * math.prod(channel_tile[2:]) <= _MOST_ACCUMULATOR_TILES:
                 for stacked, stages in itertools.product((False, True) if row_tiles > 1 else (False,), (1, 2)):
                     if stages == 1 and pixels_adjacent(self.layer.y):
                         yield Bundled(*channel_tile, warps, row_tiles, stacked, stages, True)
                     yield Bundled(*channel_tile, warps, row_tiles, stacked, stages)
 
-    def _channel_tiles(self) -> Iterator[tuple[int, int, int]]:
-        """Merged groups, bundles and column tiles. Merging fills vectors and column tiles that one group would not."""
-        layer, width = (
-            self.layer,
-            16 // self.layer.x.dtype.itemsize * (self.scheme.word_terms if self.scheme.slicing else 1),
-        )
+    def _channel_tiles(self) -> Iterator[tuple[int, int, int, int]]:
+        """Merged groups, outputs across, bundles and column tiles. The first two fill what one output would not."""
+        layer, last = self.layer, self.layer.windows[-1]
+        width = VECTOR_BYTES // operand_dtype(layer, self.scheme).itemsize
 
-        def work(merged: int) -> float:
-            """For a group: reading its vectors, multiplying them, and storing its column tiles."""
-            tiles = ceil_div(merged * layer.filters, 8)
-            return (ceil_div(merged * layer.channels, width) * (4 + tiles) + tiles) / merged
+        def least_work(across: int) -> tuple[float, int]:
+            """For an output of a group: reading its vectors, multiplying them and storing; and the groups to merge."""
+            found = []
+            for merged in (count for count in (1, 2, 4, 8) if count < 2 * layer.groups):
+                vectors, _ = row_vectors(last, merged * layer.channels, across, width)
+                tiles = ceil_div(across * merged * layer.filters, 8)
+                found.append(((vectors * (2 + tiles) + tiles / 2) / (merged * across), merged))
+            return min(found)
 
-        for merged in {1, min((count for count in (1, 2, 4, 8) if count < 2 * layer.groups), key=work)}:
-            tiles = ceil_div(merged * layer.filters, 8)
+        least, merged = least_work(1)
+        shares = {(1, 1), (merged, 1)}
+        for across in (2, 4) if _can_band(last) else ():
+            work, merged = least_work(across)
+            if work < _BANDED_SHARE * least:
+                least = work
+                shares.add((merged, across))
+        for merged, across in sorted(shares):
+            tiles = ceil_div(across * merged * layer.filters, 8)
             for column_tiles in {ceil_div(tiles, ceil_div(tiles, most)) for most in (8, 4, 2)}:
                 for bundles in (1, 2, 4):
                     if bundles * column_tiles <= 8 and bundles < 2 * ceil_div(layer.groups, merged):
-                        yield merged, bundles, column_tiles
+                        yield merged, across, bundles, column_tiles
 
     def fits(self, config: Bundled) -> Iterator[Fit]:
-        layer, rows = self.layer, self.layer.windows[-2]
-        if config.bundles > 1 and 8 * config.column_tiles < config.merged * layer.filters:
+        layer, (rows, last) = self.layer, self.layer.windows[-2:]
+        if config.bundles > 1 and config.pixel_columns < config.merged * layer.filters:
             return
         if config.pooled and not pixels_adjacent(layer.y):
             return
+        if config.across > 1 and not (_can_band(last) and config.pooled == pixels_adjacent(layer.y)):
+            return
         # Stacked rows of outputs must share enough rows of input, and few enough to unroll.
         can_stack = rows.stride < rows.taps <= _MOST_STACKED_TAPS and rows.stride <= 2
-        if config.stacked and not (can_stack and rows.dilation <= _MOST_STACKED_DILATION):
+        if config.stacked and not (can_stack and rows.dilation <= _MOST_SPACING):
             return
-        pixels, stack = key = (
-            16 * config.warps * config.row_tiles,
-            config.stack * (rows.dilation if config.stacked else 1),
-        )
-        if key not in self._outputs:
-            self._outputs[key] = output_tile(layer.windows, pixels, self._row_pixels, stack)
+        stack = config.row_tiles * rows.dilation if config.stacked else 1
+        across = config.across * last.dilation if config.across > 1 else 1
+        pixels = 16 * config.warps * config.row_tiles * config.across
+        if (key := (pixels, stack, across)) not in self._outputs:
+            self._outputs[key] = output_tile(layer.windows, pixels, self._row_pixels, stack, across)
         tile = Tile(config, layer, self.scheme, self._outputs[key])
         if tile.has_structural_zeros and self.problem.depth >= _COUNTED_TERMS_LIMIT:
             return
@@ -127,6 +139,9 @@ class BundledFit(Fit):
             filters=layer.filters,
             w_width=vector_width(problem.w, -1),
             merged=config.merged,
+            across=config.across,
+            column_spacing=layer.windows[-1].dilation if config.across > 1 else 1,
+            plane_columns=tile.plane_columns(),
             row_tiles=config.row_tiles,
             column_tiles=config.column_tiles,
             stacked=config.stacked,
@@ -145,6 +160,7 @@ class BundledFit(Fit):
             has_structural_zeros=tile.has_structural_zeros,
         )
         extents = "x".join(map(str, tile.x.outputs))
+        bundles = f"{config.bundles} bundles of {config.merged} groups and {config.across} outputs"
         product = launch(
             "product_bundled",
             source + sink.declaration(index, tile.store_width()),
@@ -152,7 +168,7 @@ class BundledFit(Fit):
             blocks=tile.channel_tiles * self.tile_step,
             threads=tile.x.threads,
             shared_bytes=tile.shared_bytes,
-            summary=f"tile {extents}, {config.bundles} bundles of {config.merged} groups, {config.stages} stages",
+            summary=f"tile {extents}, {bundles}, {config.stages} stages",
         )
         return [product]
 
@@ -161,7 +177,7 @@ class BundledFit(Fit):
         # The layer may have merged axes of one tap, but it keeps the others in their order.
         filtered = (step for taps, step in zip(w.shape[2:-1], w.strides[2:-1], strict=True) if taps > 1)
         w_steps = [next(filtered) if window.taps > 1 else 0 for window in windows]
-        tap_steps = *(window.dilation for window in windows[:-1]), windows[-1].dilation + tile.x.paired
+        tap_steps = *(window.dilation for window in windows[:-1]), windows[-1].dilation * tile.x.vector_pixels
         return {
             "w": Address.of(w),
             "group_step": w.strides[0],
@@ -188,11 +204,20 @@ class BundledFit(Fit):
             "store": {
                 "pixels": math.prod(tile.stacks),
                 "extents": extents_record(tile.stacks),
-                "tile_rows": divisor(tile.x.outputs[-2]),
+                "tile_extents": extents_record(tile.x.outputs),
                 "outputs": [window.outputs for window in windows],
             },
             "result": sink.record(),
         }
+
+
+def _can_band(window: Window) -> bool:
+    """Whether outputs a dilation apart share enough of their input."""
+    return (
+        window.stride < window.taps
+        and window.dilation <= (_MOST_SPACING if window.stride == 1 else 1)
+        and window.stride <= 2
+    )
 
 
 def _takes(problem: Product) -> bool:

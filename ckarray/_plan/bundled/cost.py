@@ -38,11 +38,15 @@ def _tile_cycles(tile: Tile, problem: Product, scheme: Scheme, target: Target) -
     # Shared memory and L1 have one path between them.
     stored_lines = 1.5 + config.stacked if tile.pixels_adjacent else 32 / tile.chunk_columns
     reading = rates.shared_cycles * (4 * reads + 2 * weights * x.slices + steps)
-    moving = rates.shared_cycles * (x.pixels * x.vectors * x.slices / 8 + 2 * accumulators)
+    moving = rates.shared_cycles * (x.pixels * x.vectors * x.slices / min(8 * x.vector_pixels, 16) + 2 * accumulators)
     moving += rates.loaded_line_cycles * lines + rates.stored_line_cycles * accumulators * stored_lines
 
     storing = rates.plane_store_instructions if tile.pixels_adjacent else rates.store_instructions
-    finishing = storing / (4 if tile.pixels_adjacent else tile.store_width()) + rates.accumulator_instructions + cost(problem.epilogue)
+    finishing = (
+        storing / (4 if tile.pixels_adjacent else tile.store_width())
+        + rates.accumulator_instructions
+        + cost(problem.epilogue)
+    )
     others = rates.issue_cycles * (fetching + accumulators * finishing + config.warps * rates.tile_instructions)
     looping = rates.issue_cycles * (5 * steps + reads + weights * x.slices + products * (1 + bool(scheme.slicing)))
     tensor = products * rates.mma_cycles * target.matrix_slowness(problem.x.dtype)
