@@ -31,7 +31,9 @@ struct Arguments {
   i64 filters, thread_tiles;
   i64 stages, stage_bytes, x_step, w_step;  // from a stage to the next
   i64 outputs[3];
-  i64 row_pitch;         // between a thread's rows in the halo tile
+  // In the halo tile, between a thread's rows and its halves. If the compiler knew where those overlap, it would read
+  // once and then copy registers for every matrix.
+  i64 row_pitch, half_pitch;
   Divisor across, down;  // thread tiles of a block's tile
   // Offsets in x and w; the first channel of the result, batch, plane, row and column; the first filter of the group.
   Axes<Index, Config::tile_rank, 8> tiles;
@@ -69,10 +71,10 @@ CK_DEVICE void fetch_taps(const Arguments& arguments, char* taps, Index offset, 
 // Where a thread reads in one pass.
 struct Pass {
   const char *window, *taps;
-  int row_pitch, channel_pitch, channel;
+  int half_pitch, row_pitch, channel_pitch, channel;
 
-  CK_DEVICE Engine::Operand pixel(int y, int x) const {
-    const char* const first = window + y * row_pitch + x * Config::pixel_bytes;
+  CK_DEVICE Engine::Operand pixel(bool is_lower, int y, int x) const {
+    const char* const first = window + is_lower * half_pitch + y * row_pitch + x * Config::pixel_bytes;
     if constexpr (!Config::planar) {
       const auto found = Engine::read(first);
       return is_channel(channel) ? found : Engine::Operand{};
@@ -90,13 +92,13 @@ struct Pass {
   }
 };
 
-// Each pixel of this column of the input is read once, and feeds every accumulator that it reaches.
+// Each pixel of this column of the input is read once for a half, and feeds every accumulator that it reaches there.
 template <int Column>
 CK_DEVICE void add_column(const Pass& pass, Accumulators& accumulators) {
-  constexpr int height = Down::input(rows - 1, Down::taps - 1) + 1;
-  Engine::Operand pixels[height];
+  constexpr int height = Down::input(half - 1, Down::taps - 1) + 1;
+  Engine::Operand upper[height], lower[height];
 #pragma unroll
-  for (int y = 0; y < height; ++y) pixels[y] = pass.pixel(y, Column);
+  for (int y = 0; y < height; ++y) upper[y] = pass.pixel(false, y, Column), lower[y] = pass.pixel(true, y, Column);
 #pragma unroll
   for (int x = 0; x < columns; ++x) {
     const int across = Across::tap(x, Column);
@@ -109,8 +111,8 @@ CK_DEVICE void add_column(const Pass& pass, Accumulators& accumulators) {
 #pragma unroll
         for (int y = 0; y < half; ++y)
           if (Down::meets(y, down))
-            Engine::multiply(accumulators[y][x][block], pixels[Down::input(y, down)],
-                             pixels[Down::input(y + half, down)], weights);
+            Engine::multiply(accumulators[y][x][block], upper[Down::input(y, down)], lower[Down::input(y, down)],
+                             weights);
       }
   }
 }
@@ -133,7 +135,8 @@ CK_DEVICE void add_stage(const Arguments& arguments, const char* window, const c
     for (int pass = 0; pass < passes; ++pass) {
       const int channel = pass * 4 * run + threadIdx.x % 4 * (Config::planar ? 1 : run);
       add_columns({plane + (is_channel(channel) ? channel : 0) * channel_pitch,
-                   weights + pass * Config::filters * 4 * run_bytes, int(arguments.row_pitch), channel_pitch, channel},
+                   weights + pass * Config::filters * 4 * run_bytes, int(arguments.half_pitch),
+                   int(opaque(arguments.row_pitch)), channel_pitch, channel},
                   accumulators, CountTo<Across::input(columns - 1, Across::taps - 1) + 1>());
     }
   }

@@ -13,7 +13,7 @@ def cycles(block: BlockTile) -> float:
     warps, passes = config.threads // 32, block.stages * thread.passes * deep.taps / deep.spread
     reads, stores = passes * (thread.pixel_reads + thread.tap_reads), thread.outputs / thread.store_width
     multiplying = passes * thread.least_cycles
-    moves = thread.run * (0.25 if layer.planar else 0.75)  # that put a pair of pixels into neighbouring registers
+    moves = (thread.run - 1) * (not layer.planar) / 2  # that put a pair of pixels into neighbouring registers
     is_fma = thread.engine.block_filters == 1
     summing = (
         4 * multiplying * rates.fma_slowness + reads + 7 * thread.outputs

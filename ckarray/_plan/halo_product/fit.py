@@ -42,6 +42,7 @@ class HaloProductFit(BlockTile, Fit):
         source += (
             f"using Engine = {thread.engine.name}<{element_name(layer.x.dtype)}, {thread.run}, {config.filters}>;\n"
         )
+        row_pitch = self.tile[2] * self.column_step if layer.one_row else self.halo.row_pitch
         arguments: Record = {
             "w": Address.of(layer.w),
             "filters": layer.filters,
@@ -51,7 +52,8 @@ class HaloProductFit(BlockTile, Fit):
             "x_step": config.channels * layer.x.strides[-1],
             "w_step": config.channels * layer.w.strides[-1],
             "outputs": [window.outputs for window in layer.windows],
-            "row_pitch": self.tile[2] * self.column_step if layer.one_row else self.halo.row_pitch,
+            "row_pitch": row_pitch,
+            "half_pitch": row_pitch * self.row_step // 2,
             "across": divisor(self.tile[2]),
             "down": divisor(self.tile[1]),
             "tiles": tiles,

@@ -14,8 +14,8 @@ MOST_FMA_FILTERS = 4
 _MOST_FMA_DEPTH = 1 << 12  # four chains in float32
 _MOST_UNROLLED = 800  # products of a pair of pixels
 _MOST_SPAN = 64  # of a thread's input, on either axis, since the kernel unrolls over it
-_REGISTER_LIMITS = (80, 96, 128, 168, 248)
-_ADDRESSING_REGISTERS = 44
+_REGISTER_LIMITS = (96, 128, 168, 248)
+_ADDRESSING_REGISTERS = 48
 _RUN_BYTES = 32  # what starting another run of memory is worth, when a tile is shaped
 _CYCLE_BYTES = 40  # and a cycle of arithmetic
 
@@ -66,10 +66,10 @@ class ThreadTile:
         self.passes = ceil_div(config.channels, 4 * self.run)
 
         # Of one pass over one plane of the filter.
-        (rows_met, input_rows), (columns_met, input_columns) = down.reads(rows), across.reads(columns)
+        (rows_met, input_rows), (columns_met, input_columns) = down.reads(rows // 2), across.reads(columns)
         blocks = config.filters // engine.block_filters
-        self.products = rows_met // 2 * columns_met * blocks
-        self.pixel_reads = input_rows * input_columns * (self.run if layer.planar else 1)
+        self.products = rows_met * columns_met * blocks
+        self.pixel_reads = 2 * input_rows * input_columns * (self.run if layer.planar else 1)
         self.tap_reads = down.taps * across.taps * blocks
         self.least_cycles = self.products * engine.term_cycles * max(self.run, 4 // size)
 
@@ -77,7 +77,7 @@ class ThreadTile:
         sums = rows * columns * config.filters if engine is _FMA else self.outputs
         reached = min(down.taps / down.spread, 1) * min(across.taps / across.spread, 1)
         operand_bytes = max(size * self.run, 4) if engine is _HALF else engine.sum_bytes * self.run
-        operands = (1 if engine is _FMA else 2) * min(input_rows, rows + 2) + 2
+        operands = 2 * min(input_rows, rows // 2 + 3) + 4
         live = sums * max(engine.sum_bytes * reached, size) + operands * operand_bytes
         needed = estimate_registers(live, _ADDRESSING_REGISTERS + 8 * len(layer.problem.ds))
         self.registers = next((limit for limit in _REGISTER_LIMITS if needed <= limit), 0)
@@ -112,9 +112,10 @@ class BlockTile:
         (deep, down, across), size = layer.windows, layer.x.dtype.itemsize
         self.tile = tile = thread.block_tile()
         self.outputs = tuple(count * length for count, length in zip(tile, thread.shape, strict=True))
-        # In the halo tile, from one thread tile to the next.
+        # In the halo tile, from one thread tile to the next: rows down, and bytes across.
+        self.row_step = config.rows * down.stride // down.spread
         self.column_step = config.columns * across.stride // across.spread * pixels.pixel_bytes
-        steps = (config.rows * down.stride // down.spread, tile[2]), (deep.stride, tile[1] * tile[2])
+        steps = (self.row_step, tile[2]), (deep.stride, tile[1] * tile[2])
         wraps = [(apart, quads * self.column_step) if quads % 8 else None for apart, quads in steps]
         extents = tuple(map(SpreadWindow.inputs, layer.windows, self.outputs))
         self.halo = LoopedHalo(pixels, extents, config.threads, wraps, layer.one_row, skews=layer.planar)
