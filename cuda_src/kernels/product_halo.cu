@@ -125,6 +125,8 @@ CK_DEVICE void add_columns(const Pass& pass, Accumulators& accumulators, Sequenc
 CK_DEVICE void add_stage(const Arguments& arguments, const char* window, const char* taps, int residue,
                          Accumulators& accumulators) {
   const int channel_pitch = Config::planar ? arguments.halo.axes[3].pitch : sizeof(Element);
+  // A single column's taps share no reads. Unrolled, their reads would all move to the front, and spill.
+  constexpr int looped_taps = columns == 1 ? Across::taps : 1;
   const int own = threadIdx.x % (4 * Engine::block_filters);
 #pragma unroll 1
   for (int tap = 0; tap < Deep::taps; ++tap) {
@@ -134,10 +136,13 @@ CK_DEVICE void add_stage(const Arguments& arguments, const char* window, const c
 #pragma unroll 1
     for (int pass = 0; pass < passes; ++pass) {
       const int channel = pass * 4 * run + threadIdx.x % 4 * (Config::planar ? 1 : run);
-      add_columns({plane + (is_channel(channel) ? channel : 0) * channel_pitch,
-                   weights + pass * Config::filters * 4 * run_bytes, int(arguments.half_pitch),
-                   int(opaque(arguments.row_pitch)), channel_pitch, channel},
-                  accumulators, CountTo<Across::input(columns - 1, Across::taps - 1) + 1>());
+      const char* const first = plane + (is_channel(channel) ? channel : 0) * channel_pitch;
+#pragma unroll 1
+      for (int across = 0; across < looped_taps; ++across)
+        add_columns({first + across * Across::dilation * Config::pixel_bytes,
+                     weights + pass * Config::filters * 4 * run_bytes + across * Config::tap_pitch,
+                     int(arguments.half_pitch), int(opaque(arguments.row_pitch)), channel_pitch, channel},
+                    accumulators, CountTo<Across::input(columns - 1, Across::taps - looped_taps) + 1>());
     }
   }
 }

@@ -15,7 +15,7 @@ _MOST_FMA_DEPTH = 1 << 12  # four chains in float32
 _MOST_UNROLLED = 800  # products of a pair of pixels
 _MOST_SPAN = 64  # of a thread's input, on either axis, since the kernel unrolls over it
 _REGISTER_LIMITS = (96, 128, 168, 248)
-_ADDRESSING_REGISTERS = 48
+_ADDRESSING_REGISTERS = 46
 _RUN_BYTES = 32  # what starting another run of memory is worth, when a tile is shaped
 _CYCLE_BYTES = 40  # and a cycle of arithmetic
 
@@ -79,7 +79,7 @@ class ThreadTile:
         operand_bytes = max(size * self.run, 4) if engine is _HALF else engine.sum_bytes * self.run
         operands = 2 * min(input_rows, rows // 2 + 3) + 4
         live = sums * max(engine.sum_bytes * reached, size) + operands * operand_bytes
-        needed = estimate_registers(live, _ADDRESSING_REGISTERS + 8 * len(layer.problem.ds))
+        needed = estimate_registers(live, _ADDRESSING_REGISTERS + 12 * layer.planar + 8 * len(layer.problem.ds))
         self.registers = next((limit for limit in _REGISTER_LIMITS if needed <= limit), 0)
         self.is_legal = self.registers > 0 and self.products <= _MOST_UNROLLED
         neighbours = columns if layer.planar else math.gcd(layer.filters, 2)
