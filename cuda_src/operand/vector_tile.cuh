@@ -139,11 +139,11 @@ struct VectorTile {
 
   // Lanes threads share each strip. Going down a strip takes far less arithmetic than finding a pixel anew.
   template <int Lanes, class Visit>
-  CK_DEVICE void each_pixel(const Array<Index, rank>& start, Visit visit) const {
+  CK_DEVICE void each_pixel(u32 thread, const Array<Index, rank>& start, Visit visit) const {
     constexpr int down = rank - 2, at_once = Shape::threads / Lanes;
-    if (threadIdx.x >= at_once * Lanes) return;
+    if (thread >= at_once * Lanes) return;
 #pragma unroll 1
-    for (int strip = threadIdx.x / Lanes; strip < int(cells.value); strip += at_once) {
+    for (int strip = thread / Lanes; strip < int(cells.value); strip += at_once) {
       auto position = cell_extents.position(strip);
       const int top = position[down] *= int(strip_rows),
                 end = min(top + int(strip_rows), int(extents.lengths[down].value));
@@ -158,12 +158,13 @@ struct VectorTile {
   CK_DEVICE void copy(char* tile, const char* base, int channels_left, const Array<Index, rank>& start) const {
     constexpr int bytes = Shape::copy_width * sizeof(Element), lanes = width * vectors / Shape::copy_width;
     static_assert(lanes <= Shape::threads && Shape::channels % Shape::copy_width == 0);
-    const int lane = threadIdx.x % lanes, in_bundle = lane * Shape::copy_width % (bundle_vectors * width);
+    const u32 thread = opaque(threadIdx.x);  // or what follows would hold registers through the main loop
+    const int lane = thread % lanes, in_bundle = lane * Shape::copy_width % (bundle_vectors * width);
     const int channel = lane * Shape::copy_width / (bundle_vectors * width) * Shape::channels + in_bundle;
     const bool exists = in_bundle < Shape::channels && channel < channels_left;
     const char* const source = base + channel * sizeof(Element);
     char* const target = tile + (lane * Shape::copy_width / width * 16 + lane * bytes % (16 / Shape::vector_pixels));
-    each_pixel<lanes>(start, [&](Pixel at) {
+    each_pixel<lanes>(thread, start, [&](Pixel at) {
       copy_async_or_zero<bytes>(target + at.target, source + at.source, exists & at.exists);
     });
   }
