@@ -242,8 +242,9 @@ CK_DEVICE void multiply(const Arguments& arguments, Accumulators& accumulators, 
   const char* table = shared_memory() + u32(arguments.table_start) + lane / 16 * 4;
   const char* weights = shared_memory() + filters_start + lane * 8;
   u32 next = load<u32>(table);
+  const int steps = max(int(arguments.k_steps), 1);  // which spares the compiler a path around the loop
 #pragma unroll unrolled
-  for (int step = ends_in_half; step < int(arguments.k_steps); ++step, weights += step_bytes) {
+  for (int step = ends_in_half; step < steps; ++step, weights += step_bytes) {
     const u32 distance = stage + next;
     next = load<u32>(table += 8);
     add_step<Pass>(arguments, accumulators, rows, distance, weights);
@@ -257,6 +258,24 @@ CK_DEVICE bool has_nan(const Accumulators& accumulators) {
   for (int i = 0; i < 4 * row_tiles * block_tiles; ++i)
     found |= is_nan(accumulators[i / 4 / block_tiles][i / 4 % block_tiles][i % 4]);
   return found;
+}
+
+// As `sum_without_structural_zeros`, but the counts pass through one column tile's registers. All at once, they spill.
+template <class AddProducts>
+CK_DEVICE void sum_again(Accumulators& accumulators, AddProducts add_products) {
+  constexpr int count = 4 * row_tiles * block_tiles;
+  float* const sums = reinterpret_cast<float*>(&accumulators);
+#pragma unroll
+  for (int i = 0; i < count; ++i) sums[i] = 0;
+  add_products(CountingPass<Operand>());
+#pragma unroll 1
+  for (int turn = 0; turn < count / 4; ++turn) {
+    const float first[] = {sums[0], sums[1], sums[2], sums[3]};
+#pragma unroll
+    for (int i = 0; i < count; ++i)
+      sums[i] = i + 4 < count ? sums[i + 4] : CountingPass<Operand>::sum_of_counted(first[i % 4]);
+  }
+  add_products(FinitePass<Operand>());
 }
 
 CK_KERNEL(threads, Config::blocks_per_sm) product_bundled(CK_ARGUMENTS Arguments arguments) {
@@ -303,7 +322,7 @@ CK_KERNEL(threads, Config::blocks_per_sm) product_bundled(CK_ARGUMENTS Arguments
     const auto add_products = [&](auto pass) { multiply<decltype(pass)>(arguments, accumulators, rows, stage, lane); };
     if (busy) add_products(PlainPass<Operand>());
     if constexpr (Config::has_structural_zeros)
-      if (any_in_warp(has_nan(accumulators))) sum_without_structural_zeros<Operand>(accumulators, add_products);
+      if (any_in_warp(has_nan(accumulators))) sum_again(accumulators, add_products);
     ring.release(tile, fetch);
     const Store::Origin origin{arguments.tile_axes.offsets(tile), first_bundle, first_filter};
     if constexpr (Config::pooled) {
