@@ -69,9 +69,13 @@ class Halo(ABC):
     def _walk(self, axes: Sequence[_Axis]) -> dict[str, Any]:
         """The fields of the Shape that say how the copies go."""
 
+    @functools.cached_property
+    def axes(self) -> Sequence[_Axis]:
+        return self._axes()
+
     def declaration(self, name: str = "HaloShape") -> str:
-        axes = self._axes()
-        compiled = {each: tuple(getattr(axis, each) * (each in axis.compiled) for axis in axes) for each in _DENSE}
+        axes = self.axes
+        compiled = {each: tuple([getattr(axis, each) * (each in axis.compiled) for axis in axes]) for each in _DENSE}
         walk = {"edge_width": 1, "held_copies": 0, "interleaved": 1} | self._walk(axes)
         sizes = "channels_first", "copy_width", "read_width", "shift", "segment", "spare_bytes", "swizzle", "has_fill"
         return config_struct(
@@ -105,7 +109,7 @@ class Halo(ABC):
                 "pitch": axis.pitch,
                 "copiers": divisor(axis.copiers),
             }
-            for axis in self._axes()
+            for axis in self.axes
         ]
         return {
             "x": Address.of(self.x),

@@ -18,18 +18,24 @@ _WIDTHS = {1, 2, 4, 8}  # of a group, in and out
 _MOST_DEPTH = 1024  # of a sum, which is one chain
 _CHANNEL_TILE_BYTES = (16, 32, 64, 128, 320)  # of a pixel
 # A halo tile's kibibytes and a block's threads. The first pair is typical, and ranks the thread tiles.
-_BLOCKS = ((34, 128), (10, 128), (66, 256))
+_SMALL_BLOCKS = ((34, 128), (10, 128))
+_LARGE_BLOCKS = ((34, 128), (66, 256))
 _BLOCKS_3D = ((96, 256), (48, 256), (30, 128))
+_LARGE_SM_WORK = 1 << 20  # bytes of x for an SM, times the taps that read each
+_FEW_TAPS = 9  # leave so little border that a larger tile saves nothing
 _LEADERS = 4  # thread tiles, that try every channel tile
 
 
 class NarrowFamily(Family[Narrow]):
     has_many_kernels = True
+    most_listed = 4
 
     def __init__(self, layer: Layer, target: Target) -> None:
         self.layer, self.target = layer, target
         self.is_3d = layer.windows[0].taps > 1
-        self.blocks = _BLOCKS_3D if self.is_3d else _BLOCKS
+        taps = math.prod(layer.w.shape[2:-1])
+        work = layer.x.size * layer.x.dtype.itemsize * (taps if taps > _FEW_TAPS else 2) / target.sms
+        self.blocks = _BLOCKS_3D if self.is_3d else _LARGE_BLOCKS if work > _LARGE_SM_WORK else _SMALL_BLOCKS
         self.engines: dict[bool, type[ThreadTile]] = {}  # by Narrow.banded
         # The stencil kernel is made for single planes.
         if not (layer.planar and layer.groups == 1 and isinstance(layer.problem, Product)):
