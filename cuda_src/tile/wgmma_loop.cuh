@@ -32,9 +32,7 @@ struct MainLoop {
   // Calls `issued` when the last products are under way, and returns with every stage released.
   template <class Issued>
   CK_DEVICE void run(MTile (&accumulators)[MTiles], Ring& ring, int k_tiles, Issued issued) const {
-    if constexpr (Config::slices_ahead)
-      promote_slicing_ahead(accumulators, ring, k_tiles, issued);
-    else if constexpr (Config::promotions > 0)
+    if constexpr (Config::promotions > 0)
       promote(accumulators, ring, k_tiles, issued);
     else if constexpr (Config::copies_x)
       accumulate_from_registers(accumulators, ring, k_tiles, issued);
@@ -170,61 +168,6 @@ struct MainLoop {
         if (last) ring.release(stages[i], lane);
 #pragma unroll
       for (int i = 0; i < WTile::rows / 2; ++i) accumulators[m_tile][i] += partial[i];
-    }
-  }
-
-  // A narrow tile's products are too short to hide the other consumer's slicing. But it leaves registers in which to
-  // slice the next piece while the tensor cores work on this one.
-  template <class Issued>
-  CK_DEVICE void promote_slicing_ahead(MTile (&accumulators)[MTiles], Ring& ring, int k_tiles, Issued issued) const {
-    constexpr int piece_steps = (steps + pieces - 1) / pieces;
-    using Slices = Array<u32[Scheme::slices][4], piece_steps>;
-    const auto first_step = [](int piece) { return piece % pieces * piece_steps; };
-    const auto count = [&](int piece) { return min(steps - first_step(piece), piece_steps); };
-    const auto slice = [&](Slices& x, int stage, int piece) {
-      u32 words[piece_steps][terms][4];
-#pragma unroll
-      for (int i = 0; i < count(piece) * terms; ++i)
-        read_x(words[i / terms][i % terms], stage, piece / pieces, first_step(piece) * terms + i);
-#pragma unroll
-      for (int step = 0; step < count(piece); ++step) {
-        slice_x(x[step], words[step], piece / pieces);
-        pin(x[step]);
-      }
-    };
-
-    // The two sets of slices take turns. A copy from one to the other would make ptxas serialise the wgmmas.
-    constexpr int k_tile_pieces = MTiles * pieces, turns = k_tile_pieces << k_tile_pieces % 2;
-    Slices x[2];
-    clear(accumulators);
-    ring.wait_until_full();
-    slice(x[0], ring.stage, 0);
-#pragma unroll 1
-    for (int left = k_tiles; left;) {
-#pragma unroll
-      for (int turn = 0; turn < turns; ++turn) {
-        if (turn >= k_tile_pieces && !left) continue;
-        const int piece = turn % k_tile_pieces, stage = ring.stage;
-        const bool last = piece == k_tile_pieces - 1;
-        MTile partial;
-        pin(partial);
-        wgmma_fence();
-        each_slice_product<Scheme>(count(piece), [&](int step, int x_slice, int w_slice, bool is_first) {
-          const u64 w = w_descriptor(stage) + w_shift(first_step(piece) + step, w_slice);
-          wgmma_from_registers<typename Config::W>(partial, x[turn % 2][step][x_slice], w, !is_first);
-        });
-        wgmma_commit();
-        if (last) ring.advance(), --left;
-        if (last && left) ring.wait_until_full();
-        if (last && !left) issued();
-        // Without a branch, ptxas would put the slicing ahead of most of the products.
-        if (left > 0) slice(x[1 - turn % 2], ring.stage, (piece + 1) % k_tile_pieces);
-        wgmma_wait<0>();
-        pin(partial);
-        if (last) ring.release(stage, lane);
-#pragma unroll
-        for (int i = 0; i < WTile::rows / 2; ++i) accumulators[piece / pieces][i] += partial[i];
-      }
     }
   }
 

@@ -71,8 +71,7 @@ class Model:
             promotions = max(promotions, 1)
         # Sharing a tile, each consumer's pauses hide behind the other's products.
         pauses = config.tile_rows // 64 * promotions * rates.promotion_cycles
-        hidden = rates.slicing_ahead_share * min(tensor, pauses) * tile.slices_ahead
-        paused = (tensor + pauses - hidden) / (1 if config.ping_pong else 2)
+        paused = (tensor + pauses) / (1 if config.ping_pong else 2)
         refill = rates.load_cycles + rates.release_cycles * (tile.sharers > 1)
         waiting = refill / (tile.stages(self.store.buffer_bytes) - _STAGES_IN_USE)
         # To the 8th power, in which they overlap with the loads.

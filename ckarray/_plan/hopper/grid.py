@@ -18,7 +18,6 @@ from .wgmma import STEP_BYTES
 BOX_BYTES = 128  # the most along a TMA box's contiguous axis
 _PROMOTED_BYTES = 128  # of x's terms, which the tensor cores sum by themselves
 _MOST_LIVE_REGISTERS = 180  # of a consumer's 232; the rest are for addresses and the epilogue's own values
-_MOST_REGISTERS_AHEAD = 152  # wider tiles keep the tensor cores busy without slicing ahead
 _COPYING_REGISTERS = 24  # that a consumer leaves to a producer that copies x, or needs for what it copied
 _FULL_BUFFER_BYTES, _SPAN_BUFFER_BYTES = 32 << 10, 70 << 10
 _LEAST_STAGES_BESIDE_SPANS = 3
@@ -150,9 +149,6 @@ class Tile:
             x_bytes += SECTOR_BYTES * (config.tile_k if traits.x_transposed else config.tile_rows)
         self._stage_bytes = round_up(x_bytes, 1024) + round_up(self.w_rows * w_row_bytes, 1024)
         self.promotions, self.is_legal = self._promotions(), self._is_legal()
-        more = self.registers + 8 * scheme.slices  # with a second piece of x
-        self.slices_ahead = scheme.word_terms > 1 and not scheme.has_long_runs and more <= _MOST_REGISTERS_AHEAD
-        self.registers = more if self.slices_ahead else self.registers
 
     def _promotions(self) -> float:
         """Of each K tile. It is a half where the tensor cores sum two by themselves."""

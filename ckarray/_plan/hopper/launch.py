@@ -76,7 +76,6 @@ def _source(tile: Tile, store: Store, x_type: np.dtype, w_type: np.dtype, **own:
         joined=own.pop("joined"),
         promotions=math.ceil(tile.promotions),
         promoted_k_tiles=1 + (0 < tile.promotions < 1),
-        slices_ahead=tile.slices_ahead,
         stage_taps=config.stage_taps,
         tap_rows=tile.tap_rows,
         **_taken(own, "products", "rank", "interleaved"),
