@@ -39,7 +39,7 @@ class Model:
         self.tile, self.joins, self.store = tile, joined > 1, tile.store(traits.storing, has_gaps, is_long, joined > 1)
         convolves = traits.dilation or traits.interleaved
         self.rates = rates = target.rates["hopper_convolution" if convolves else "hopper_gemm"]
-        self.memory_rate, self.sms = target.memory_rate, target.sms
+        self.memory_rate, self.sms = target.memory_rate * tile.sms / target.sms, target.sms
         self.setup = target.launch_cycles + rates.start_cycles + rates.cluster_cycles * (tile.sharers > 1)
         self.usable_sms, self.tile_cycles, self.wave_cycles = tile.sms, rates.tile_cycles, 0
         self.splitting = splitting = target.rates["split_k"]
