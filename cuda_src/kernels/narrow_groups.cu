@@ -11,7 +11,6 @@
 // Barriers. One after the loads have landed, and a second if the halo tile's padding must then be restored.
 #include "generated/config.cuh"
 #include "operand/halo.cuh"
-#include "tile/rotation.cuh"
 
 using Index = Config::Index;
 using Input = HaloTile<HaloShape, Index>;
@@ -151,7 +150,7 @@ CK_KERNEL(Config::most_threads, 1) narrow_groups(CK_ARGUMENTS Arguments argument
 
   const int pitch = arguments.row_pitch, thread_tiles = arguments.thread_tiles;
 #pragma unroll 1
-  for (u32 flat = rotated_thread(); flat < u32(arguments.items); flat += blockDim.x) {
+  for (u32 flat = threadIdx.x; flat < u32(arguments.items); flat += blockDim.x) {
     const auto item = Engine::item(flat);
     const int thread_tile = Engine::is_collective ? min(item.tile, thread_tiles - 1) : item.tile;
     const int band = arguments.across.quotient(thread_tile), z = arguments.down.quotient(band);

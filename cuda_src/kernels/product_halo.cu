@@ -8,11 +8,11 @@
 // half together with one of its lower half. In each pass over a stage a thread has a run of channels: neighbours, or
 // every fourth if they are planar. In a tile of one row, a thread tile's rows are further stretches of that row.
 //
-// Barriers. One for each stage, once it has landed, and a second if its padding must then be restored.
+// Barriers. One for each stage, once it has landed, and a second if its padding must then be restored. A planar result
+// has one on either side of its way through shared memory, in the stages' place.
 #include "generated/config.cuh"
 #include "operand/halo.cuh"
 #include "operand/spread_window.cuh"
-#include "tile/rotation.cuh"
 
 using Index = Config::Index;
 using Element = HaloShape::Element;
@@ -24,12 +24,14 @@ constexpr int rows = Config::rows, half = rows / 2, columns = Config::columns, r
 constexpr int passes = (Config::channels + 4 * run - 1) / (4 * run), octets = (Config::filters + 7) / 8;
 constexpr int run_bytes = run * sizeof(Element);
 using Unit = Choose<sizeof(Element) == 2, u16, Element>;  // of an engine's Bits
+using Tile = Array<Index, 8>;
 using Accumulators = Engine::Sums[half][columns][Engine::blocks];
 
 struct Arguments {
   const char* w;
   i64 filters, thread_tiles;
   i64 stages, stage_bytes, x_step, w_step;  // from a stage to the next
+  i64 repeat_step;                          // in w, between the copies of one thread
   i64 outputs[3];
   // In the halo tile, between a thread's rows and its halves. If the compiler knew where those overlap, it would read
   // once and then copy registers for every matrix.
@@ -46,26 +48,35 @@ struct Arguments {
 // The last pass may reach past a stage's channels. Both factors are zeros there.
 CK_DEVICE bool is_channel(int channel) { return Config::channels % (4 * run) == 0 || channel < Config::channels; }
 
-// By tap, by pass, by filter and by thread. Filters past the last are zeros.
+// By tap, by pass, by filter and by thread. Filters past the last are zeros. Finding a copy takes far longer than
+// making it, so a thread repeats each at fixed steps.
 CK_DEVICE void fetch_taps(const Arguments& arguments, char* taps, Index offset, Index filters) {
-  constexpr int bytes = Config::tap_copy_bytes, in_flight = bytes < 4 ? 6 : 1;  // those pass through registers
+  constexpr int bytes = Config::tap_copy_bytes, repeats = Config::tap_repeats;
+  using Steps = Config::RepeatSteps;  // in shared memory, in filters and in channels
 #pragma unroll 1
-  for (int first = threadIdx.x; first < Config::tap_copies; first += in_flight * blockDim.x) {
-    u16 held[in_flight];
-    int targets[in_flight];
+  for (int copy = threadIdx.x; copy < Config::tap_copies / repeats; copy += blockDim.x) {
+    const auto at = arguments.taps.offsets(Index(copy));
+    const char* source = arguments.w + (offset + at[0]);
+    u16 held[repeats];  // copies too narrow to be asynchronous
 #pragma unroll
-    for (int i = 0; i < in_flight; ++i) {
-      const int copy = first + i * blockDim.x;
-      const auto at = arguments.taps.offsets(Index(copy < Config::tap_copies ? copy : first));
-      const bool exists = (!Config::ragged || at[2] < filters) && is_channel(at[3]);
+    for (int i = 0; i < repeats; ++i, source += arguments.repeat_step) {
+      const bool exists =
+          (!Config::ragged || at[2] + i * Steps::at(1) < filters) && is_channel(at[3] + i * Steps::at(2));
       if constexpr (bytes < 4)
-        held[i] = load_if<u16>(exists, arguments.w + (offset + at[0])), targets[i] = at[1];
+        held[i] = load_if<u16>(exists, source);
       else
-        copy_async_or_zero<bytes>(taps + at[1], arguments.w + (offset + at[0]), exists);
+        copy_async_or_zero<bytes>(taps + at[1] + i * Steps::at(0), source, exists);
     }
 #pragma unroll
-    for (int i = 0; i < in_flight * (bytes < 4); ++i) store(taps + targets[i], held[i]);
+    for (int i = 0; i < repeats * (bytes < 4); ++i) store(taps + at[1] + i * Steps::at(0), held[i]);
   }
+}
+
+// The filter of a column of the engine's blocks. A thread's pairs of columns in several blocks make up one vector.
+CK_DEVICE constexpr int filter_of(int block, int column) {
+  constexpr int width = Config::planar || Result::width < 2 ? 2 : Result::width, blocks = width / 2;
+  if (Engine::block_filters == 1) return block;
+  return block / blocks * blocks * 8 + block % blocks * 2 + column / 2 * width + column % 2;
 }
 
 // Where a thread reads in one pass.
@@ -88,7 +99,7 @@ struct Pass {
 
   CK_DEVICE Engine::Operand weights(int down, int across, int block) const {
     const int tap = (down * Across::taps + across) * Config::tap_pitch;
-    return Engine::read(taps + tap + block * Engine::block_filters * 4 * run_bytes);
+    return Engine::read(taps + tap + filter_of(block, 0) * 4 * run_bytes);
   }
 };
 
@@ -127,7 +138,7 @@ CK_DEVICE void add_stage(const Arguments& arguments, const char* window, const c
   const int channel_pitch = Config::planar ? arguments.halo.axes[3].pitch : sizeof(Element);
   // A single column's taps share no reads. Unrolled, their reads would all move to the front, and spill.
   constexpr int looped_taps = columns == 1 ? Across::taps : 1;
-  const int own = threadIdx.x % (4 * Engine::block_filters);
+  const int own = filter_of(0, threadIdx.x / 4 % 8) * 4 + threadIdx.x % 4;
 #pragma unroll 1
   for (int tap = 0; tap < Deep::taps; ++tap) {
     if (!Deep::meets(residue, tap)) continue;
@@ -147,71 +158,132 @@ CK_DEVICE void add_stage(const Arguments& arguments, const char* window, const c
   }
 }
 
-// The result's vectors run along the filters, or if it is planar along the columns. The first output must exist.
-CK_DEVICE void write_tile(const Arguments& arguments, const Accumulators& accumulators, Index batch, Index channel,
-                          const Array<Index, 3>& at, Index filters_left) {
-  constexpr bool planar = Config::planar, is_whole = !Config::ragged && Config::filters % 2 == 0;
-  constexpr int width = Result::width;
-  const Result& result = arguments.result;
-  const Index rows_left = Input::count(1, Index(arguments.outputs[1]) - at[1]);
-  const Index columns_left = Input::count(2, Index(arguments.outputs[2]) - at[2]);
-  Result::Row first = result.row(batch, 0);
+// Where a pixel of the block's tile lies in the result.
+struct Corner {
+  Result::Row row;
+  Index rows_left, columns_left;  // with no column, the pixel does not exist
+};
+
+CK_DEVICE Corner corner_of(const Arguments& arguments, const Tile& tile, int plane, int y, int x) {
+  const Index at[3] = {tile[4] + plane * Deep::spread * Input::gap(0), tile[5] + y * Input::gap(1),
+                       tile[6] + x * Input::gap(2)};
+  const auto left = [&](int axis) { return Input::count(axis, Index(arguments.outputs[axis]) - at[axis]); };
+  Result::Row row = arguments.result.row(tile[3], 0);
 #pragma unroll
   for (int i = 0; i < Result::arrays; ++i)
 #pragma unroll
     for (int axis = 0; axis < 3; ++axis)
-      first[i] += (planar && axis == 2 ? channel : at[axis]) * Index(arguments.steps[axis][i]);
-  first = result.moved(first, planar ? at[2] : channel);
+      row[i] += (Config::planar && axis == 2 ? tile[2] : at[axis]) * Index(arguments.steps[axis][i]);
+  return {arguments.result.moved(row, Config::planar ? at[2] : tile[2]), left(1),
+          left(0) > 0 && left(1) > 0 ? left(2) : 0};
+}
 
-  Result::Values values[rows][columns][2 * octets];
-  const auto each_vector = [&](auto visit) CK_INLINED {
+// In outputs, within the block's tile.
+CK_DEVICE Array<int, 3> thread_tile_start(const Arguments& arguments, int thread_tile) {
+  const int band = arguments.across.quotient(thread_tile), plane = arguments.down.quotient(band);
+  return {{plane, (band - plane * int(arguments.down.value)) * rows,
+           (thread_tile - band * int(arguments.across.value)) * columns}};
+}
+
+// `each` visits Count vectors: whether one exists, its place and its sums. One that does not is read at `first`.
+// All ds are read before anything is written, so that no read waits for a store.
+template <int Count, class Each>
+CK_DEVICE void put_all(const Result& result, const Result::Row& first, Each each) {
+  Result::Values values[Count];
+  each([&](int i, bool exists, const Result::Row& place, const Result::Sums& sums)
+           CK_INLINED { values[i] = result.finish(sums, exists ? place : first, 0); });
+  each([&](int i, bool exists, const Result::Row& place, const Result::Sums&)
+           CK_INLINED { Result::write_if(exists, values[i], place); });
+}
+
+// Each thread writes its own sums, as vectors of filters.
+CK_DEVICE void write_pixels(const Arguments& arguments, const Tile& tile, const Accumulators& accumulators,
+                            int thread_tile, Index filters) {
+  constexpr int width = Result::width, vectors = (2 * octets + width - 1) / width;
+  constexpr bool is_whole = !Config::ragged && Config::filters % 8 == 0;
+  const auto start = thread_tile_start(arguments, thread_tile);
+  const Corner corner = corner_of(arguments, tile, start[0], start[1], start[2]);
+  const int own = threadIdx.x % 4 * (width < 2 ? 2 : width);
+  if (thread_tile >= int(arguments.thread_tiles) || corner.columns_left <= 0 || own >= filters) return;
+  const Result::Row first = arguments.result.moved(corner.row, own);
+  put_all<rows * columns * vectors>(arguments.result, first, [&](auto visit) CK_INLINED {
 #pragma unroll
-    for (int y = 0; y < rows; ++y)
+    for (int index = 0; index < rows * columns * vectors; ++index) {
+      const int y = index / vectors / columns, x = index / vectors % columns, sum = index % vectors * width;
+      const int down = Config::one_row ? 0 : y, filter = filter_of(sum / 2, 0) + sum % 2;
+      const int across = Config::one_row ? y * int(arguments.across.value) * columns + x : x;
+      Result::Row place = arguments.result.moved(first, filter);
 #pragma unroll
-      for (int x = 0; x < columns; x += planar ? width : 1)
+      for (int i = 0; i < Result::arrays; ++i)
+        place[i] +=
+            down * Input::gap(1) * Index(arguments.steps[1][i]) + across * Input::gap(2) * Index(arguments.steps[2][i]);
+      Result::Sums sums;
 #pragma unroll
-        for (int f = 0; f < 2 * octets; f += planar ? 1 : width) {
-          const int down = Config::one_row ? 0 : y, filter = f / 2 * 8 + f % 2;
-          const int across = Config::one_row ? y * int(arguments.across.value) * columns + x : x;
-          const bool exists = down < rows_left && across < columns_left && (is_whole || filter < filters_left);
-          Result::Row place = result.moved(first, planar ? across : filter);
-#pragma unroll
-          for (int i = 0; i < Result::arrays; ++i)
-            place[i] += down * Input::gap(1) * Index(arguments.steps[1][i]) +
-                        (planar ? filter : across * Input::gap(2)) * Index(arguments.steps[2][i]);
-          visit(exists, place, y, x, f);
-        }
-  };
-  // All ds are read before anything is written, so that no read waits for a store.
-  each_vector([&](bool exists, const Result::Row& place, int y, int x, int f) CK_INLINED {
-    Result::Sums sums;
-#pragma unroll
-    for (int i = 0; i < width; ++i)
-      sums[i] = accumulators[y % half][x + planar * i][f / 2][y / half * 2 + f % 2 + !planar * i];
-    values[y][x][f] = result.finish(sums, exists ? place : first, 0);
+      for (int i = 0; i < width; ++i) sums[i] = accumulators[y % half][x][(sum + i) / 2][y / half * 2 + (sum + i) % 2];
+      visit(index, down < corner.rows_left && across < corner.columns_left && (is_whole || own + filter < filters),
+            place, sums);
+    }
   });
-  each_vector([&](bool exists, const Result::Row& place, int y, int x, int f)
-                  CK_INLINED { Result::write_if(exists, values[y][x][f], place); });
+}
+
+// A warp's sums are short runs of several planes, and memory takes each run as slowly as a whole line. So they pass
+// through shared memory, by filter and then by pixel, and a thread writes all filters of a vector of pixels.
+CK_DEVICE void write_planes(const Arguments& arguments, const Tile& tile, const Accumulators& accumulators,
+                            int thread_tile, Index filters) {
+  using Total = Epilogue::Accumulator;
+  constexpr int width = Result::width;
+  const auto total = [](int filter, int pixel) {
+    return shared_memory() + filter * Config::totals_pitch + pixel * int(sizeof(Total));
+  };
+  const int breadth = int(arguments.across.value) * columns, own = threadIdx.x % 4 * 2;
+  const int first = thread_tile * columns + arguments.across.quotient(thread_tile) * (rows - 1) * breadth;
+  __syncthreads();
+  if (thread_tile < int(arguments.thread_tiles))
+#pragma unroll
+    for (int index = 0; index < rows * 2 * octets; ++index) {
+      const int y = index / (2 * octets), block = index / 2 % octets, filter = own + 8 * block + index % 2;
+      if (Config::filters % 8 && filter >= Config::filters) continue;
+#pragma unroll
+      for (int x = 0; x < columns; ++x)
+        store(total(filter, first + y * breadth + x),
+              Total(accumulators[y % half][x][block][y / half * 2 + index % 2]));
+    }
+  __syncthreads();
+
+#pragma unroll 1
+  for (int pixel = threadIdx.x * width; pixel < int(arguments.thread_tiles) * rows * columns;
+       pixel += blockDim.x * width) {
+    const int line = Config::one_row ? 0 : arguments.across.quotient(pixel / columns);
+    const int plane = arguments.down.quotient(line / rows);
+    const Corner corner =
+        corner_of(arguments, tile, plane, line - plane * int(arguments.down.value) * rows, pixel - line * breadth);
+    if (corner.columns_left <= 0) continue;
+    put_all<Config::filters>(arguments.result, corner.row, [&](auto visit) CK_INLINED {
+      Result::Row place = corner.row;
+#pragma unroll
+      for (int filter = 0; filter < Config::filters; ++filter) {
+        visit(filter, filter < filters, place, load<Vector<Total, width>>(total(filter, pixel)));
+#pragma unroll
+        for (int i = 0; i < Result::arrays; ++i) place[i] += arguments.steps[2][i];
+      }
+    });
+  }
 }
 
 CK_KERNEL(Config::most_threads, 1) product_halo(CK_ARGUMENTS Arguments arguments) {
   wait_for_earlier_kernels();
-  const auto tile = arguments.tiles.offsets(Index(blockIdx.x));
+  const Tile tile = arguments.tiles.offsets(Index(blockIdx.x));
   const Input::Corner corner{{Config::one_row ? 0 : Deep::start(tile[4]), Config::one_row ? 0 : Down::start(tile[5]),
                               Across::start(tile[6]) * Config::column_elements, 0}};
   const Index filters = Config::ragged ? Index(arguments.filters) - tile[7] : Config::filters;
   const auto buffer = [&](int stage) { return shared_memory() + stage % 2 * int(arguments.stage_bytes); };
 
-  const int quad = rotated_thread() / 4, thread_tile = min(quad, int(arguments.thread_tiles) - 1);
-  const int band = arguments.across.quotient(thread_tile), plane = arguments.down.quotient(band);
-  const int z = plane * Deep::spread, y = (band - plane * int(arguments.down.value)) * rows;
-  const int x = (thread_tile - band * int(arguments.across.value)) * columns;
-  const Array<Index, 3> at{{tile[4] + z * Input::gap(0), tile[5] + y * Input::gap(1), tile[6] + x * Input::gap(2)}};
-  const bool has_outputs = thread_tile == quad && at[0] < Index(arguments.outputs[0]) &&
-                           at[1] < Index(arguments.outputs[1]) && at[2] < Index(arguments.outputs[2]);
-  const bool multiplies = any_in_warp(has_outputs);
-  const int window = Config::taps_bytes + Deep::start(z) * int(arguments.halo.axes[0].pitch) +
-                     Down::start(y) * int(arguments.row_pitch) + Across::start(x) * Config::pixel_bytes;
+  const int thread_tile = threadIdx.x / 4;
+  const auto start = thread_tile_start(arguments, min(thread_tile, int(arguments.thread_tiles) - 1));
+  const bool multiplies = any_in_warp(thread_tile < int(arguments.thread_tiles) &&
+                                      corner_of(arguments, tile, start[0], start[1], start[2]).columns_left > 0);
+  const int window = Config::taps_bytes + start[0] * Deep::stride * int(arguments.halo.axes[0].pitch) +
+                     Down::start(start[1]) * int(arguments.row_pitch) + Across::start(start[2]) * Config::pixel_bytes;
 
   Accumulators accumulators = {};
   Input::Fetch fetch{};
@@ -233,7 +305,9 @@ CK_KERNEL(Config::most_threads, 1) product_halo(CK_ARGUMENTS Arguments arguments
   }
 #pragma unroll
   for (int i = 0; i < half * columns; ++i) Engine::join(accumulators[i / columns][i % columns]);
-  const int filter = threadIdx.x % 4 * 2;
-  if (has_outputs && filter < filters)
-    write_tile(arguments, accumulators, tile[3], tile[2] + filter, at, filters - filter);
+  // The compiler would otherwise find the outputs before the loop, and spill them.
+  if constexpr (Config::planar)
+    write_planes(arguments, tile, accumulators, opaque(thread_tile), filters);
+  else
+    write_pixels(arguments, tile, accumulators, opaque(thread_tile), filters);
 }

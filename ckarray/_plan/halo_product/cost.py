@@ -3,64 +3,91 @@
 import math
 
 from ..family import ceil_div, overlapped
-from ..target import BANK_BYTES, SECTOR_BYTES
+from ..target import BANK_BYTES, LINE_BYTES, SECTOR_BYTES
 from .tile import BlockTile
 
 
 def cycles(block: BlockTile) -> float:
     thread, config, layer, halo, target = block.thread, block.config, block.layer, block.halo, block.target
-    pixels, deep, size, rates = halo.pixels, layer.windows[0], layer.x.dtype.itemsize, target.rates["halo_product"]
+    deep, size, rates = layer.windows[0], layer.x.dtype.itemsize, target.rates["halo_product"]
     warps, passes = config.threads // 32, block.stages * thread.passes * deep.taps / deep.spread
-    reads, stores = passes * (thread.pixel_reads + thread.tap_reads), thread.outputs / thread.store_width
-    multiplying = passes * thread.least_cycles
-    moves = (thread.run - 1) * (not layer.planar) / 2  # that put a pair of pixels into neighbouring registers
+    # Of a warp.
+    multiplying, reads = passes * thread.least_cycles, passes * (thread.pixel_reads + thread.tap_reads)
     is_fma = thread.engine.block_filters == 1
-    summing = (
-        4 * multiplying * rates.fma_slowness + reads + 7 * thread.outputs
-        if is_fma
-        else 2 * reads + passes * thread.products * (1 + moves)
+    if is_fma:
+        summing = (4 * multiplying + reads + 7 * thread.outputs) * rates.fma_slowness
+    else:  # with the moves that put a pair of pixels into neighbouring registers
+        summing = 2 * reads + passes * thread.products * (1 + (thread.run - 1) * (not layer.planar) / 2)
+    loading = rates.stage_instructions + halo.instructions * rates.copy_slowness
+    loading += (
+        block.tap_copies
+        / config.threads
+        * (rates.tap_instructions if size * block.tap_width > 2 else rates.held_tap_instructions)
     )
-    loading = halo.instructions + rates.tap_instructions * ceil_div(block.tap_copies, config.threads)
-    others = rates.start_instructions + block.stages * loading
-    others += stores * rates.store_instructions + thread.outputs * layer.finishing_instructions
-
-    runs = 1 if pixels.x.strides[-2] * layer.gaps[2] == pixels.pixel_bytes else halo.extents[2]  # of memory, in a row
-    run_sectors = ceil_div(halo.extents[2] * pixels.pixel_bytes, SECTOR_BYTES * runs)
-    fetching = halo.rows * runs * (run_sectors * rates.sector_cycles + rates.run_cycles)
-    fetching += block.taps_bytes / SECTOR_BYTES * rates.sector_cycles
+    storing = (rates.plane_store_instructions if layer.planar else rates.store_instructions) / thread.store_width
+    others = (
+        rates.start_instructions + block.stages * loading + thread.outputs * (storing + layer.finishing_instructions)
+    )
     banks = passes * (
         thread.pixel_reads * _wavefronts(block) + thread.tap_reads * max(thread.run * size / 4 / 8**is_fma, 1)
     )
-    stored_sectors = stores * _stored_sectors(block)
+
+    # Of a block, less what lies past the result.
+    used = math.prod(layer.residue_outputs) / math.prod(block.outputs) / math.prod(block.grid)
+    loaded, stored = block.stages * _loaded_lines(block), used * _stored_lines(block)
+    tap_lines = block.stages * block.taps_bytes / LINE_BYTES
     busy = overlapped(
-        warps * multiplying * rates.mma_slowness,
+        warps
+        * multiplying
+        * (rates.half_slowness if size == 2 else rates.mma_slowness)
+        * (1 - rates.skipped_share * (1 - used)),
         warps * (others + summing) / 4 * rates.issue_cycles,
-        (warps * (banks + stored_sectors / 4) + block.stages * block.stage_bytes / 64) * rates.bank_cycles,
+        (warps * banks + 3 * (loaded + tap_lines) + stored) * rates.bank_cycles,
         warps * (reads * thread.run + thread.outputs) * (size < thread.engine.sum_bytes == 8) * rates.conversion_cycles,
-        block.stages * fetching + warps * stored_sectors * rates.stored_sector_cycles,
+        loaded * rates.loaded_line_cycles + tap_lines * rates.tap_line_cycles + stored * rates.stored_line_cycles,
     )
 
     blocks = ceil_div(block.blocks, target.sms)
     together = min(block.blocks_per_sm, blocks)
     waves = (blocks + rates.last_wave_share * (-blocks % together)) / together
-    # A stage that lands within the products of the one before costs no wait.
+    # Other blocks fill the time that one waits. A stage that lands within the products of the one before costs no wait.
     waiting = rates.latency_cycles + max((block.stages - 1) * rates.latency_cycles - together * busy, 0)
-    sm = blocks * busy + waves * (waiting + others * rates.stall_cycles) / together
+    alone = busy + waiting + others * rates.stall_cycles
+    sm = overlapped(blocks * busy, waves * alone, sharpness=3)
     sm += rates.fill_share * together * block.stage_bytes * target.sms / target.memory_rate
-
-    memory = layer.moved_bytes / target.memory_rate * rates.memory_slowness
-    if layer.planar and layer.out_vector * size < SECTOR_BYTES // 2:
-        memory *= rates.odd_width_slowness
-    memory += rates.drain_share * together * busy
+    memory = layer.moved_bytes / target.memory_rate * rates.memory_slowness + rates.drain_share * together * busy
     return target.launch_cycles + rates.fixed_cycles + overlapped(sm, memory, sharpness=6)
 
 
-def _stored_sectors(block: BlockTile) -> float:
-    """That one store of a warp touches."""
-    layer, size = block.layer, block.layer.problem.out.dtype.itemsize
+def _loaded_lines(block: BlockTile) -> float:
+    """The requests to L2 of one stage's halo tile."""
+    halo, pixel_bytes = block.halo, block.halo.pixels.pixel_bytes
+    if block.thread.has_whole_rows:
+        return halo.rows * (halo.extents[2] * pixel_bytes / LINE_BYTES + 1)
+    return halo.rows * halo.extents[2] * (0.75 + pixel_bytes / LINE_BYTES)
+
+
+def _stored_lines(block: BlockTile) -> float:
+    """And those of a block's stores."""
+    layer, width, out = block.layer, block.thread.store_width, block.layer.results[0]
+    pixels, filters, size = (
+        math.prod(block.outputs) / layer.windows[0].spread,
+        layer.filters / block.shares,
+        out.dtype.itemsize,
+    )
+    if not out.is_dense(-1):
+        return pixels * filters
     if layer.planar:
-        return min(ceil_div(layer.filters, 2), 4) * (8 * block.config.columns * size / SECTOR_BYTES + 0.75)
-    return 8 * ceil_div(8 * size, SECTOR_BYTES)
+        runs = max(1 / (32 * width), 1 / block.outputs[2] if block.grid[2] > 1 else 0)
+        return pixels * filters * (size / LINE_BYTES + runs)
+    # Neighbouring pixels that a warp writes whole share a request.
+    run_bytes, step = 4 * max(width, 2) * size, abs(out.strides[-2]) * layer.gaps[2] * block.config.columns
+    return (
+        pixels
+        * math.ceil(filters / (4 * max(width, 2)))
+        * (2 if width == 1 else 1)
+        * min(max(step, run_bytes) / LINE_BYTES + 0.125, 1)
+    )
 
 
 def _wavefronts(block: BlockTile) -> float:

@@ -2,12 +2,15 @@
 
 import math
 
+from ..._problem.views import Shape
 from ..arguments import Axes, Record, config_struct, divisor, element_name, launch
 from ..family import Fit
 from ..steps import Address, Step
 from ..workspace import Workspace
 from . import cost
 from .tile import BlockTile, HaloProduct
+
+_MOST_REPEATS = 8
 
 
 class HaloProductFit(BlockTile, Fit):
@@ -18,7 +21,8 @@ class HaloProductFit(BlockTile, Fit):
 
     def steps(self, workspace: Workspace) -> list[Step]:
         config, thread, layer = self.config, self.thread, self.layer
-        sink, index, tiles, taps = layer.sink(), layer.index_type(layer.windows), self._tile_axes(), self._tap_axes()
+        sink, index, tiles = layer.sink(), layer.index_type(layer.windows), self._tile_axes()
+        taps, (repeats, repeat_step, *repeat_steps) = self._tap_axes()
         source = config_struct(
             ["engine/quads.cuh"],
             Index=index,
@@ -35,9 +39,12 @@ class HaloProductFit(BlockTile, Fit):
             pixel_bytes=thread.pixels.pixel_bytes,
             column_elements=thread.pixels.column_elements,
             tap_copies=self.tap_copies,
+            tap_repeats=repeats,
+            RepeatSteps=tuple(repeat_steps),
             tap_copy_bytes=self.tap_width * layer.w.dtype.itemsize,
             tap_pitch=self.tap_pitch,
             taps_bytes=self.taps_bytes,
+            totals_pitch=self.totals_pitch,
         )
         source += (
             f"using Engine = {thread.engine.name}<{element_name(layer.x.dtype)}, {thread.run}, {config.filters}>;\n"
@@ -51,6 +58,7 @@ class HaloProductFit(BlockTile, Fit):
             "stage_bytes": self.stage_bytes,
             "x_step": config.channels * layer.x.strides[-1],
             "w_step": config.channels * layer.w.strides[-1],
+            "repeat_step": repeat_step,
             "outputs": [window.outputs for window in layer.windows],
             "row_pitch": row_pitch,
             "half_pitch": row_pitch * self.row_step // 2,
@@ -87,18 +95,26 @@ class HaloProductFit(BlockTile, Fit):
         ]
         return layer.in_memory_order(axes, (layer.groups > 1) + (self.shares > 1) + (layer.windows[0].spread > 1))
 
-    def _tap_axes(self) -> Axes:
-        """From a stage's copies, in w's order, to offsets in w and in shared memory, filters and channels."""
+    def _tap_axes(self) -> tuple[Axes, Shape]:
+        """From a stage's copies, in w's order, to offsets in w and in shared memory, filters and channels.
+
+        The outermost axis that is long enough gives up a factor: how often a thread repeats a copy, and at what steps.
+        """
         w, filters, width, run = self.layer.w, self.config.filters, self.tap_width, self.thread.run
         size, (_, _, _, rows, columns, _) = w.dtype.itemsize, w.shape
         pitches = rows * columns * self.tap_pitch, columns * self.tap_pitch, self.tap_pitch
         # Each: a length, and its step in channels and in shared memory.
         within = [(run, 4, 1), (4, 1, run)] if self.layer.planar and run > 1 else [(4 * run // width, width, width)]
         channels = [(self.thread.passes, 4 * run, 4 * run * filters), *within]
-        axes = [
+        axes: list[Shape] = [
             (filters, w.strides[1], 4 * run * size, 1, 0),
             *((*tap, 0, 0) for tap in zip(w.shape[2:5], w.strides[2:5], pitches, strict=True)),
             *((length, step * w.strides[5], shared * size, 0, step) for length, step, shared in channels),
         ]
-        lengths, *steps = zip(*sorted(axes, key=lambda axis: -abs(axis[1])), strict=True)
-        return Axes(lengths, steps)
+        axes.sort(key=lambda axis: -abs(axis[1]))
+        factors = [max(n for n in range(1, _MOST_REPEATS + 1) if axis[0] % n == 0) for axis in axes]
+        at = max(range(len(axes)), key=lambda at: min(factors[at], _MOST_REPEATS // 2))
+        (length, *moves), repeats = axes[at], factors[at]
+        axes[at] = length // repeats, *moves
+        lengths, *steps = zip(*axes, strict=True)
+        return Axes(lengths, steps), (repeats, *(move * length // repeats for move in moves))

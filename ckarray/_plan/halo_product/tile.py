@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ..._problem.views import VECTOR_BYTES, Shape
-from ..family import MAX_BLOCKS, Config, ceil_div, estimate_registers, even_share, round_up
+from ..family import MAX_BLOCKS, Config, ceil_div, estimate_registers, even_share, round_up, vector_width
 from ..halo import LoopedHalo, Pixels
 from ..narrow.layer import Layer, SpreadWindow
-from ..target import BANK_BYTES, Target
+from ..target import BANK_BYTES, LINE_BYTES, Target
 
 MOST_FMA_FILTERS = 4
 _MOST_FMA_DEPTH = 1 << 12  # four chains in float32
@@ -16,8 +16,7 @@ _MOST_UNROLLED = 800  # products of a pair of pixels
 _MOST_SPAN = 64  # of a thread's input, on either axis, since the kernel unrolls over it
 _REGISTER_LIMITS = (96, 128, 168, 248)
 _ADDRESSING_REGISTERS = 46
-_RUN_BYTES = 32  # what starting another run of memory is worth, when a tile is shaped
-_CYCLE_BYTES = 40  # and a cycle of arithmetic
+_LINE_CYCLES = 1.5  # what reading or writing some of a cache line is worth, when a tile is shaped
 
 
 @dataclass(frozen=True)
@@ -58,6 +57,7 @@ class ThreadTile:
             return
         self.engine = engine = _FMA if config.filters <= MOST_FMA_FILTERS else _HALF if size == 2 else _DOUBLE
         self.pixels = pixels = Pixels(layer.pixels, layer.windows, layer.gaps, config.channels, layer.planar)
+        self.has_whole_rows = pixels.x.strides[-2] * layer.gaps[2] == pixels.pixel_bytes  # each one run of memory
         if engine is _HALF:
             self.run = 1 if config.channels <= 4 else 2 if config.channels <= 8 else 4
         else:
@@ -82,26 +82,31 @@ class ThreadTile:
         needed = estimate_registers(live, _ADDRESSING_REGISTERS + 12 * layer.planar + 8 * len(layer.problem.ds))
         self.registers = next((limit for limit in _REGISTER_LIMITS if needed <= limit), 0)
         self.is_legal = self.registers > 0 and self.products <= _MOST_UNROLLED
-        neighbours = columns if layer.planar else math.gcd(layer.filters, 2)
-        self.store_width = math.gcd(neighbours, layer.out_vector, VECTOR_BYTES // layer.problem.out.dtype.itemsize)
+        neighbours = columns if layer.planar else math.gcd(layer.filters, 2 * ceil_div(config.filters, 8))
+        out, most = layer.results[0], max(VECTOR_BYTES // layer.results[0].dtype.itemsize, 1)
+        self.store_width = math.gcd(neighbours, vector_width(out, -1, most), most)
         self.shape = (1, 1, rows * columns) if layer.one_row else (layer.windows[0].spread, rows, columns)
         self.counts = tuple(map(ceil_div, layer.residue_outputs, self.shape))
 
     def block_tile(self) -> Shape:
-        """The thread tiles along each axis of the block's tile that wastes least, in idle threads and in borders."""
-        layer, most, (planes, rows, columns) = self.layer, self.config.threads // 4, self.counts
-        (deep, down, across), size = layer.windows, layer.x.dtype.itemsize
-        start = _RUN_BYTES / self.pixels.pixel_bytes
-        cycles = self.least_cycles * self.passes * deep.taps / deep.spread * most / 8
-        work = _CYCLE_BYTES * cycles / (self.config.channels * size)  # in pixels
+        """The thread tiles along each axis of the block's tile that wastes least: idle threads, borders, short runs."""
+        layer, config, (planes, rows, columns) = self.layer, self.config, self.counts
+        (deep, down, across), most, pixels = layer.windows, config.threads // 4, self.pixels
+        # The cycles of one stage.
+        work = self.least_cycles * self.passes * deep.taps / deep.spread * most / 8
+        row_runs = config.channels if layer.planar else 1
+        run_bytes = pixels.pixel_bytes if self.has_whole_rows else max(pixels.pixel_bytes, LINE_BYTES)
+        stored_runs = layer.planar * self.shape[1] * config.filters * config.channels / layer.channels
         found = []
         for x in {even_share(columns, min(n, most)) for n in (4, 5, 6, 8, 10, 16, 21, 32, 64, most)}:
-            width, room = across.inputs(x * self.shape[2]) + start, most // x
+            row_lines, room = row_runs * (across.inputs(x * self.shape[2]) * run_bytes / LINE_BYTES + 1), most // x
             for y in {even_share(rows, min(n, room)) for n in (1, 2, 4, room)}:
                 z = even_share(planes, room // y)
-                pixels = width * down.inputs(y * self.shape[1]) * deep.inputs(z * self.shape[0])
+                lines = (
+                    row_lines * down.inputs(y * self.shape[1]) * deep.inputs(z * self.shape[0]) + stored_runs * y * z
+                )
                 blocks = ceil_div(planes, z) * ceil_div(rows, y) * ceil_div(columns, x)
-                found.append((blocks * (work + pixels), (z, y, x)))
+                found.append((blocks * (work + _LINE_CYCLES * lines), (z, y, x)))
         return min(found)[1]
 
 
@@ -132,6 +137,11 @@ class BlockTile:
         self.tap_copies = taps * tap_elements // self.tap_width
         self.taps_bytes = round_up(taps * self.tap_pitch, BANK_BYTES)
         self.stage_bytes = self.taps_bytes + round_up(self.halo.nbytes, BANK_BYTES)
-        self.shared_bytes = min(self.stages, 2) * self.stage_bytes
+        # The padding keeps the sums of four threads in different banks.
+        total = layer.problem.accumulator.itemsize
+        self.totals_pitch = config.threads // 4 * config.rows * config.columns * total + 4 * total * config.columns
+        self.shared_bytes = max(
+            min(self.stages, 2) * self.stage_bytes, layer.planar * config.filters * self.totals_pitch
+        )
         self.blocks_per_sm = target.blocks_per_sm(config.threads, thread.registers, self.shared_bytes)
         self.is_legal = self.blocks_per_sm > 0 and self.blocks <= MAX_BLOCKS and self.halo.is_legal

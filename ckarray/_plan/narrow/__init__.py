@@ -18,11 +18,8 @@ _WIDTHS = {1, 2, 4, 8}  # of a group, in and out
 _MOST_DEPTH = 1024  # of a sum, which is one chain
 _CHANNEL_TILE_BYTES = (16, 32, 64, 128, 320)  # of a pixel
 # A halo tile's kibibytes and a block's threads. The first pair is typical, and ranks the thread tiles.
-_SMALL_BLOCKS = ((34, 128), (10, 128))
-_LARGE_BLOCKS = ((34, 128), (66, 256))
-_BLOCKS_3D = ((96, 256), (48, 256), (30, 128))
-_LARGE_SM_WORK = 1 << 20  # bytes of x for an SM, times the taps that read each
-_FEW_TAPS = 9  # leave so little border that a larger tile saves nothing
+_BLOCKS_3D = ((34, 128), (24, 128), (48, 256), (96, 256))
+_FEW_TAPS = 9  # leave so little border that small tiles are nearly as good
 _LEADERS = 4  # thread tiles, that try every channel tile
 
 
@@ -33,9 +30,7 @@ class NarrowFamily(Family[Narrow]):
     def __init__(self, layer: Layer, target: Target) -> None:
         self.layer, self.target = layer, target
         self.is_3d = layer.windows[0].taps > 1
-        taps = math.prod(layer.w.shape[2:-1])
-        work = layer.x.size * layer.x.dtype.itemsize * (taps if taps > _FEW_TAPS else 2) / target.sms
-        self.blocks = _BLOCKS_3D if self.is_3d else _LARGE_BLOCKS if work > _LARGE_SM_WORK else _SMALL_BLOCKS
+        self.blocks = _BLOCKS_3D if self.is_3d else _plane_blocks(layer, target)
         self.engines: dict[bool, type[ThreadTile]] = {}  # by Narrow.banded
         # The stencil kernel is made for single planes.
         if not (layer.planar and layer.groups == 1 and isinstance(layer.problem, Product)):
@@ -99,6 +94,13 @@ class NarrowFamily(Family[Narrow]):
         shapes = dict.fromkeys((even_tile(thread, pixels.pixel_bytes, size << 10), n) for size, n in blocks)
         fits = (NarrowFit(config, thread, pixels, tile, threads, self.target) for tile, threads in shapes)
         return [fit for fit in fits if fit.is_legal]
+
+
+def _plane_blocks(layer: Layer, target: Target) -> tuple[tuple[int, int], ...]:
+    """The typical one, and a larger one if the SMs have work for several of those, or else a smaller one."""
+    enough, small = (100, 22) if math.prod(layer.w.shape[2:-1]) > _FEW_TAPS else (500, 14)
+    is_large = layer.x.size * layer.x.dtype.itemsize > target.sms * enough << 10
+    return (34, 128), (66, 256) if is_large else (small, 128)
 
 
 def _channel_tiles(thread: ThreadTile) -> list[int]:
