@@ -1,8 +1,7 @@
 // The engines of kernels/product_halo.cu, in which four threads share two pixels and each has a run of the channels.
 //
-// An engine has `blocks` of `block_filters` filters. It can `read` a run as an Operand, or `gather` one from its Bits,
-// and `multiply` two pixels' by a block's into its Sums. `join` leaves each thread, of every eight filters, two of each
-// pixel.
+// An engine has `blocks` of `block_filters` filters. It can `read` a run as an Operand, and `multiply` two pixels' by
+// a block's into its Sums. `join` leaves each thread, of every eight filters, two of each pixel.
 #pragma once
 #include "arch/mma.cuh"
 #include "tile/vocabulary.cuh"
@@ -18,11 +17,9 @@ struct MatrixQuads {
 // float32 is widened. That multiplies as fast as the ordinary cores could at best, and leaves the schedulers free.
 template <class Element, int Length, int Filters>
 struct DoubleQuads : MatrixQuads<double, Filters> {
-  using Bits = Vector<Element, Length>;
   using Operand = Vector<double, Length>;
 
-  static CK_DEVICE Operand gather(const Bits& run) { return convert_each<double>(run); }
-  static CK_DEVICE Operand read(const char* run) { return gather(load<Bits>(run)); }
+  static CK_DEVICE Operand read(const char* run) { return convert_each<double>(load<Vector<Element, Length>>(run)); }
 
   static CK_DEVICE void multiply(double (&sums)[4], const Operand& upper, const Operand& lower, const Operand& taps) {
     double pixels[2 * Length];
@@ -36,16 +33,9 @@ struct DoubleQuads : MatrixQuads<double, Filters> {
 template <class Element, int Length, int Filters>
 struct HalfQuads : MatrixQuads<float, Filters> {
   static constexpr int words = (Length + 1) / 2;
-  using Bits = Vector<u16, 2 * words>;
   using Operand = Vector<u32, words>;
 
-  static CK_DEVICE Operand gather(const Bits& run) {
-    Operand found;
-#pragma unroll
-    for (int i = 0; i < words; ++i) found[i] = run[2 * i] | u32(run[2 * i + 1]) << 16;
-    return found;
-  }
-  static CK_DEVICE Operand read(const char* run) { return Length == 1 ? gather({load<u16>(run)}) : load<Operand>(run); }
+  static CK_DEVICE Operand read(const char* run) { return Length == 1 ? Operand{load<u16>(run)} : load<Operand>(run); }
 
   static CK_DEVICE void multiply(float (&sums)[4], const Operand& upper, const Operand& lower, const Operand& taps) {
     u32 pixels[2 * words];
@@ -61,9 +51,7 @@ struct FmaQuads {
   static constexpr int block_filters = 1, blocks = Filters;
   using Sums = float[4];  // until `join`, only the first of each pixel
   using Operand = Vector<float, Length>;
-  using Bits = Operand;
 
-  static CK_DEVICE Operand gather(const Bits& run) { return run; }
   static CK_DEVICE Operand read(const char* run) { return load<Operand>(run); }
 
   static CK_DEVICE void multiply(Sums& sums, const Operand& upper, const Operand& lower, const Operand& taps) {

@@ -8,8 +8,8 @@
 // half together with one of its lower half. In each pass over a stage a thread has a run of channels: neighbours, or
 // every fourth if they are planar. In a tile of one row, a thread tile's rows are further stretches of that row.
 //
-// Barriers. One for each stage, once it has landed, and a second if its padding must then be restored. A planar result
-// has one on either side of its way through shared memory, in the stages' place.
+// Barriers. One for each stage, once it has landed. A planar result has one on either side of its way through shared
+// memory, in the stages' place.
 #include "generated/config.cuh"
 #include "operand/halo.cuh"
 #include "operand/spread_window.cuh"
@@ -23,7 +23,7 @@ using Across = Along<Config, 2>;
 constexpr int rows = Config::rows, half = rows / 2, columns = Config::columns, run = Config::run;
 constexpr int passes = (Config::channels + 4 * run - 1) / (4 * run), octets = (Config::filters + 7) / 8;
 constexpr int run_bytes = run * sizeof(Element);
-using Unit = Choose<sizeof(Element) == 2, u16, Element>;  // of an engine's Bits
+using Position = Word<sizeof(Index)>;  // wraps left of x
 using Tile = Array<Index, 8>;
 using Accumulators = Engine::Sums[half][columns][Engine::blocks];
 
@@ -79,22 +79,29 @@ CK_DEVICE constexpr int filter_of(int block, int column) {
   return block / blocks * blocks * 8 + block % blocks * 2 + column / 2 * width + column % 2;
 }
 
+// What a thread reads for a pixel or a channel that does not exist.
+CK_DEVICE char* zeros() { return shared_memory() + Config::taps_bytes - 16; }
+
 // Where a thread reads in one pass.
 struct Pass {
   const char *window, *taps;
   int half_pitch, row_pitch, channel_pitch, channel;
+  Position column, length;  // the window's first in x, and x's, in the halo tile's units
 
+  // Clearing the neighbours that a realigned tile has for padding would take another barrier, so they are skipped here.
   CK_DEVICE Engine::Operand pixel(bool is_lower, int y, int x) const {
-    const char* const first = window + is_lower * half_pitch + y * row_pitch + x * Config::pixel_bytes;
-    if constexpr (!Config::planar) {
-      const auto found = Engine::read(first);
-      return is_channel(channel) ? found : Engine::Operand{};
-    }
-    Engine::Bits found{};
+    const int row = is_lower * half_pitch + y * row_pitch;
+    const char* const first = window + row + x * Config::pixel_bytes;
+    const Position at = column + x * Config::column_elements + Config::one_row * u32(row) / u32(sizeof(Element));
+    const bool exists = is_channel(channel) && (!Input::has_stray_padding || at < length);
+    if constexpr (!Config::planar || run == 1) return Engine::read(exists ? first : zeros());
+    Vector<u32, sizeof(Engine::Operand) / 4> pairs{};  // of 16-bit floats
 #pragma unroll
-    for (int i = 0; i < run; ++i)
-      if (is_channel(channel + 4 * i)) found[i] = load<Unit>(first + 4 * i * channel_pitch);
-    return Engine::gather(found);
+    for (int i = 0; i < run; ++i) {
+      const u32 found = load<u16>(first + is_channel(channel + 4 * i) * 4 * i * channel_pitch);
+      pairs[i / 2] |= (is_channel(channel + 4 * i) ? found : 0) << i % 2 * 16;
+    }
+    return exists ? bit_cast<Engine::Operand>(pairs) : Engine::Operand{};
   }
 
   CK_DEVICE Engine::Operand weights(int down, int across, int block) const {
@@ -133,7 +140,7 @@ CK_DEVICE void add_columns(const Pass& pass, Accumulators& accumulators, Sequenc
   (add_column<Column>(pass, accumulators), ...);
 }
 
-CK_DEVICE void add_stage(const Arguments& arguments, const char* window, const char* taps, int residue,
+CK_DEVICE void add_stage(const Arguments& arguments, const char* window, const char* taps, int residue, Index column,
                          Accumulators& accumulators) {
   const int channel_pitch = Config::planar ? arguments.halo.axes[3].pitch : sizeof(Element);
   // A single column's taps share no reads. Unrolled, their reads would all move to the front, and spill.
@@ -152,7 +159,9 @@ CK_DEVICE void add_stage(const Arguments& arguments, const char* window, const c
       for (int across = 0; across < looped_taps; ++across)
         add_columns({first + across * Across::dilation * Config::pixel_bytes,
                      weights + pass * Config::filters * 4 * run_bytes + across * Config::tap_pitch,
-                     int(arguments.half_pitch), int(opaque(arguments.row_pitch)), channel_pitch, channel},
+                     int(arguments.half_pitch), int(opaque(arguments.row_pitch)), channel_pitch, channel,
+                     Position(column + across * Across::dilation * Config::column_elements),
+                     Position(arguments.halo.axes[2].length)},
                     accumulators, CountTo<Across::input(columns - 1, Across::taps - looped_taps) + 1>());
     }
   }
@@ -284,24 +293,28 @@ CK_KERNEL(Config::most_threads, 1) product_halo(CK_ARGUMENTS Arguments arguments
                                       corner_of(arguments, tile, start[0], start[1], start[2]).columns_left > 0);
   const int window = Config::taps_bytes + start[0] * Deep::stride * int(arguments.halo.axes[0].pitch) +
                      Down::start(start[1]) * int(arguments.row_pitch) + Across::start(start[2]) * Config::pixel_bytes;
+  const Index column =
+      corner[2] + Across::start(start[2]) * Config::column_elements - Index(arguments.halo.axes[2].left);
 
+  if (threadIdx.x == 0) store(zeros(), Vector<u32, 4>{});
   Accumulators accumulators = {};
-  Input::Fetch fetch{};
+  int lead = 0;
 #pragma unroll 1
   for (int next = 0; next <= int(arguments.stages); ++next) {
-    const int lead = fetch.lead;
+    const int landed_lead = lead;
     if (next > 0) {
       wait_for_copies<0>();
       __syncthreads();
-      arguments.halo.restore_padding(buffer(next - 1) + Config::taps_bytes, fetch);
     }
     if (next < int(arguments.stages)) {
-      fetch = arguments.halo.fetch(buffer(next) + Config::taps_bytes, tile[0] + next * Index(arguments.x_step), corner);
+      lead = arguments.halo.fetch(buffer(next) + Config::taps_bytes, tile[0] + next * Index(arguments.x_step), corner)
+                 .lead;
       fetch_taps(arguments, buffer(next), tile[1] + next * Index(arguments.w_step), filters);
       commit_copies();
     }
     if (next > 0 && multiplies)
-      add_stage(arguments, buffer(next - 1) + window + lead, buffer(next - 1), tile[4] % Deep::spread, accumulators);
+      add_stage(arguments, buffer(next - 1) + window + landed_lead, buffer(next - 1), tile[4] % Deep::spread, column,
+                accumulators);
   }
 #pragma unroll
   for (int i = 0; i < half * columns; ++i) Engine::join(accumulators[i / columns][i % columns]);

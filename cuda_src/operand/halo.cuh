@@ -32,6 +32,8 @@ struct HaloTile {
   static constexpr bool is_verbatim = is_same<Element, Stored>;
   // cp.async moves at least 4 bytes. Narrower copies can wait in registers while the block computes.
   static constexpr bool holds = is_verbatim && !Shape::has_fill && Shape::held_copies > 0;
+  static constexpr bool has_stray_padding =  // until `restore_padding`
+      Shape::copying == Copying::realigned && Boundary(Shape::Boundaries::at(2)) != Boundary::none;
 
   // This thread's way over one tile.
   struct Walk {
@@ -124,7 +126,7 @@ struct HaloTile {
 
   // For a realigned tile that has landed and passed a barrier. If it has padding, this ends with another.
   CK_DEVICE void restore_padding(char* tile, const Fetch& started) const {
-    if constexpr (Shape::copying == Copying::realigned && boundary(2) != Boundary::none) {
+    if constexpr (has_stray_padding) {
       const Walk& walk = started.walk;
       const int begin = columns_before(walk, 0), end = columns_before(walk, axes[2].length);
       if (end - begin == walk.ends[2]) return;

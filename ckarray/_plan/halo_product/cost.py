@@ -17,7 +17,9 @@ def cycles(block: BlockTile) -> float:
     if is_fma:
         summing = (4 * multiplying + reads + 7 * thread.outputs) * rates.fma_slowness
     else:  # with the moves that put a pair of pixels into neighbouring registers
-        summing = 2 * reads + passes * thread.products * (1 + (thread.run - 1) * (not layer.planar) / 2)
+        summing = (2 + halo.pixels.is_realigned) * reads + passes * thread.products * (
+            1 + (thread.run - 1) * (not layer.planar) / 2
+        )
     loading = rates.stage_instructions + halo.instructions * rates.copy_slowness
     loading += (
         block.tap_copies

@@ -135,7 +135,7 @@ class BlockTile:
         self.tap_width = math.gcd(most, config.channels, 4 * thread.run)
         self.tap_pitch = (tap_elements + thread.run * (4 if is_dense else 1)) * size
         self.tap_copies = taps * tap_elements // self.tap_width
-        self.taps_bytes = round_up(taps * self.tap_pitch, BANK_BYTES)
+        self.taps_bytes = round_up(taps * self.tap_pitch + VECTOR_BYTES, BANK_BYTES)  # ending in a vector of zeros
         self.stage_bytes = self.taps_bytes + round_up(self.halo.nbytes, BANK_BYTES)
         # The padding keeps the sums of four threads in different banks.
         total = layer.problem.accumulator.itemsize

@@ -192,7 +192,10 @@ class Tile:
         spare -= storing.row_registers * self.config.tile_rows // (64 if self.config.ping_pong else 128)
         spare -= storing.column_registers * ceil_div(columns, 64)
         # Spans take a stage's room, and so serve only sums that are short enough for the stores to matter.
-        has_room = not (is_long or joins or self.config.copies_x) and self.stages(_SPAN_BUFFER_BYTES) >= _LEAST_STAGES_BESIDE_SPANS
+        has_room = (
+            not (is_long or joins or self.config.copies_x)
+            and self.stages(_SPAN_BUFFER_BYTES) >= _LEAST_STAGES_BESIDE_SPANS
+        )
         return storing.store(chunk, columns // self.traits.reals * has_room, spare, has_gaps, is_unbuffered)
 
     def can_join(self, splits: int) -> bool:
