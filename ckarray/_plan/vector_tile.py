@@ -9,12 +9,11 @@ from .arguments import Axes, Record, boundary_names, config_struct, divisor, onl
 from .family import ceil_div
 from .schemes import Scheme
 from .steps import Address
-from .target import BANK_BYTES
+from .target import BANK_BYTES, LINE_BYTES
 
 _LEAST_COPY_BYTES = 4  # of cp.async
 _STRIP_INSTRUCTIONS, _ROW_INSTRUCTIONS = 36, 12
 _MOST_BATCH = 6
-_PROBE_BYTES = 64  # that one prefetch brings
 _EXTENTS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128)
 
 
@@ -31,20 +30,22 @@ def _output_tiles(lengths: Shape, room: int) -> list[Shape]:
     return [(*outer, extent) for extent in extents for outer in _output_tiles(lengths[:-1], room // extent)]
 
 
-def output_tile(windows: Sequence[Window], pixels: int, row_pixels: int, stack: int = 1, across: int = 1) -> Shape:
+def output_tile(
+    windows: Sequence[Window], pixels: int, row_pixels: int, stack: int = 1, across: int = 1, output_work: float = 2
+) -> Shape:
     """The tile of at most `pixels` outputs that covers the result with the least work, idle lanes and halos included.
 
-    Starting a row costs as much as `row_pixels` of it, which matters where its pixels are adjacent in memory. The
-    tile's rows come in whole stacks, and its columns in multiples of `across`.
+    An output costs as much as fetching `output_work` pixels, and starting a row `row_pixels`, which matters where they
+    are adjacent in memory. The tile's rows come in whole stacks, and its columns in multiples of `across`.
     """
     axes = [(window.outputs, window.stride, window.span - window.stride) for window in windows]
     axes[-1] = (*axes[-1][:2], axes[-1][2] + row_pixels)
 
-    def work(tile: Shape) -> tuple[int, Shape]:
+    def work(tile: Shape) -> tuple[float, Shape]:
         tiles = fetched = 1
         for (outputs, stride, border), count in zip(axes, tile, strict=True):
             tiles, fetched = tiles * ceil_div(outputs, count), fetched * (count * stride + border)
-        return tiles * (2 * pixels + fetched), tile
+        return tiles * (output_work * pixels + fetched), tile
 
     *outer, rows, columns = (window.outputs for window in windows)
     stacks = _output_tiles((*outer, ceil_div(rows, stack), ceil_div(columns, across)), pixels // (stack * across))
@@ -71,7 +72,7 @@ class VectorTile:
         bundles: int,
         channels: int,
         threads: int,
-        stack: int = 1,  # neighbouring lanes read outputs this many rows apart
+        stack: int = 1,  # a lane reads for this many rows of outputs, a dilation apart
         across: int = 1,  # and each reads for this many along the row, a dilation apart
         vector_pixels: int = 1,  # that share a vector; it divides the stride times `across`, and what a lane reads
         scheme: Scheme | None = None,  # if it slices, the tile holds the slices
@@ -94,7 +95,9 @@ class VectorTile:
         self._residue_step = ceil_div(self.extents[-1], self._stride * self._spacing) * self._spacing * self.pitch
         if self._residues in (2, 4):  # so that neighbouring pixels are stored to different banks
             self._residue_step += (BANK_BYTES // self._residues - self._residue_step) % BANK_BYTES
-        self.nbytes, *self._steps = self._layout()
+        self._row_spacing = windows[-2].dilation if stack > 1 else 1
+        self._period = stack * windows[-2].stride * self._row_spacing if stack > 1 else 1
+        self.nbytes, self._skew, *self._steps = self._layout()
 
         # The channels that one access moves. They go by cp.async where nothing is done to them on the way.
         self.is_dense = x.is_dense(-1)
@@ -122,15 +125,19 @@ class VectorTile:
         return (*self.extents[:-1], self.extents[-1] // self.load_pixels + self.load_pixels - 1)
 
     def _layout(self) -> Shape:
-        """The tile's bytes, then a step on each axis. Padding carries the banks' order on from one row to the next."""
-        steps, size = [self.pitch], self._residue_step * self._residues
-        for axis in reversed(range(len(self.windows) - 1)):
+        """The tile's bytes, its skew, and each axis's step. Padding carries the banks' order on from row to row."""
+        steps, size, skew, down = [self.pitch], self._residue_step * self._residues, 0, len(self.windows) - 2
+        for axis in range(down, -1, -1):
             wanted, stride = math.prod(self.stacks[axis + 1 :]) * self.pitch, self.windows[axis].stride
-            stride *= self.outputs[axis] // self.stacks[axis]
-            padded = range(size, size + BANK_BYTES, VECTOR_BYTES) if self.stacks[axis] > 1 else ()
+            is_skewed = axis == down and self._period > 1
+            is_padded = self.stacks[axis] > 1 and (self._row_spacing > 1 or not is_skewed)
+            padded = range(size, size + BANK_BYTES, VECTOR_BYTES) if is_padded else ()
             steps.append(next((step for step in padded if (step * stride - wanted) % BANK_BYTES == 0), size))
             size = steps[-1] * self.extents[axis]
-        return size, *reversed(steps)
+            if is_skewed:
+                skew = (self._row_spacing * wanted - self._period * steps[-1]) % BANK_BYTES
+                size += (self.extents[axis] - 1) // self._period * skew
+        return size, skew, *reversed(steps)
 
     def strips(self) -> tuple[int, int]:
         """About the instructions that a thread spends on asynchronous copies, and the rows of its best strip."""
@@ -157,6 +164,7 @@ class VectorTile:
             Boundaries=boundary_names(self.windows, always=True),  # a tile may hang over any end
             stride=self._stride,
             spacing=self._spacing,
+            period=self._period,
             ragged=self.x.shape[-1] % (self.bundles * self.channels) > 0,
             Slicing=self._slicing or "void",
             slices=self.slices,
@@ -172,24 +180,32 @@ class VectorTile:
             load_pixels=self.load_pixels,
             part_vectors=self.part_vectors,
             batch=self.batch,
-            probe_channels=_PROBE_BYTES // self.x.dtype.itemsize if self.is_dense else 1,
+            probe_channels=LINE_BYTES // self.x.dtype.itemsize if self.is_dense else 1,
         )
 
     def record(self) -> Record:
         strip_rows = self.strips()[1] if self.copy_width else 1
         *outer, rows, columns = self.extents if self.copy_width else self._cell_extents()
         cells = (*outer, ceil_div(rows, strip_rows), columns)
-        probe_columns = max(_PROBE_BYTES // max(abs(self.x.strides[-2]), 1), 1)
-        probes = (*self.extents[:-1], ceil_div(self.extents[-1] - 1, probe_columns) + 1)
+        run, step = self.bundles * self.channels * self.x.dtype.itemsize, abs(self.x.strides[-2])
+        is_shared = self.is_dense and self.bundles * self.channels < self.x.shape[-1]  # a line, by channel tiles
+        probe_columns = 1 if is_shared else max(LINE_BYTES // max(step, 1), 1)
+        *outer, columns = (
+            min(count * window.stride, extent)
+            for window, count, extent in zip(self.windows, self.outputs, self.extents, strict=True)
+        )
+        probes = (*outer, ceil_div(columns, probe_columns))
         return {
             "x": Address.of(self.x),
             "channels": self.x.shape[-1],
             "channel_step": self.x.strides[-1],
             "pixels": self.pixels,
             "residue_step": self._residue_step,
+            "skew": self._skew,
             "strip_rows": strip_rows,
             "probes": math.prod(probes),
             "probe_columns": probe_columns,
+            "probe_reach": run if is_shared else LINE_BYTES,
             "cells": divisor(math.prod(cells)),
             "extents": extents_record(self.extents),
             "cell_extents": extents_record(cells),

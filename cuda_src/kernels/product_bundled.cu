@@ -102,13 +102,19 @@ CK_DEVICE FilterVector filter_vector(const Arguments& arguments, Index first_bun
 }
 
 // Neighbouring threads take neighbouring vectors of one filter, which are near in memory in either layout.
-CK_DEVICE void prepare(const Arguments& arguments, Index first_bundle, int first_filter) {
+// Blocks that share the filters start at different `turn`s, so that each finds the later batches in L2.
+CK_DEVICE void prepare(const Arguments& arguments, Index first_bundle, int first_filter, u32 turn) {
   char* const shared = shared_memory();
   const int half_steps = arguments.half_steps.value;
   const int vectors = half_steps * tap_rows * block_tiles * 8;
   constexpr int batch = 3;  // in flight
+  const u32 batches = (vectors + batch * threads - 1) / (batch * threads);
+  turn = turn % 16 * batches / 16;
 #pragma unroll 1
-  for (int first = threadIdx.x; first < vectors; first += batch * threads) {
+  for (u32 done = 0; done < batches; ++done) {
+    const u32 number = done + turn;
+    const int first = (number < batches ? number : number - batches) * (batch * threads) + threadIdx.x;
+    if (first >= vectors) continue;
     FilterVector found[batch];
     u32 targets[batch];
 #pragma unroll
@@ -145,10 +151,10 @@ using Accumulators = float[row_tiles][block_tiles][4];
 
 // The shared addresses of this lane's pixel in each row of x that its warp reads.
 struct Rows {
-  u32 starts[Config::stacked ? 1 : row_tiles], step;
+  u32 starts[Config::stacked ? 1 : row_tiles];
 
-  CK_DEVICE u32 at(int row, u32 distance) const {
-    return Config::stacked ? starts[0] + distance + row * step : starts[row] + distance;
+  CK_DEVICE u32 at(const XTile& x, int row, u32 distance) const {
+    return Config::stacked ? starts[0] + distance + x.row_offset(row * Config::row_spacing) : starts[row] + distance;
   }
 };
 
@@ -209,7 +215,7 @@ CK_DEVICE void add_step(const Arguments& arguments, Accumulators& accumulators, 
                         const char* weights) {
   using Its = Step<Pass, IsHalf>;
   constexpr bool holds_w = Config::holds_filters;
-  constexpr int run = Scheme::is_sliced || !Pass::is_plain ? 4 : bundles > 1 ? 24 : 1 << 30;
+  constexpr int run = Pass::is_plain ? Config::products_at_once : 4;
   int done = 0;
 #pragma unroll
   for (int bundle = 0; bundle < bundles; ++bundle) {
@@ -225,7 +231,7 @@ CK_DEVICE void add_step(const Arguments& arguments, Accumulators& accumulators, 
         const int tile = bundle * column_tiles + j;
         if (!i) Its::read(w[tap][j], weights + (tap * block_tiles + tile) * tile_bytes);
         if (!j && (tap < row_stride || i == row_tiles - 1))
-          Its::read(x[row], rows.at(row, distance) + bundle * XTile::bundle_vectors * vector_bytes);
+          Its::read(x[row], rows.at(arguments.x, row, distance) + bundle * XTile::bundle_vectors * vector_bytes);
         // The exit is never taken. Without it the compiler starts every load and puts off every promotion, and spills.
         if (done && done % run == 0 && int(arguments.k_vectors) == -done) return;
         ++done;
@@ -288,7 +294,8 @@ CK_KERNEL(threads, Config::blocks_per_sm) product_bundled(CK_ARGUMENTS Arguments
   const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
   char* const first_stage = shared_memory() + u32(arguments.stages_start);
 
-  constexpr Refill refill = XTile::is_asynchronous && !Config::pooled ? Refill::on_release : Refill::on_acquire;
+  constexpr Refill refill =
+      XTile::is_asynchronous && !Config::pixels_adjacent ? Refill::on_release : Refill::on_acquire;
   Ring<stages, refill, Index> ring{Index(arguments.tiles), Index(arguments.tile_step), u32(arguments.stage_bytes)};
   const Index first_channel = first_bundle * (merged * channels);
   const auto start_of = [&](Index tile) {
@@ -302,10 +309,10 @@ CK_KERNEL(threads, Config::blocks_per_sm) product_bundled(CK_ARGUMENTS Arguments
   };
   ring.start(first_tile, fetch);
   if (refill == Refill::on_acquire) arguments.x.prefetch(first_channel, start_of(first_tile));
-  prepare(arguments, first_bundle, first_filter);
+  prepare(arguments, first_bundle, first_filter, first_tile);
 
   const bool busy = arguments.store.pixel(0, 0).exists;
-  Rows rows{{}, Config::row_spacing * u32(arguments.x.axes[rank - 2].shared_step)};
+  Rows rows;
 #pragma unroll
   for (int i = 0; i < (Config::stacked ? 1 : row_tiles); ++i) {
     auto [position, exists] = arguments.store.pixel(i, lane % 16);
@@ -317,7 +324,8 @@ CK_KERNEL(threads, Config::blocks_per_sm) product_bundled(CK_ARGUMENTS Arguments
 #pragma unroll 1
   for (Index tile = first_tile; tile < ring.end; tile += ring.step) {
     const u32 stage = ring.acquire(tile, fetch);
-    if (stages == 1 && tile + ring.step < ring.end) arguments.x.prefetch(first_channel, start_of(tile + ring.step));
+    if (refill == Refill::on_acquire && tile + ring.step < ring.end)
+      arguments.x.prefetch(first_channel, start_of(tile + ring.step));
     Accumulators accumulators = {};
     const auto add_products = [&](auto pass) { multiply<decltype(pass)>(arguments, accumulators, rows, stage, lane); };
     if (busy) add_products(PlainPass<Operand>());
@@ -325,11 +333,11 @@ CK_KERNEL(threads, Config::blocks_per_sm) product_bundled(CK_ARGUMENTS Arguments
       if (any_in_warp(has_nan(accumulators))) sum_again(accumulators, add_products);
     ring.release(tile, fetch);
     const Store::Origin origin{arguments.tile_axes.offsets(tile), first_bundle, first_filter};
-    if constexpr (Config::pooled) {
+    if constexpr (Config::pixels_adjacent) {
       arguments.store.write_planes<threads>(arguments.result, first_stage, accumulators, origin);
       __syncthreads();
     } else {
-      arguments.store.write(arguments.result, shared_memory() + warp * Store::bytes, accumulators, origin);
+      arguments.store.write_pixels(arguments.result, shared_memory() + warp * Store::bytes, accumulators, origin);
     }
   }
 }

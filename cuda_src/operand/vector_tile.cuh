@@ -38,7 +38,7 @@ struct VectorTile {
   static constexpr bool is_asynchronous = Shape::copy_width > 0;  // if not, `fetch` waits for memory
 
   const char* x;
-  i64 channels, channel_step, pixels, residue_step, strip_rows, probes, probe_columns;
+  i64 channels, channel_step, pixels, residue_step, skew, strip_rows, probes, probe_columns, probe_reach;
   // Threads share out cells: a few rows of one column if they copy, and otherwise a load's pixels.
   Divisor cells;
   Extents<rank> extents, cell_extents, probe_extents;
@@ -46,7 +46,13 @@ struct VectorTile {
     i64 length, left, step, shared_step;
   } axes[rank];
 
-  // Of a pixel in the tile. Offsets add, if one of the two columns is a multiple of the stride and the spacing.
+  // Lanes read rows a period apart, where a step alone could not carry the banks' order on from one to the next.
+  CK_DEVICE u32 row_offset(u32 row) const {
+    return row * u32(axes[rank - 2].shared_step) + (Shape::period > 1 ? row / Shape::period * u32(skew) : 0);
+  }
+
+  // Of a pixel in the tile. Offsets add, if one of the two starts a stride and a period, or is within a spacing of
+  // that.
   CK_DEVICE u32 offset(const Array<int, rank>& position) const {
     constexpr u32 spacing = Shape::spacing, residues = Shape::stride / Shape::vector_pixels;
     const u32 column = u32(position[rank - 1]) / spacing, phase = u32(position[rank - 1]) % spacing;
@@ -54,8 +60,8 @@ struct VectorTile {
                 column / Shape::vector_pixels % residues * u32(residue_step) +
                 column % Shape::vector_pixels * (16 / Shape::vector_pixels);
 #pragma unroll
-    for (int axis = 0; axis < rank - 1; ++axis) found += position[axis] * u32(axes[axis].shared_step);
-    return found;
+    for (int axis = 0; axis < rank - 2; ++axis) found += position[axis] * u32(axes[axis].shared_step);
+    return found + row_offset(position[rank - 2]);
   }
 
   // Starts to fill `tile`, by all of the block's threads. `start` counts from the start of each axis's left padding.
@@ -73,21 +79,26 @@ struct VectorTile {
         gather<Shape::batch>(tile, base, channels_left, start, first);
   }
 
-  // Starts to bring the same into L2, so that memory is busy while the block works on the tile before.
+  // Starts to bring a tile into L2, so that memory is busy while the block works on the one before. Each probe costs L2
+  // a whole line, so the halo is left to the tiles around, and a shared line to the first channels in it.
   CK_DEVICE void prefetch(Index first_channel, const Array<Index, rank>& start) const {
     constexpr u32 count = (Shape::bundles * Shape::channels + Shape::probe_channels - 1) / Shape::probe_channels;
 #pragma unroll 1
     for (u32 index = opaque(threadIdx.x); index < count * u32(probes); index += Shape::threads) {
       auto position = probe_extents.position(index / count);
-      position[rank - 1] = min(position[rank - 1] * int(probe_columns), int(extents.lengths[rank - 1].value) - 1);
+      position[rank - 1] *= int(probe_columns);
       const Index channel = first_channel + Index(index % count * Shape::probe_channels);
-      Index source = min(channel, Index(channels) - 1) * Index(channel_step);
+      bool exists = channel < Index(channels);
+      Word<sizeof(Index)> source = channel * Word<sizeof(Index)>(channel_step);
 #pragma unroll
       for (int axis = 0; axis < rank; ++axis) {
-        const Index wanted = start[axis] - Index(axes[axis].left) + position[axis];
-        source += max(min(wanted, Index(axes[axis].length) - 1), Index(0)) * Index(axes[axis].step);
+        const Word<sizeof(Index)> wanted = start[axis] + position[axis];
+        exists &= wanted < Word<sizeof(Index)>(axes[axis].length);
+        source += wanted * Word<sizeof(Index)>(axes[axis].step);
       }
-      prefetch_to_l2(x + source);
+      const char* const address = x + Index(source);
+      if (exists && (!Shape::is_dense || reinterpret_cast<u64>(address) % 128 < u32(probe_reach)))
+        prefetch_to_l2(address);
     }
   }
 
@@ -145,12 +156,16 @@ struct VectorTile {
 #pragma unroll 1
     for (int strip = thread / Lanes; strip < int(cells.value); strip += at_once) {
       auto position = cell_extents.position(strip);
-      const int top = position[down] *= int(strip_rows),
+      const int top = position[down] * int(strip_rows),
                 end = min(top + int(strip_rows), int(extents.lengths[down].value));
-      Pixel column = pixel(position, start, down);
+      position[down] = 0;
+      const Pixel column = pixel(position, start, down);
 #pragma unroll 1
-      for (Index row = start[down] + top; row < start[down] + end; ++row, column.target += u32(axes[down].shared_step))
-        visit(shifted(column, down, row));
+      for (int row = top; row < end; ++row) {
+        Pixel at = shifted(column, down, start[down] + row);
+        at.target += row_offset(row);
+        visit(at);
+      }
     }
   }
 

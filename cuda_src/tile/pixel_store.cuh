@@ -1,5 +1,5 @@
-// Takes a warp's mma.sync accumulators, for some of a tile's pixels and bundles, through the epilogue to the result.
-// They pass through the warp's buffer a chunk at a time, so that lanes can lie along whichever axis is contiguous.
+// Takes mma.sync accumulators, for a tile's pixels and some bundles, through the epilogue to the result. They pass
+// through shared memory, so that lanes can lie along whichever axis is contiguous.
 #pragma once
 #include "arch/mma.cuh"
 #include "operand/vector_tile.cuh"
@@ -20,7 +20,7 @@ struct PixelStore {
   static constexpr int width = Result::width, rows = Config::chunk_rows, columns = Config::chunk_columns;
   static constexpr int bundle_filters = Config::merged * Config::filters, bundle_columns = 8 * Config::column_tiles;
   static constexpr int across = Config::across, pixel_columns = bundle_columns / across;  // a bundle's are by pixel
-  static constexpr int pitch = 4 * (columns | 8), bytes = Config::pooled ? 0 : rows * pitch;
+  static constexpr int pitch = 4 * (columns | 8), bytes = Config::pixels_adjacent ? 0 : rows * pitch;
   static_assert(bundle_filters % width == 0 && pixel_columns % width == 0);
 
   static constexpr int stack = Config::stacked ? Config::row_tiles : 1;
@@ -53,9 +53,10 @@ struct PixelStore {
     return found;
   }
 
+  // Where channels are adjacent, a warp's sums pass through its own buffer, a chunk at a time.
   template <int RowTiles, int ColumnTiles>
-  CK_DEVICE void write(const Result& result, char* buffer, const float (&accumulators)[RowTiles][ColumnTiles][4],
-                       const Origin& origin) const {
+  CK_DEVICE void write_pixels(const Result& result, char* buffer, const float (&accumulators)[RowTiles][ColumnTiles][4],
+                              const Origin& origin) const {
     constexpr int wide = 8 * ColumnTiles / columns, chunks = 16 * RowTiles / rows * wide;
     const u32 lane = opaque(threadIdx.x) % 32;  // or its addresses would hold registers through the main loop
 #pragma unroll 1
@@ -77,15 +78,12 @@ struct PixelStore {
         }
       }
       sync_warp();
-      if constexpr (Config::pixels_adjacent)
-        finish_planes(result, buffer, origin, locate(origin, top, lane % rows).row, left, lane);
-      else
-        finish_pixels(result, buffer, origin, top, left, lane);
+      finish_pixels(result, buffer, origin, top, left, lane);
     }
   }
 
-  // The same by all of the block's warps, which must be done with `buffer`. Then lanes lie along whole rows of the
-  // tile. The buffer holds pairs of columns, each by row tile, warp and row.
+  // Where pixels are adjacent, all of the block's sums pass together, so that lanes lie along whole rows of the tile.
+  // The buffer holds pairs of columns, each by row tile, warp and row. Every warp must be done with what it held.
   template <int Threads, int RowTiles, int ColumnTiles>
   CK_DEVICE void write_planes(const Result& result, char* buffer, const float (&accumulators)[RowTiles][ColumnTiles][4],
                               const Origin& origin) const {
@@ -100,8 +98,11 @@ struct PixelStore {
             Vector<float, 2>{{{pair[0], pair[1]}}});
     }
     __syncthreads();
+    // Where there are fewer pixels than threads, several teams share out the columns.
+    constexpr u32 team =
+        stack * stacks * across / plane_pixels < Threads ? stack * stacks * across / plane_pixels : Threads;
 #pragma unroll 1
-    for (u32 index = thread; index < stack * across * u32(pixels); index += Threads) {
+    for (u32 index = thread % team * plane_pixels; index < stack * across * u32(pixels); index += team * plane_pixels) {
       const auto position = tile_extents.position(index);
       const Index row = row_at(origin, position);
       if (row < 0) continue;
@@ -110,34 +111,48 @@ struct PixelStore {
       const u32 slot = above / (stack * across) + Down::set(down) * u32(extents.lengths[Rank - 1].value) +
                        Along::set(along) + Down::member(down) * stacks;
       const char* const pairs = buffer + (8 * slot + Along::member(along) * (pixel_columns / 2 * pair_bytes));
-      finish_pixel<ColumnTiles, pair_bytes>(result, pairs, origin, result.row(0, row));
+      typename Result::Row starts[plane_pixels];
+#pragma unroll
+      for (int i = 0; i < plane_pixels; ++i) starts[i] = result.row(0, row + i);
+      constexpr u32 count = 8 * ColumnTiles / across, most = Config::plane_columns, unrolled = most < 8 ? 4 : 1;
+#pragma unroll unrolled
+      for (u32 done = team < Threads ? thread / team * most : 0; done < count; done += Threads / team * most)
+        finish_planes<pair_bytes>(result, pairs, origin, starts,
+                                  done / pixel_columns * bundle_columns + done % pixel_columns);
     }
   }
 
  private:
-  // A batch's ds are read before any is written, as out may be one of them.
-  template <int ColumnTiles, int PairBytes>
-  static CK_DEVICE void finish_pixel(const Result& result, const char* pairs, const Origin& origin,
-                                     const typename Result::Row& starts) {
+  static constexpr int plane_pixels = Config::plane_pixels;  // that a thread stores at once, if they are aligned
+
+  // Some columns of a thread's pixels. Here and below, a batch's ds are read before any is written, as out may be one.
+  template <int PairBytes>
+  static CK_DEVICE void finish_planes(const Result& result, const char* pairs, const Origin& origin,
+                                      const typename Result::Row (&starts)[plane_pixels], u32 column) {
     constexpr int most = Config::plane_columns, batch = bundle_filters < most ? bundle_filters : most;
     constexpr int whole = (Config::filters | most) & -(Config::filters | most);  // columns that exist together
+    // The second pixel's sums follow the first's, unless the two share a row of the product.
+    constexpr int together = across > 1 && Config::column_spacing == 1 ? 1 : plane_pixels;
+    const Run run = run_from(result, origin, column);
+    Vector<typename Result::Element, plane_pixels> values[batch];
+#pragma unroll
+    for (int i = 0; i < batch; i += width)
+#pragma unroll
+      for (int pixel = 0; pixel < plane_pixels; ++pixel) {
+        const u32 pair = column / 2 + (i + pixel / together * pixel_columns) / 2;
+        const auto read = load<Vector<float, 2 * together>>(pairs + pair * PairBytes);
+        typename Result::Sums sums;
+#pragma unroll
+        for (int j = 0; j < width; ++j) sums[j] = read[pixel % together * 2 + (i + j) % 2];
+        const auto finished = result.finish(sums, starts[pixel], run.first + i);
+#pragma unroll
+        for (int j = 0; j < width; ++j) values[i + j][pixel] = finished[j];
+      }
     const i64 step = result.column_steps[0];
-#pragma unroll 1
-    for (u32 done = 0; done < 8 * ColumnTiles / across; done += most) {
-      const u32 column = done / pixel_columns * bundle_columns + done % pixel_columns;
-      const char* const first = pairs + column / 2 * PairBytes;
-      const Run run = run_from(result, origin, column);
-      typename Result::Values values[batch / width];
+    char* place = starts[0][0] + Index(Word<sizeof(Index)>(run.first) * Word<sizeof(Index)>(step));
 #pragma unroll
-      for (int i = 0; i < batch; i += width)
-        values[i / width] = result.finish(
-            bit_cast<typename Result::Sums>(load<Vector<float, width>>(first + i / 2 * PairBytes + i % 2 * 4)), starts,
-            run.first + i);
-      char* place = starts[0] + Index(Word<sizeof(Index)>(run.first) * Word<sizeof(Index)>(step));
-#pragma unroll
-      for (int i = 0; i < batch; ++i, place += step)
-        if (i / whole * whole < run.count) store(place, values[i / width][i % width]);
-    }
+    for (int i = 0; i < batch; ++i, place += step)
+      if (i / whole * whole < run.count) store(place, values[i]);
   }
 
   // The result's row at a position in the tile, or -1 if it has none.
@@ -153,9 +168,7 @@ struct PixelStore {
   }
 
   // Vectors trade places in some rows, so that the reads of eight lanes fall in different banks.
-  static CK_DEVICE u32 at(u32 row, u32 column) {
-    return row * pitch + (4 * column ^ (Config::pixels_adjacent ? row / 4 : row) % 2 * 16);
-  }
+  static CK_DEVICE u32 at(u32 row, u32 column) { return row * pitch + (4 * column ^ row % 2 * 16); }
 
   struct Place {
     Index row;  // -1 if there is none
@@ -191,40 +204,6 @@ struct PixelStore {
       for (int k = 0; k < read_width; ++k) sums[j + k] = some[k];
     }
     return sums;
-  }
-
-  // A lane keeps to its own row, and steps from plane to plane. Here and below, a batch's ds are read before any is
-  // written, as out may be one of them.
-  static CK_DEVICE void finish_planes(const Result& result, const char* buffer, const Origin& origin, Index own_row,
-                                      u32 left, u32 lane) {
-    constexpr int tiles = columns / 8, span = rows / 4;  // a lane's columns of each tile
-    constexpr int vectors = ((bundle_filters < span ? bundle_filters : span) + width - 1) / width;
-    constexpr int batch = tiles % 2 == 0 && vectors <= 2 ? 2 : tiles == 3 && vectors <= 2 ? 3 : 1;
-    constexpr int whole = Config::filters % width ? 1 : width;  // columns that exist together
-    const auto starts = result.row(0, max(own_row, Index(0)));
-    const i64 step = result.column_steps[0];
-#pragma unroll 1
-    for (u32 done = 0; done < tiles; done += batch) {
-      Run runs[batch];
-      typename Result::Values values[batch][vectors];
-#pragma unroll
-      for (int i = 0; i < batch; ++i) {
-        const u32 column = 8 * (done + i) + lane / rows * span;
-        runs[i] = run_from(result, origin, left + column);
-#pragma unroll
-        for (int j = 0; j < vectors; ++j)
-          values[i][j] =
-              result.finish(sums_at(buffer, lane % rows, column + j * width), starts, runs[i].first + j * width);
-      }
-#pragma unroll
-      for (int i = 0; i < batch; ++i) {
-        const int count = own_row < 0 ? 0 : runs[i].count;
-        char* place = starts[0] + Index(Word<sizeof(Index)>(runs[i].first) * Word<sizeof(Index)>(step));
-#pragma unroll
-        for (int j = 0; j < vectors * width; ++j, place += step)
-          if (j / whole * whole < count) store(place, values[i][j / width][j % width]);
-      }
-    }
   }
 
   // Lanes lie along the channels. If each has many rows, it asks the one lane that locates a row.

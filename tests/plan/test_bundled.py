@@ -50,10 +50,14 @@ def test_a_stem_puts_two_pixels_in_a_vector(device, layout, channels, taps, dtyp
     check(device, CONV, x, w, stride=2, padding=taps // 2, layout=layout)
 
 
-@pytest.mark.parametrize(("row_tiles", "stride", "stacked"), [(2, 2, True), (4, 1, True), (8, 1, True), (4, 2, False)])
-def test_row_tiles_side_by_side_or_stacked(device, row_tiles, stride, stacked):
+@pytest.mark.parametrize(
+    ("row_tiles", "stride", "dilation", "stacked"),
+    [(2, 2, 1, True), (4, 1, 2, True), (8, 1, 1, True), (4, 2, 2, False)],
+)
+def test_row_tiles_side_by_side_or_stacked(device, row_tiles, stride, dilation, stacked):
     conv = forced(ck.grouped_conv, Bundled, row_tiles=row_tiles, stacked=stacked)
-    check(device, conv, *operands("channels_last", 3, (3, 23, 13), (2, 5, 3), 1, 8, 8), stride=stride, padding=1)
+    x, w = operands("channels_last", 3, (3, 23, 13), (2, 5, 3), 1, 8, 8)
+    check(device, conv, x, w, stride=stride, dilation=dilation, padding=1)
 
 
 @pytest.mark.parametrize(
@@ -78,7 +82,10 @@ def test_planes_whose_rows_start_in_either_half_of_a_word(device, lengths):
     conv = forced(ck.grouped_conv, Bundled, across=1, bundles=1, warps=4, row_tiles=1)
     x, w = operands("channels_first", 2, lengths, (3, 3), 2, 8, 8)
     for left in 0, 1:
-        check(device, conv, x, w, groups=2, padding=[(1, 1), (left, 2)], layout="channels_first")
+        ds = [data(2, 16, lengths[0], lengths[1] + left)]  # a result of even rows is stored two pixels at a time
+        check(
+            device, conv, x, w, groups=2, padding=[(1, 1), (left, 2)], layout="channels_first", ds=ds, epilogue=ep.add
+        )
 
 
 @pytest.mark.parametrize("row_tiles", [1, 2])

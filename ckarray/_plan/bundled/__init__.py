@@ -14,11 +14,11 @@ from ..grouped import GroupedLayer
 from ..schemes import Scheme, warp_scheme_of
 from ..sink import Sink, row_rank
 from ..steps import Address, Step
-from ..target import Target
+from ..target import REGISTERS, Target
 from ..vector_tile import extents_record, output_tile
 from ..workspace import Workspace
 from . import cost
-from .tile import Bundled, Tile, operand_dtype, pixels_adjacent, row_vectors
+from .tile import Bundled, Tile, operand_dtype, pixels_adjacent, plane_pixels, row_vectors
 
 _MOST_CHANNELS = 512  # of a group: a wider one leaves no room for a halo tile
 _NARROW_CHANNELS, _MOST_WIDE_WEIGHTS = 128, 1 << 16  # a wider group pays only if one block holds all of its filters
@@ -28,7 +28,8 @@ _MOST_SPACING = 4  # of stacked rows, or of outputs across
 _BANDED_SHARE = 0.92  # of the work, under which outputs across are worth a try
 _COUNTED_TERMS_LIMIT = 1 << 13  # of cuda_src/tile/structural_zeros.cuh
 _MOST_ACCUMULATOR_TILES = 16  # of a warp, four registers each
-_ROW_BYTES = 64  # what it costs to start a row of a plane
+_ROW_BYTES = 256  # what it costs memory that a tile cuts a row of a plane
+_PRODUCTS_PER_LOAD = 150  # that take as long as fetching an element
 _WARP_ROWS = ((8, 8), (8, 4), (8, 2), (8, 1), (4, 8), (4, 4), (4, 2), (4, 1))  # warps, and the row tiles of each
 
 
@@ -39,6 +40,9 @@ class BundledFamily(Family[Bundled]):
         self.problem, self.layer, self.scheme, self.target = problem, layer, scheme, target
         is_planar = pixels_adjacent(layer.x) or pixels_adjacent(layer.y)
         self._row_pixels = _ROW_BYTES // layer.x.dtype.itemsize if is_planar else 2
+        products = layer.taps * max(layer.filters, 8) * scheme.instructions  # for each element of x
+        self._output_work = 1 + layer.filters / layer.channels + products / _PRODUCTS_PER_LOAD
+        self._plane_pixels = plane_pixels(layer)
         self._outputs: dict[tuple[int, int, int], Shape] = {}  # by a block's pixels, and the multiples of its sides
 
     @classmethod
@@ -52,8 +56,6 @@ class BundledFamily(Family[Bundled]):
         for channel_tile, (warps, row_tiles) in itertools.product(self._channel_tiles(), _WARP_ROWS):
             if row_tiles * math.prod(channel_tile[2:]) <= _MOST_ACCUMULATOR_TILES:
                 for stacked, stages in itertools.product((False, True) if row_tiles > 1 else (False,), (1, 2)):
-                    if stages == 1 and pixels_adjacent(self.layer.y):
-                        yield Bundled(*channel_tile, warps, row_tiles, stacked, stages, True)
                     yield Bundled(*channel_tile, warps, row_tiles, stacked, stages)
 
     def _channel_tiles(self) -> Iterator[tuple[int, int, int, int]]:
@@ -72,7 +74,7 @@ class BundledFamily(Family[Bundled]):
 
         least, merged = least_work(1)
         shares = {(1, 1), (merged, 1)}
-        for across in (2, 4) if _can_band(last) else ():
+        for across in (2, 4) if _shares_input(last) else ():
             work, merged = least_work(across)
             if work < _BANDED_SHARE * least:
                 least = work
@@ -88,19 +90,15 @@ class BundledFamily(Family[Bundled]):
         layer, (rows, last) = self.layer, self.layer.windows[-2:]
         if config.bundles > 1 and config.pixel_columns < config.merged * layer.filters:
             return
-        if config.pooled and not pixels_adjacent(layer.y):
+        if (config.stages > 1 and pixels_adjacent(layer.y)) or (config.across > 1 and not _shares_input(last)):
             return
-        if config.across > 1 and not (_can_band(last) and config.pooled == pixels_adjacent(layer.y)):
-            return
-        # Stacked rows of outputs must share enough rows of input, and few enough to unroll.
-        can_stack = rows.stride < rows.taps <= _MOST_STACKED_TAPS and rows.stride <= 2
-        if config.stacked and not (can_stack and rows.dilation <= _MOST_SPACING):
+        if config.stacked and not (_shares_input(rows) and rows.taps <= _MOST_STACKED_TAPS):  # which are unrolled
             return
         stack = config.row_tiles * rows.dilation if config.stacked else 1
-        across = config.across * last.dilation if config.across > 1 else 1
+        across = config.across * last.dilation if config.across > 1 else self._plane_pixels
         pixels = 16 * config.warps * config.row_tiles * config.across
         if (key := (pixels, stack, across)) not in self._outputs:
-            self._outputs[key] = output_tile(layer.windows, pixels, self._row_pixels, stack, across)
+            self._outputs[key] = output_tile(layer.windows, pixels, self._row_pixels, stack, across, self._output_work)
         tile = Tile(config, layer, self.scheme, self._outputs[key])
         if tile.has_structural_zeros and self.problem.depth >= _COUNTED_TERMS_LIMIT:
             return
@@ -130,6 +128,7 @@ class BundledFit(Fit):
         sink = Sink((layer.y, *layer.ds), 0, problem.accumulator, problem.epilogue, least_row_rank=row_rank(problem))
         overhang = 2 * tile.count * math.prod(tile.x.outputs)
         index = index_type((problem.x, problem.w, *sink.arrays), (*problem.windows, *layer.windows), overhang)
+        blocks_per_sm = self.target.blocks_per_sm(tile.x.threads, tile.registers(), 0)  # shared bytes vary by size
         source = tile.x.declaration("XShape") + self.scheme.declaration()
         source += config_struct(
             [],
@@ -151,10 +150,11 @@ class BundledFit(Fit):
             row_spacing=tile.row_spacing,
             holds_filters=tile.holds_filters,
             has_half_step=tile.has_half_step,
-            blocks_per_sm=self.target.blocks_per_sm(tile.x.threads, tile.registers(), 0),  # shared bytes vary by size
+            blocks_per_sm=blocks_per_sm,
+            products_at_once=tile.products_at_once(REGISTERS // (blocks_per_sm * tile.x.threads)),
             unrolled=1 + (config.row_tiles * tile.column_tiles * tile.tap_rows * tile.x.slices <= 8),
             pixels_adjacent=tile.pixels_adjacent,
-            pooled=config.pooled,
+            plane_pixels=plane_pixels(layer),
             chunk_rows=tile.chunk_rows,
             chunk_columns=tile.chunk_columns,
             has_structural_zeros=tile.has_structural_zeros,
@@ -202,8 +202,8 @@ class BundledFit(Fit):
             ],
             "x": tile.x.record(),
             "store": {
-                "pixels": math.prod(tile.stacks),
-                "extents": extents_record(tile.stacks),
+                "pixels": math.prod(tile.x.stacks),
+                "extents": extents_record(tile.x.stacks),
                 "tile_extents": extents_record(tile.x.outputs),
                 "outputs": [window.outputs for window in windows],
             },
@@ -211,8 +211,8 @@ class BundledFit(Fit):
         }
 
 
-def _can_band(window: Window) -> bool:
-    """Whether outputs a dilation apart share enough of their input."""
+def _shares_input(window: Window) -> bool:
+    """Whether outputs a dilation apart share enough of it to be stacked, or to lie across."""
     return (
         window.stride < window.taps
         and window.dilation <= (_MOST_SPACING if window.stride == 1 else 1)

@@ -1,12 +1,13 @@
 """The bundled kernel's cost model."""
 
 from ..._problem.problems import Product
+from ..._problem.views import View
 from ...epilogue._emit import cost
 from ..family import ceil_div, overlapped
 from ..schemes import Scheme
 from ..target import LINE_BYTES, Target
 from ..vector_tile import VectorTile
-from .tile import Tile
+from .tile import Tile, pixels_adjacent, plane_pixels
 
 
 def _fetch_work(x: VectorTile, target: Target) -> tuple[float, float]:
@@ -19,7 +20,10 @@ def _fetch_work(x: VectorTile, target: Target) -> tuple[float, float]:
     else:
         lines = x.pixels * channels * (min(step / LINE_BYTES, 1) + 1 / (32 * x.load_pixels) + 1 / x.extents[-1])
     if x.copy_width:
-        return lines, rates.copy_slowness * x.threads / 32 * x.strips()[0]
+        return (
+            lines + rates.copy_lines * x.pixels * channels / x.copy_width / 32,
+            rates.copy_slowness * x.threads / 32 * x.strips()[0],
+        )
     elements = x.pixels * channels / 32
     each = rates.load_instructions / (x.load_width * x.load_pixels) + rates.slicing_instructions * (x.slices - 1)
     return lines, x.parts / 32 * rates.part_instructions + elements * each
@@ -36,17 +40,24 @@ def _tile_cycles(tile: Tile, problem: Product, scheme: Scheme, target: Target) -
     lines, fetching = _fetch_work(x, target)
 
     # Shared memory and L1 have one path between them.
-    stored_lines = 1.5 + config.stacked if tile.pixels_adjacent else 32 / tile.chunk_columns
+    y, width = tile.layer.y, tile.store_width()
+    if tile.pixels_adjacent:
+        width = plane_pixels(tile.layer)
+        stored_lines = min(32 * abs(y.strides[-2]) / LINE_BYTES, 32) + 1 / width + 32 * (x.grid[-1] > 1) / x.outputs[-1]
+    else:
+        run = min(config.bundles * min(config.merged * tile.layer.filters, config.pixel_columns), tile.chunk_columns)
+        stored_lines = 32 / run * min(abs(y.strides[-2]) / LINE_BYTES, 1)
     reading = rates.shared_cycles * (4 * reads + 2 * weights * x.slices + steps)
     moving = rates.shared_cycles * (x.pixels * x.vectors * x.slices / min(8 * x.vector_pixels, 16) + 2 * accumulators)
     moving += rates.loaded_line_cycles * lines + rates.stored_line_cycles * accumulators * stored_lines
 
-    storing = rates.plane_store_instructions if tile.pixels_adjacent else rates.store_instructions
-    finishing = (
-        storing / (4 if tile.pixels_adjacent else tile.store_width())
-        + rates.accumulator_instructions
-        + cost(problem.epilogue)
-    )
+    if tile.pixels_adjacent:
+        finishing = (
+            rates.plane_store_instructions + rates.pixel_instructions * config.across / tile.column_tiles / 8
+        ) / width
+    else:
+        finishing = rates.store_instructions / width
+    finishing += rates.accumulator_instructions + cost(problem.epilogue)
     others = rates.issue_cycles * (fetching + accumulators * finishing + config.warps * rates.tile_instructions)
     looping = rates.issue_cycles * (5 * steps + reads + weights * x.slices + products * (1 + bool(scheme.slicing)))
     tensor = products * rates.mma_cycles * target.matrix_slowness(problem.x.dtype)
@@ -56,16 +67,21 @@ def _tile_cycles(tile: Tile, problem: Product, scheme: Scheme, target: Target) -
     return overlapped(reading + moving, tensor, looping + others), alone
 
 
+def _run_slowness(tile: Tile, view: View, target: Target) -> float:
+    """Memory is slower where the tiles cut x or the result into short runs."""
+    rates, pixel_step = target.rates["bundled"], max(abs(view.strides[-2]), 1)
+    if pixels_adjacent(view):
+        return 1 + rates.cut_bytes * (tile.x.grid[-1] - 1) / (view.shape[-2] * pixel_step)
+    tiles = tile.channel_tiles // (tile.filter_tiles if view is tile.layer.x else 1)
+    return 1 + rates.run_bytes * (tiles - 1) / (view.shape[-1] * view.dtype.itemsize)
+
+
 def _memory_cycles(tile: Tile, target: Target) -> float:
     rates, layer, x = target.rates["bundled"], tile.layer, tile.x
-    run = (
-        min(x.bundles * x.channels * layer.x.dtype.itemsize, LINE_BYTES)
-        if tile.channel_tiles > 1 and x.is_dense
-        else LINE_BYTES
-    )
     reread = max(tile.count * x.pixels * tile.filter_tiles * layer.x.shape[-1] / layer.x.size - 1, 0)
     reading = target.memory_cycles(layer.x) * (1 + rates.reread_share * reread)
-    return (reading + target.memory_cycles(layer.y, *layer.ds)) * (1 + rates.run_bytes / run)
+    writing = target.memory_cycles(layer.y, *layer.ds)
+    return reading * _run_slowness(tile, layer.x, target) + writing * _run_slowness(tile, layer.y, target)
 
 
 def cycles(tile: Tile, blocks_per_sm: int, tile_step: int, problem: Product, scheme: Scheme, target: Target) -> float:

@@ -29,7 +29,6 @@ class Bundled(Config):
     row_tiles: int  # of a warp, 16 pixels each
     stacked: bool  # they lie one below the other
     stages: int
-    pooled: bool = False  # the block stores its planes together
 
     @property
     def stack(self) -> int:
@@ -57,6 +56,11 @@ def row_vectors(window: Window, channels: int, across: int, width: int) -> tuple
     return min([(ceil_div(pixels, n) * ceil_div(channels * n, width), n) for n in counts if stride % n == 0])
 
 
+def plane_pixels(layer: GroupedLayer) -> int:
+    """Of a channels-first result, that one store can take."""
+    return 1 + (pixels_adjacent(layer.y) and layer.y.holds_vectors(-2, 2) and layer.windows[-1].dilation != 3)
+
+
 class Tile:
     """What a block does with one tile of `outputs`."""
 
@@ -70,7 +74,6 @@ class Tile:
         read = round_up(last.taps + beside, vector_pixels)
         windows = (*outer, rows, last if read == last.taps + beside else replace(last, taps=read - beside))
         self.row_spacing = rows.dilation if config.stacked else 1
-        self.stacks = (*outputs[:-2], outputs[-2] // config.stack, outputs[-1] // config.across)
         self.x = VectorTile(
             layer.x,
             windows,
@@ -78,7 +81,7 @@ class Tile:
             config.bundles,
             channels,
             32 * config.warps,
-            config.stack if self.row_spacing == 1 else 1,
+            config.stack,
             config.across,
             vector_pixels,
             scheme,
@@ -104,12 +107,12 @@ class Tile:
         self.filter_tiles = ceil_div(config.merged * layer.filters, config.pixel_columns)  # of a bundle
         self.channel_tiles = ceil_div(layer.groups, config.merged * config.bundles) * self.filter_tiles
 
-        # A chunk is what a warp stores at once: a run of pixels, or of channels, that fills whole sectors.
-        self.chunk_rows = 32 if config.row_tiles > 1 and (self.pixels_adjacent or self.column_tiles < 4) else 16
+        # A chunk is what a warp stores at once: a run of channels that fills whole sectors.
+        self.chunk_rows = 32 if config.row_tiles > 1 and self.column_tiles < 4 else 16
         most = 3 if self.chunk_rows > 16 else 7 if self.column_tiles % 2 else 4
         self.chunk_columns = 8 * max(count for count in range(1, most + 1) if self.column_tiles % count == 0)
-        buffers = config.warps * self.chunk_rows * 4 * (self.chunk_columns | 8) * (not config.pooled)
-        sums = 32 * self.column_tiles * (16 * config.warps * config.row_tiles + 4) * config.pooled
+        buffers = config.warps * self.chunk_rows * 4 * (self.chunk_columns | 8) * (not self.pixels_adjacent)
+        sums = 32 * self.column_tiles * (16 * config.warps * config.row_tiles + 4) * self.pixels_adjacent
         step_bytes = self.tap_rows * self.column_tiles * scheme.slices * _STEP_BYTES + _STEP_PADDING
         self.table_start = buffers + self.k_steps * step_bytes
         self.stages_start = round_up(self.table_start + 8 * (self.k_steps + 1), VECTOR_BYTES)
@@ -121,14 +124,23 @@ class Tile:
         operands = self._held_words + 8 * self.x.slices + 8 * (self.layer.x.dtype.itemsize == 4)
         return estimate_registers(4 * max(sums + max(operands, 32), _LOAD_REGISTERS + 8), 32)
 
+    def products_at_once(self, registers: int) -> int:
+        """Among which the compiler may reorder. More keep the tensor cores busier, and take more registers."""
+        if self.layer.x.dtype.itemsize == 4:
+            return 8 if registers >= self.registers() + 8 else 4
+        is_tight = self.config.row_tiles * self.column_tiles > 12 and (self.holds_filters or self.config.bundles > 1)
+        return 16 if is_tight else 1 << 16
+
     def plane_columns(self) -> int:
         """That a thread stores at once, where they lie in different planes."""
-        return max(count for count in range(2, 25, 2) if self.config.pixel_columns % count == 0)
+        return max(
+            count for count in range(2, 24 // plane_pixels(self.layer) + 1, 2) if self.config.pixel_columns % count == 0
+        )
 
     def store_width(self) -> int:
         out, filters = self.layer.y, self.config.merged * self.layer.filters
         return (
-            math.gcd(filters, 4 >> self.config.pooled)
+            math.gcd(filters, 2)
             if self.pixels_adjacent
             else vector_width(out, -1, math.gcd(filters, 8, self.config.pixel_columns))
         )
