@@ -182,9 +182,6 @@ CK_DEVICE void finish(const Arguments& arguments, const Array<Index, 5>& block, 
 
 CK_KERNEL(Config::threads, Config::blocks_per_sm) depthwise_gradient(CK_ARGUMENTS Arguments arguments) {
   wait_for_earlier_kernels();
-#if defined(__CUDA_ARCH__) && CK_ARCH >= 900
-  if constexpr (Config::early) asm volatile("griddepcontrol.launch_dependents;");
-#endif
   const auto block = arguments.block_axes.offsets(Index(blockIdx.x));
   if (!threadIdx.x) store(shared_memory() + Config::flag_offset, 0);
   Accumulators accumulators = main_loop<false>(arguments, block);

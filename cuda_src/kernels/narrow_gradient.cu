@@ -67,7 +67,9 @@ CK_DEVICE Lasting& lasting(const Arguments& arguments) {
 }
 
 // On each axis the row taps count the filter's first taps, and the column taps count runs of so many, backward.
-CK_DEVICE void write_taps(const Arguments& arguments) {
+CK_DEVICE void write_lasting(const Arguments& arguments) {
+  if (threadIdx.x < XTile::slices) lasting(arguments).zeros[threadIdx.x] = {};
+  if (!threadIdx.x) lasting(arguments).has_nan = 0;
 #pragma unroll 1
   for (int tap = threadIdx.x; tap < taps; tap += threads) {
     const Position position = arguments.filter_taps.position(tap);
@@ -98,33 +100,18 @@ CK_DEVICE u32 offset_in(const Tile& tile, const Extents<rank>& extents, const i6
          16 * Tile::slices * (bundle * Tile::bundle_vectors + vector % Tile::bundle_vectors) + byte % 16;
 }
 
-// Where a K tile starts in x and in dy.
-struct Start {
-  Index channel, filter;
-  Array<Index, rank> in_x, in_dy;
-
-  CK_DEVICE Start(const Arguments& arguments, const Block& block, Index k_tile)
-      : channel(block.group * Index(arguments.channels) + block.channel),
-        filter(block.group * Index(arguments.filters) + block.filter),
-        in_dy(arguments.tile_axes.offsets(k_tile)) {
-#pragma unroll
-    for (int axis = 0; axis < rank; ++axis) in_x[axis] = in_dy[axis] * Index(arguments.strides[axis]);
-  }
-};
-
 CK_DEVICE void fetch(const Arguments& arguments, const Block& block, Index k_tile, u32 stage) {
   char* const tile = shared_memory() + stage;
-  const Start start(arguments, block, k_tile);
-  const auto fetch_x = [&] { arguments.x.fetch(tile + int(arguments.x_start), start.channel, start.in_x); };
+  const auto corner = arguments.tile_axes.offsets(k_tile);
+  Array<Index, rank> start;
+#pragma unroll
+  for (int axis = 0; axis < rank; ++axis) start[axis] = corner[axis] * Index(arguments.strides[axis]);
+  const Index channel = block.group * Index(arguments.channels) + block.channel;
+  const auto fetch_x = [&] { arguments.x.fetch(tile + int(arguments.x_start), channel, start); };
   if (XTile::is_asynchronous) fetch_x();
-  arguments.dy.fetch(tile + int(arguments.dy_start), start.filter, start.in_dy);
+  arguments.dy.fetch(tile + int(arguments.dy_start), block.group * Index(arguments.filters) + block.filter, corner);
   if (!XTile::is_asynchronous) fetch_x();
   commit_copies();
-  if (Config::prefetches && k_tile + Index(arguments.splits) < Index(arguments.k_tiles)) {
-    const Start next(arguments, block, k_tile + Index(arguments.splits));
-    arguments.x.prefetch(next.channel, next.in_x);
-    arguments.dy.prefetch(next.filter, next.in_dy);
-  }
 }
 
 CK_DEVICE void write_table(const Arguments& arguments, Index k_tile, int column_tap) {
@@ -157,12 +144,10 @@ struct Warp {
         bundle(warp / slices / Config::column_warps / Config::row_warps) {}
 };
 
-CK_DEVICE Engine main_loop(const Arguments& arguments, const Block& block, int column_tap) {
+CK_DEVICE void aim(const Arguments& arguments, Engine& engine) {
   constexpr int itemsize = 16 / vector_width;
   const Warp warp;
   const int lane = threadIdx.x % 32;
-  Engine engine{};
-  engine.zeros = arguments.lasting_start;
 #pragma unroll
   for (int i = 0; i < row_tiles; ++i)
     engine.x_offsets[i] = offset_in<Config::row_taps>(arguments.x, arguments.row_taps, arguments.dilations, warp.bundle,
@@ -172,16 +157,24 @@ CK_DEVICE Engine main_loop(const Arguments& arguments, const Block& block, int c
     engine.dy_offsets[j] =
         offset_in<Config::column_taps>(arguments.dy, arguments.column_taps, arguments.shifts, warp.bundle,
                                        (warp.first_column + 8 * j) * itemsize + Engine::dy_byte(lane));
+}
 
+CK_DEVICE Engine main_loop(const Arguments& arguments, const Block& block, int column_tap) {
+  const Warp warp;
+  const int lane = threadIdx.x % 32;
+  Engine engine{};
+  engine.zeros = arguments.lasting_start;
   constexpr bool has_one_stage = Config::stages == 1;
   const int fetch_step = has_one_stage || threadIdx.x >= threads / 2 ? int(arguments.late_step) : 0;
   const Index splits = arguments.splits, end = arguments.k_tiles;
   u32 stage = 0;
-  // The first iteration only fetches, so that `fetch` is compiled once.
+  // The first iteration only fetches, so that `fetch` is compiled once. The second prepares while those copies land.
 #pragma unroll 1
   for (Index k_tile = block.split - splits; k_tile < end; k_tile += splits) {
     if (k_tile >= 0) {
       if (column_tap != every_tap) __syncthreads();
+      if (k_tile < splits) aim(arguments, engine);
+      if (column_tap == every_tap && k_tile < splits) write_lasting(arguments);
       if (column_tap != every_tap || k_tile < splits) write_table(arguments, k_tile, column_tap);
       wait_for_copies<0>();
       __syncthreads();
@@ -206,19 +199,23 @@ CK_DEVICE Engine main_loop(const Arguments& arguments, const Block& block, int c
 CK_DEVICE bool stage_sums(const Arguments& arguments, const Engine& engine) {
   const Warp warp;
   const int lane = threadIdx.x % 32;
-  Sum* const matrix = reinterpret_cast<Sum*>(shared_memory()) + (warp.slice * bundles + warp.bundle) * matrix_sums;
   bool has_nan = false;
   __syncthreads();
 #pragma unroll
-  for (int i = 0; i < 2 * row_tiles; ++i) {
-    const u32 row = warp.first_row + i / 2 * 16 + Engine::row(lane, i % 2), vector = row / vector_width;
-    Sum* const first = matrix + vector * vector_sums + row % vector_width * columns + warp.first_column + lane % 4 * 2;
+  for (int half = 0; half < 2; ++half) {
+    const u32 row = warp.first_row + Engine::row(lane, half), vector = row / vector_width;
+    const u32 first = opaque((warp.slice * bundles + warp.bundle) * matrix_sums + vector * vector_sums +
+                             row % vector_width * columns + warp.first_column + lane % 4 * 2);
 #pragma unroll
-    for (int j = 0; j < column_tiles; ++j) {
-      const Vector<Sum, 2> pair{
-          {{engine.accumulators[i / 2][j][i % 2 * 2], engine.accumulators[i / 2][j][i % 2 * 2 + 1]}}};
-      has_nan |= is_nan(pair[0]) | is_nan(pair[1]);
-      if (vector < row_vectors) store(reinterpret_cast<char*>(first + 8 * j), pair);
+    for (int i = 0; i < row_tiles; ++i) {
+      const int vectors = 16 / vector_width * i;
+      if (vector + vectors >= row_vectors) continue;
+#pragma unroll
+      for (int j = 0; j < column_tiles; ++j) {
+        const Vector<Sum, 2> pair{{{engine.accumulators[i][j][2 * half], engine.accumulators[i][j][2 * half + 1]}}};
+        has_nan |= is_nan(pair[0]) | is_nan(pair[1]);
+        store(shared_memory() + sizeof(Sum) * first + sizeof(Sum) * (vectors * vector_sums + 8 * j), pair);
+      }
     }
   }
   if (has_nan) lasting(arguments).has_nan = 1;
@@ -257,9 +254,6 @@ CK_DEVICE void finish(const Arguments& arguments, const Block& block, int column
 
 CK_KERNEL(threads, Config::blocks_per_sm) narrow_gradient(CK_ARGUMENTS Arguments arguments) {
   const Block block = bit_cast<Block>(arguments.block_axes.offsets(Index(blockIdx.x)));
-  if (threadIdx.x < XTile::slices) lasting(arguments).zeros[threadIdx.x] = {};
-  if (!threadIdx.x) lasting(arguments).has_nan = 0;
-  write_taps(arguments);
   wait_for_earlier_kernels();
 #pragma unroll 1
   for (int column_tap = every_tap; column_tap < Config::column_taps; ++column_tap) {

@@ -80,6 +80,7 @@ def test_an_infinity_reaches_only_its_own_channel_and_taps(device, monkeypatch, 
     monkeypatch.setattr(tile, "output_tile", lambda *_: (1, 9, 12))
     x, dy, options = operands(11, 4, 4, (19, 23), (3, 2), dtype, padding=[(0, 0), (0, 2)])
     x[1, -1, 7, 5] = np.inf  # which a K tile that hangs over the end reads through every row of taps
+    x = laid_out(x, "transposed" if holds_slices else "contiguous")
     dw = check(device, gradient(holds_slices=holds_slices), x, dy, **options)
     assert np.isinf(dw[4:8, -1, :, 1]).all()
     assert (~np.isfinite(dw)).sum() == 4 * 2

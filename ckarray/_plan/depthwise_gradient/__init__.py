@@ -28,7 +28,6 @@ class DepthwiseGradient(Tile, Config):
     route = "depthwise weight gradient"
 
     stages: int
-    early: bool = False  # on trial: the reducer may start at once
 
 
 class DepthwiseGradientFamily(Family[DepthwiseGradient]):
@@ -49,8 +48,7 @@ class DepthwiseGradientFamily(Family[DepthwiseGradient]):
 
     def configs(self) -> Iterator[DepthwiseGradient]:
         tiles = [*ByFma.tiles(self.gradient), *(ByMma.tiles(self.gradient) if self._takes_mma else ())]
-        kinds = [(1, False), (2, False), (3, False), (2, True)]
-        return (DepthwiseGradient(**vars(tile), stages=n, early=e) for tile in dict.fromkeys(tiles) for n, e in kinds)
+        return (DepthwiseGradient(**vars(tile), stages=stages) for tile in dict.fromkeys(tiles) for stages in (1, 2, 3))
 
     def fits(self, config: DepthwiseGradient) -> Iterator[Fit]:
         if config.by_mma and not self._takes_mma:
@@ -78,7 +76,7 @@ class DepthwiseGradientFit(Fit):
 
     def cycles(self) -> float:
         kernel = cost.cycles(self.engine, self.config.stages, self.blocks_per_sm, self.splits, self.target)
-        return kernel + self.config.early + split.reducer_cycles(self.engine.gradient.problem, self.splits, self.target)
+        return kernel + split.reducer_cycles(self.engine.gradient.problem, self.splits, self.target)
 
     def steps(self, workspace: Workspace) -> list[Step]:
         config, engine, gradient = self.config, self.engine, self.engine.gradient
@@ -102,8 +100,7 @@ class DepthwiseGradientFit(Fit):
             blocks=self.splits * engine.blocks,
             threads=engine.threads,
             shared_bytes=engine.shared_bytes(config.stages),
-            summary=f"{config.channels} channels a block, {math.prod(config.taps)} taps a worker"
-            + ", early" * config.early,
+            summary=f"{config.channels} channels a block, {math.prod(config.taps)} taps a worker",
         )
         return [product, *reduction]
 
@@ -144,7 +141,6 @@ class DepthwiseGradientFit(Fit):
             channels=gradient.channels,
             filters=gradient.filters,
             stages=config.stages,
-            early=config.early,
             flag_offset=engine.flag_offset(config.stages),
             two_levels=gradient.two_levels,
             conjugate_dy=gradient.problem.conjugate_w,

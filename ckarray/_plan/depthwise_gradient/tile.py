@@ -52,12 +52,13 @@ class Gradient:
         self.two_levels = is_single and problem.out.dtype.itemsize > 2
 
     def _spread(self, axis: int, window: Window) -> int:
-        """Columns may lie apart only if each fills sectors of its own."""
-        spread = gapless(window)[1]
-        is_packed = axis == 2 and any(
-            each.channels_first or each.view.shape[-1] * each.itemsize < 2 * SECTOR_BYTES for each in (self.x, self.dy)
+        """Columns may lie apart only if each fills sectors of its own. A plane's rows may, for a tall filter's sake."""
+        spread, channels_first = gapless(window)[1], self.x.channels_first or self.dy.channels_first
+        is_packed = (
+            channels_first or min(each.view.shape[-1] * each.itemsize for each in (self.x, self.dy)) < 2 * SECTOR_BYTES
         )
-        return 1 if is_packed or window.taps == 1 or window.outputs < _LEAST_RESIDUE_OUTPUTS[axis] * spread else spread
+        stays_together = (False, channels_first and window.taps <= 3, is_packed)[axis] or window.taps == 1
+        return 1 if stays_together or window.outputs < _LEAST_RESIDUE_OUTPUTS[axis] * spread else spread
 
 
 def gapless(window: Window) -> tuple[int, int]:

@@ -42,6 +42,8 @@ class NarrowGradientFamily(Family[NarrowGradient]):
         channels = _channel_tiles(layer.channels, VECTOR_BYTES // layer.x.dtype.itemsize, layer.groups)
         self._cuts = [*itertools.product(channels, _channel_tiles(layer.filters, 8, layer.groups))]
         self._shifts = Shifts.by_column_taps(layer)
+        # Slicing on the way in is not worth giving up asynchronous copies.
+        self._may_hold_slices = scheme.slices > 1 and not (layer.x.is_dense(-1) and layer.y.is_dense(-1))
 
     @classmethod
     def of(cls, problem: Problem, target: Target) -> Self | None:
@@ -57,8 +59,7 @@ class NarrowGradientFamily(Family[NarrowGradient]):
         legal.sort(key=lambda each: cost.rough_cycles(each, self.target))
         for holds_slices in False, True:
             for config in [each.config for each in legal if each.config.holds_slices == holds_slices][:_FITTED_CONFIGS]:
-                for stages, prefetches in itertools.product((1, 2), (False, True)):
-                    yield replace(config, stages=stages, prefetches=prefetches)
+                yield from (replace(config, stages=stages) for stages in (1, 2))
 
     def _every_config(self) -> Iterator[NarrowGradient]:
         groups, whole = self.layer.groups, (self.layer.channels, self.layer.filters)
@@ -67,22 +68,20 @@ class NarrowGradientFamily(Family[NarrowGradient]):
             available = ceil_div(groups, merged) if (channels, filters) == whole else 1
             for (bundles, rows, columns), taps in itertools.product(_WARP_GRIDS, self._shifts):
                 if bundles < 2 * available and 8 * (columns - 1) < taps * merged * filters:
-                    for holds_slices in (False, True)[: 1 + (self.scheme.slices > 1)]:
+                    for holds_slices in (False, True)[: 1 + self._may_hold_slices]:
                         yield NarrowGradient(merged, channels, filters, bundles, rows, columns, 1, taps, holds_slices)
 
     def fits(self, config: NarrowGradient) -> Iterator[Fit]:
         problem, layer, target, cut = self.problem, self.layer, self.target, (config.channels, config.filters)
         if cut != (layer.channels, layer.filters) and (config.merged * config.bundles > 1 or cut not in self._cuts):
             return
-        if not (shifts := self._shifts.get(config.column_taps)) or (config.holds_slices and self.scheme.slices == 1):
+        if not (shifts := self._shifts.get(config.column_taps)) or (config.holds_slices and not self._may_hold_slices):
             return
         if (accumulators := Accumulators(config, shifts, self.scheme)).registers() > _MOST_REGISTERS:
             return
         stages = (Stage(accumulators, pixels) for pixels in accumulators.k_tiles(target))
         fitting = ((stage, blocks) for stage in stages if (blocks := stage.blocks_per_sm(stage.shared_bytes, target)))
         for stage, blocks_per_sm in itertools.islice(fitting, _FITTED_K_TILES):
-            if config.prefetches and (stage.is_asynchronous or config.stages == 1 or blocks_per_sm > 1):
-                continue
             slots = blocks_per_sm * target.sms
             for splits in split.filling_split_counts(problem, stage.k_tiles, accumulators.blocks, slots):
                 yield NarrowGradientFit(config, problem, target, stage, blocks_per_sm, splits)
@@ -99,7 +98,7 @@ class NarrowGradientFit(Fit):
 
     def cycles(self) -> float:
         kernel = cost.cycles(self.stage, self.blocks_per_sm, self.splits, self.target)
-        return kernel + self.config.prefetches + split.reducer_cycles(self.problem, self.splits, self.target)
+        return kernel + split.reducer_cycles(self.problem, self.splits, self.target)
 
     def steps(self, workspace: Workspace) -> list[Step]:
         config, problem, accumulators, stage = self.config, self.problem, self.stage.accumulators, self.stage
@@ -116,7 +115,6 @@ class NarrowGradientFit(Fit):
             row_taps=accumulators.shifts.row_taps,
             column_taps=config.column_taps,
             merged=config.merged,
-            prefetches=config.prefetches,
             stages=config.stages,
             row_tiles=accumulators.row_tiles,
             column_tiles=accumulators.column_tiles,

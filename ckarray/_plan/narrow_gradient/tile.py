@@ -37,7 +37,6 @@ class NarrowGradient(Config):
     stages: int
     column_taps: int = 1
     holds_slices: bool = False  # float32 is sliced as it enters shared memory, and not at each read
-    prefetches: bool = False
 
 
 class Shifts:
