@@ -86,6 +86,6 @@ def cycles(stage: Stage, blocks_per_sm: int, splits: int, target: Target) -> flo
         alone = fetching + waiting
     else:
         alone = waiting + rates.staggered_share * (fetching + multiplying)
-    period = overlapped(at_once * busy, at_once * memory, alone) + rates.barrier_cycles
-    ends = waiting + at_once * (rates.ramp_share * (fetching + multiplying) + accumulators.nbytes / rates.ending_bytes)
+    period = overlapped((at_once + rates.lone_share / at_once) * busy, at_once * memory, alone) + rates.barrier_cycles
+    ends = waiting + at_once * rates.ramp_share * (fetching + multiplying) + accumulators.nbytes / rates.ending_bytes
     return target.launch_cycles + rates.start_cycles + waves * ((k_tiles - 1) * period + ends)
