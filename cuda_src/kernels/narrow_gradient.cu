@@ -20,6 +20,7 @@
 #include "generated/config.cuh"
 #include "operand/vector_tile.cuh"
 #include "tile/partial_sums.cuh"
+#include "tile/touch_arguments.cuh"
 
 using Index = Config::Index;
 using Sum = Epilogue::Accumulator;
@@ -253,6 +254,7 @@ CK_DEVICE void finish(const Arguments& arguments, const Block& block, int column
 }
 
 CK_KERNEL(threads, Config::blocks_per_sm) narrow_gradient(CK_ARGUMENTS Arguments arguments) {
+  if (touch_arguments<threads>(arguments)) return;
   const Block block = bit_cast<Block>(arguments.block_axes.offsets(Index(blockIdx.x)));
   wait_for_earlier_kernels();
 #pragma unroll 1
