@@ -8,7 +8,7 @@ from typing import Self
 
 from ..._problem.dtypes import FLOAT64
 from ..._problem.problems import Problem, Product
-from ..._problem.views import VECTOR_BYTES, Shape
+from ..._problem.views import VECTOR_BYTES, Shape, View
 from .. import split
 from ..arguments import Axes, Record, config_struct, index_type, launch, only
 from ..family import MAX_BLOCKS, Family, Fit, ceil_div, round_up
@@ -20,7 +20,7 @@ from ..target import Target
 from ..vector_tile import extents_record
 from ..workspace import Workspace
 from . import cost
-from .tile import THREADS, WARPS, Accumulators, NarrowGradient, Shifts, Stage
+from .tile import THREADS, WARPS, Accumulators, NarrowGradient, Shifts, Stage, moved_axes
 
 _LEAST_DEPTH = 64  # of the smallest K tile
 _MOST_WIDTH = 96  # of the channels or the filters, whichever are fewer; a wider layer is a GEMM's work
@@ -29,8 +29,8 @@ _MOST_REGISTERS = 216  # by the estimate; the compiler spills before it reaches 
 _CHANNEL_TILES = (4, 8, 16, 32, 48, 64, 96, 128)
 # Of bundles, rows and columns.
 _WARP_GRIDS = [grid for grid in itertools.product((1, 2, 4, 8), (1, 2, 4, 8), (1, 2, 4)) if math.prod(grid) <= WARPS]
-_FITTED_CONFIGS = 8  # the best by a rough estimate
-_FITTED_K_TILES = 4
+_FITTED_CONFIGS = 6  # the best by a rough estimate
+_FITTED_K_TILES = 3
 _DOUBLES = Scheme("float64", (FLOAT64,), FLOAT64)
 
 
@@ -41,7 +41,8 @@ class NarrowGradientFamily(Family[NarrowGradient]):
         self.problem, self.layer, self.scheme, self.target = problem, layer, scheme, target
         channels = _channel_tiles(layer.channels, VECTOR_BYTES // layer.x.dtype.itemsize, layer.groups)
         self._cuts = [*itertools.product(channels, _channel_tiles(layer.filters, 8, layer.groups))]
-        self._shifts = Shifts.by_column_taps(layer)
+        self._moved_axes = moved_axes(layer)
+        self._shifts: dict[int, Shifts] = {}
         # Slicing on the way in is not worth giving up asynchronous copies.
         self._may_hold_slices = scheme.slices > 1 and not (layer.x.is_dense(-1) and layer.y.is_dense(-1))
 
@@ -54,19 +55,24 @@ class NarrowGradientFamily(Family[NarrowGradient]):
         return cls(problem, layer, scheme, target) if scheme and (layer := GroupedLayer.of_gradient(problem)) else None
 
     def configs(self) -> Iterator[NarrowGradient]:
-        found = (Accumulators(each, self._shifts[each.column_taps], self.scheme) for each in self._every_config())
+        found = map(self._accumulators, self._every_config())
         legal = [each for each in found if each.registers() <= _MOST_REGISTERS]
         legal.sort(key=lambda each: cost.rough_cycles(each, self.target))
         for holds_slices in False, True:
             for config in [each.config for each in legal if each.config.holds_slices == holds_slices][:_FITTED_CONFIGS]:
                 yield from (replace(config, stages=stages) for stages in (1, 2))
 
+    def _accumulators(self, config: NarrowGradient) -> Accumulators:
+        if (taps := config.column_taps) not in self._shifts:
+            self._shifts[taps] = Shifts(self.layer, self._moved_axes[taps])
+        return Accumulators(config, self._shifts[taps], self.scheme)
+
     def _every_config(self) -> Iterator[NarrowGradient]:
         groups, whole = self.layer.groups, (self.layer.channels, self.layer.filters)
         merging = [(count, *whole) for count in (2, 4, 8) if count < 2 * groups and count * min(whole) <= _MOST_MERGED]
         for merged, channels, filters in [(1, *cut) for cut in self._cuts] + merging:
             available = ceil_div(groups, merged) if (channels, filters) == whole else 1
-            for (bundles, rows, columns), taps in itertools.product(_WARP_GRIDS, self._shifts):
+            for (bundles, rows, columns), taps in itertools.product(_WARP_GRIDS, sorted(self._moved_axes)):
                 if bundles < 2 * available and 8 * (columns - 1) < taps * merged * filters:
                     for holds_slices in (False, True)[: 1 + self._may_hold_slices]:
                         yield NarrowGradient(merged, channels, filters, bundles, rows, columns, 1, taps, holds_slices)
@@ -75,9 +81,9 @@ class NarrowGradientFamily(Family[NarrowGradient]):
         problem, layer, target, cut = self.problem, self.layer, self.target, (config.channels, config.filters)
         if cut != (layer.channels, layer.filters) and (config.merged * config.bundles > 1 or cut not in self._cuts):
             return
-        if not (shifts := self._shifts.get(config.column_taps)) or (config.holds_slices and not self._may_hold_slices):
+        if config.column_taps not in self._moved_axes or (config.holds_slices and not self._may_hold_slices):
             return
-        if (accumulators := Accumulators(config, shifts, self.scheme)).registers() > _MOST_REGISTERS:
+        if (accumulators := self._accumulators(config)).registers() > _MOST_REGISTERS:
             return
         stages = (Stage(accumulators, pixels) for pixels in accumulators.k_tiles(target))
         fitting = ((stage, blocks) for stage in stages if (blocks := stage.blocks_per_sm(stage.shared_bytes, target)))
@@ -174,10 +180,15 @@ def _takes(problem: Product) -> bool:
     channels = problem.x.shape[1]
     return (
         problem.depth >= _LEAST_DEPTH
-        and (channels > 1 or problem.columns > 2 or problem.x.dtype.itemsize == 2)
+        and (channels > 1 or problem.columns > 2 or _has_odd_rows(problem.x) or _has_odd_rows(problem.w))
         and min(channels, problem.columns) <= _MOST_WIDTH
         and problem.batches * channels * ceil_div(problem.columns, 8) <= MAX_BLOCKS
     )
+
+
+def _has_odd_rows(view: View) -> bool:
+    """Of 16-bit planes, which the depthwise kernel would copy an element at a time."""
+    return view.dtype.itemsize == 2 and view.is_dense(-2) and view.alignment(-2) == 2
 
 
 def _channel_tiles(count: int, least: int, groups: int) -> Shape:

@@ -1,6 +1,5 @@
 """How the narrow weight gradient shares out its accumulators and its pixels, and what that takes of an SM."""
 
-import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -18,8 +17,8 @@ THREADS = 32 * WARPS
 _MOST_BLOCKS_PER_SM = 4
 _MOST_COLUMN_TAPS = 9  # a block that meets a NaN runs once more for each
 _K_TILE_PIXELS = (32, 48, 64, 96, 128, 192, 256, 384, 512, 768, 1024, 1536, 2048, 3072)
-_MOST_RING_BYTES = 180 << 10  # without the halos
-_GATHER_REGISTERS = 58  # beside its loads
+_GATHER_REGISTERS, _SLICING_REGISTERS = 58, 8  # beside a gather's loads
+_USABLE_REGISTERS = 128, 232  # with two blocks on an SM, and with one
 _LEAST_LOAD_REGISTERS, _MOST_LOAD_REGISTERS = 18, 68
 _STEP_BYTES = 64  # of one channel, that a warp adds at a time
 
@@ -39,6 +38,17 @@ class NarrowGradient(Config):
     holds_slices: bool = False  # float32 is sliced as it enters shared memory, and not at each read
 
 
+def moved_axes(layer: GroupedLayer) -> dict[int, Shape]:
+    """For each count of column taps, the axes whose taps give it and waste the fewest products."""
+    choices: list[tuple[float, int, Shape]] = [(1, 1, ())]
+    for axis, window in enumerate(layer.windows):
+        if window.taps > (hop := window.hop):
+            taps = ceil_div(window.taps, hop)
+            work = taps * hop / window.taps * (1 + (taps - 1) * hop * window.dilation / window.stride / window.outputs)
+            choices += [(work * before, taps * count, (*axes, axis)) for before, count, axes in choices]
+    return {count: axes for _, count, axes in sorted(choices, reverse=True) if count <= _MOST_COLUMN_TAPS}
+
+
 class Shifts:
     """The filter's taps as pairs: a row tap, which shifts x, and along the `moved` axes a column tap, which shifts dy.
 
@@ -51,20 +61,12 @@ class Shifts:
             rows = window.hop if axis in moved else window.taps
             columns, shift = ceil_div(window.taps, rows), window.hop * window.dilation // window.stride
             lead = (columns - 1) * shift
-            self.x_windows.append(replace(window, taps=rows, outputs=window.outputs + lead))
+            self.x_windows.append(replace(window, taps=rows, outputs=window.outputs + lead) if lead else window)
             self.dy_windows.append(Window(window.outputs, columns, window.outputs + lead, 1, shift, lead, lead))
         self.row_taps = math.prod([window.taps for window in self.x_windows])
         self.column_taps = math.prod([window.taps for window in self.dy_windows])
         self.pixels = math.prod([window.outputs for window in self.x_windows])
         self._k_tiles: dict[int, Shape] = {}
-
-    @classmethod
-    def by_column_taps(cls, layer: GroupedLayer) -> dict[int, "Shifts"]:
-        """For each count, the axes that waste the fewest products."""
-        axes = [axis for axis, window in enumerate(layer.windows) if window.taps > window.hop]
-        found = [cls(layer, moved) for count in range(3) for moved in itertools.combinations(axes, count)]
-        found.sort(key=lambda each: -each.pixels * each.row_taps)
-        return {each.column_taps: each for each in found if each.column_taps <= _MOST_COLUMN_TAPS}
 
     def k_tile(self, pixels: int) -> Shape:
         if pixels not in self._k_tiles:
@@ -79,16 +81,15 @@ class Accumulators:
 
     def __init__(self, config: NarrowGradient, shifts: Shifts, scheme: Scheme) -> None:
         self.config, self.shifts, self.layer, self.scheme = config, shifts, (layer := shifts.layer), scheme
-        self.vector_width = width = (
-            VECTOR_BYTES // (scheme.slice_dtype if config.holds_slices else layer.x.dtype).itemsize
-        )
+        stored = scheme.slice_dtype if config.holds_slices else layer.x.dtype
+        self.vector_width = width = VECTOR_BYTES // stored.itemsize
         self.step_pixels = _STEP_BYTES // layer.x.dtype.itemsize
         # The warps that have the same accumulators and other pixels.
         self.slices = WARPS // (config.bundles * config.row_warps * config.column_warps)
-        row_vectors = shifts.row_taps * ceil_div(config.merged * config.channels, width)
+        self._vectors = [ceil_div(config.merged * count, width) for count in (config.channels, config.filters)]
+        row_vectors, column_vectors = shifts.row_taps * self._vectors[0], shifts.column_taps * self._vectors[1]
         self.row_tiles = ceil_div(row_vectors * width, 16 * config.row_warps)  # of a warp
-        columns = shifts.column_taps * round_up(config.merged * config.filters, width)
-        self.column_tiles = ceil_div(columns, 8 * config.column_warps)
+        self.column_tiles = ceil_div(column_vectors * width, 8 * config.column_warps)
         vector_sums = width * 8 * config.column_warps * self.column_tiles + 4
         self.nbytes = scheme.accumulator.itemsize * self.slices * config.bundles * row_vectors * vector_sums  # staged
         self.block_grid = (  # of one split
@@ -97,35 +98,36 @@ class Accumulators:
             ceil_div(layer.filters, config.filters),
         )
         self.blocks = math.prod(self.block_grid)
-        self._gathering = _GATHER_REGISTERS + 8 * config.holds_slices
-        self._held = (
-            scheme.accumulator.itemsize * self.row_tiles * self.column_tiles + self.row_tiles + self.column_tiles
-        )
+        rows, columns = self.row_tiles, self.column_tiles
+        self._held = scheme.accumulator.itemsize * rows * columns + rows + columns  # registers, with the tiles' offsets
+        self._gathering = _GATHER_REGISTERS + _SLICING_REGISTERS * config.holds_slices
 
     def k_tiles(self, target: Target) -> Iterator[Shape]:
         """Ever smaller ones, from the largest that may fit shared memory and still give each SM some."""
-        config, vector_bytes = self.config, VECTOR_BYTES * (self.scheme.slices if self.config.holds_slices else 1)
-        x, dy = (
-            config.bundles * ceil_div(config.merged * n, self.vector_width) for n in (config.channels, config.filters)
-        )
-        x *= math.prod([min(window.stride, window.span) for window in self.shifts.x_windows])
-        room = min(target.shared_bytes, _MOST_RING_BYTES) // config.stages
-        most = min(room // (vector_bytes * (x + dy)), 2 * self.shifts.pixels * self.blocks // target.sms)
-        counts = [pixels for pixels in reversed(_K_TILE_PIXELS) if pixels <= max(most, _K_TILE_PIXELS[2])]
-        return map(self.shifts.k_tile, counts)
+        config, slices = self.config, self.scheme.slices if self.config.holds_slices else 1
+        x, dy = (VECTOR_BYTES * (config.bundles * slices * count | 1) for count in self._vectors)
+        room, shifts = target.shared_bytes // config.stages, self.shifts
+        side = (room / (x + dy)) ** (1 / max(len(shifts.x_windows) - 1, 1))  # of a tile with no halo
+        pixel_bytes = x * _read_share(shifts.x_windows, side) + dy * _read_share(shifts.dy_windows, side)
+        most = min(room / pixel_bytes, 2 * shifts.pixels * self.blocks / target.sms)
+        counts = _K_TILE_PIXELS[:: 1 + (len(shifts.x_windows) > 3)]  # a volume's tiles take long to choose
+        return (shifts.k_tile(pixels) for pixels in reversed(counts) if pixels <= max(most, _K_TILE_PIXELS[2]))
 
     def registers(self, gathers: bool = False) -> int:
-        """The accumulators and their tiles' offsets, and what either the products or the loader need beside them."""
+        """The accumulators, and what either the products or the loader need beside them."""
         columns, itemsize = self.column_tiles, self.scheme.accumulator.itemsize
         working = 36 + 11 * columns if self.scheme.slicing else 43 + itemsize // 2 * columns
         return estimate_registers(4 * self._held, max(working, (self._gathering + self.load_registers()) * gathers))
 
     def load_registers(self) -> int:
         """That a gather fills: what two blocks on an SM leave, or else one."""
-        rooms = (most - self._held - self._gathering for most in (128, 232))
-        return min(
-            next((room for room in rooms if room >= _LEAST_LOAD_REGISTERS), _LEAST_LOAD_REGISTERS), _MOST_LOAD_REGISTERS
-        )
+        rooms = [most - self._held - self._gathering for most in _USABLE_REGISTERS] + [_LEAST_LOAD_REGISTERS]
+        return min(next(room for room in rooms if room >= _LEAST_LOAD_REGISTERS), _MOST_LOAD_REGISTERS)
+
+
+def _read_share(windows: list[Window], side: float) -> float:
+    """The pixels of a halo tile, for each of its outputs."""
+    return math.prod([each.stride + (each.span - each.stride) / side for each in windows])
 
 
 class Stage:
@@ -149,9 +151,8 @@ class Stage:
         self.is_asynchronous = bool(self.x.copy_width and self.dy.copy_width)
         # After the stages, or the accumulators in their place, come vectors of zeros, a flag, and a word for each tap.
         self.lasting_start = max(self.table_bytes + config.stages * self.nbytes, accumulators.nbytes)
-        self.shared_bytes = self.lasting_start + round_up(
-            VECTOR_BYTES * self.x.slices + 4 + 4 * layer.taps, VECTOR_BYTES
-        )
+        lasting_bytes = VECTOR_BYTES * self.x.slices + 4 + 4 * layer.taps
+        self.shared_bytes = self.lasting_start + round_up(lasting_bytes, VECTOR_BYTES)
 
     def blocks_per_sm(self, shared_bytes: int, target: Target) -> int:
         registers = self.accumulators.registers(gathers=not self.is_asynchronous)
