@@ -5,7 +5,7 @@ import pytest
 
 import ckarray as ck
 from ckarray import epilogue as ep
-from ckarray._plan.planner import ByOverlapAdd
+from ckarray._plan.planner import ByOverlapAdd, InPasses
 from tests.support import check, random
 from tests.support.families import forced, schedule
 
@@ -56,7 +56,8 @@ def test_residues_of_many_kinds_take_few_launches(param):
 
 def test_elements_that_no_tap_meets_are_stored_in_vectors():
     dy, w = np.empty((8, 108, 47, 32), "float32"), np.empty((32, 1, 1, 16), "float32")
-    steps = schedule(ck.grouped_conv_bwd_data, dy, w, stride=2, groups=2, input_shape=(8, 216, 93, 32)).steps
+    options = {"stride": 2, "groups": 2, "input_shape": (8, 216, 93, 32)}
+    steps = schedule(ck.grouped_conv_bwd_data, dy, w, config=InPasses(), **options).steps
     empty_sums = [step.kernel.config for step in steps if step.kernel.name == "reduce_splits"]
     assert empty_sums
     assert all("Columns::vectors" in config for config in empty_sums)
