@@ -16,6 +16,7 @@ from .tile import MOST_FMA_FILTERS, HaloProduct, ThreadTile
 __all__ = ["HaloProduct", "HaloProductFamily"]
 
 _MOST_DEPTH = 1 << 14  # of a sum, which is one chain
+_MOST_WIDTH = 64  # past so many channels and filters the Hopper kernel wins, in the dtypes that it has
 _STAGE_CHANNELS = (4, 8, 12, 16, 20, 32)
 _ROWS = (4, 6, 8, 12, 16)
 _ACCUMULATORS = dict.fromkeys((dtypes.FLOAT16, dtypes.BFLOAT16, dtypes.FLOAT32), dtypes.FLOAT32)
@@ -24,7 +25,7 @@ _ACCUMULATORS[dtypes.FLOAT64] = dtypes.FLOAT64
 
 class HaloProductFamily(Family[HaloProduct]):
     has_many_kernels = True
-    most_listed = 4
+    most_listed = 3
 
     def __init__(self, layer: Layer, target: Target) -> None:
         self.layer, self.target = layer, target
@@ -40,6 +41,8 @@ class HaloProductFamily(Family[HaloProduct]):
             or problem.w.dtype != dtype
             or not (channels % 4 == 0 or channels == 3)
         ):
+            return None
+        if dtype != dtypes.FLOAT64 and min(channels, problem.out.shape[-1]) > _MOST_WIDTH:
             return None
         if dtype == dtypes.FLOAT32 and problem.precision == "ieee":
             return None

@@ -97,14 +97,12 @@ class ThreadTile:
         row_runs = config.channels if layer.planar else 1
         run_bytes = pixels.pixel_bytes if self.has_whole_rows else max(pixels.pixel_bytes, LINE_BYTES)
         stored_runs = layer.planar * self.shape[1] * config.filters * config.channels / layer.channels
-        found = []
-        for x in {even_share(columns, min(n, most)) for n in (4, 5, 6, 8, 10, 16, 21, 32, 64, most)}:
-            row_lines, room = row_runs * (across.inputs(x * self.shape[2]) * run_bytes / LINE_BYTES + 1), most // x
-            for y in {even_share(rows, min(n, room)) for n in (1, 2, 4, room)}:
+        (depth, height, breadth), found = self.shape, []
+        for x in {even_share(columns, min(n, most)) for n in (4, 6, 8, 10, 16, 32, most)}:
+            row_lines, room = row_runs * (across.inputs(x * breadth) * run_bytes / LINE_BYTES + 1), most // x
+            for y in {even_share(rows, room), even_share(rows, min(room, 2)), 1}:
                 z = even_share(planes, room // y)
-                lines = (
-                    row_lines * down.inputs(y * self.shape[1]) * deep.inputs(z * self.shape[0]) + stored_runs * y * z
-                )
+                lines = row_lines * down.inputs(y * height) * deep.inputs(z * depth) + stored_runs * y * z
                 blocks = ceil_div(planes, z) * ceil_div(rows, y) * ceil_div(columns, x)
                 found.append((blocks * (work + _LINE_CYCLES * lines), (z, y, x)))
         return min(found)[1]
