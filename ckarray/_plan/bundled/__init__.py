@@ -35,6 +35,7 @@ _WARP_ROWS = ((8, 8), (8, 4), (8, 2), (8, 1), (4, 8), (4, 4), (4, 2), (4, 1))  #
 
 class BundledFamily(Family[Bundled]):
     has_many_kernels = True
+    most_listed = 8
 
     def __init__(self, problem: Product, layer: GroupedLayer, scheme: Scheme, target: Target) -> None:
         self.problem, self.layer, self.scheme, self.target = problem, layer, scheme, target
@@ -129,6 +130,7 @@ class BundledFit(Fit):
         overhang = 2 * tile.count * math.prod(tile.x.outputs)
         index = index_type((problem.x, problem.w, *sink.arrays), (*problem.windows, *layer.windows), overhang)
         blocks_per_sm = self.target.blocks_per_sm(tile.x.threads, tile.registers(), 0)  # shared bytes vary by size
+        at_once = tile.products_at_once(REGISTERS // (blocks_per_sm * tile.x.threads))
         source = tile.x.declaration("XShape") + self.scheme.declaration()
         source += config_struct(
             [],
@@ -151,8 +153,8 @@ class BundledFit(Fit):
             holds_filters=tile.holds_filters,
             has_half_step=tile.has_half_step,
             blocks_per_sm=blocks_per_sm,
-            products_at_once=tile.products_at_once(REGISTERS // (blocks_per_sm * tile.x.threads)),
-            unrolled=1 + (config.row_tiles * tile.column_tiles * tile.tap_rows * tile.x.slices <= 8),
+            products_at_once=at_once,
+            unrolled=min(max(min(at_once, 16) // (config.row_tiles * tile.column_tiles * tile.tap_rows), 1), 4),
             pixels_adjacent=tile.pixels_adjacent,
             plane_pixels=plane_pixels(layer),
             chunk_rows=tile.chunk_rows,
