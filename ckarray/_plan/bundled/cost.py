@@ -11,7 +11,7 @@ from .tile import Tile, pixels_adjacent, plane_pixels
 
 
 def _fetch_work(x: VectorTile, target: Target) -> tuple[float, float]:
-    """The cache lines that the warps' loads touch for one tile, and the instructions that bring it in."""
+    """The cycles for which one tile's loads hold L1, and the instructions that bring it in."""
     rates, itemsize, step = target.rates["bundled"], x.x.dtype.itemsize, abs(x.x.strides[-2])
     channels = x.bundles * x.channels
     if x.is_dense:
@@ -19,14 +19,12 @@ def _fetch_work(x: VectorTile, target: Target) -> tuple[float, float]:
         lines *= 1 if x.copy_width else min(x.width, x.channels) / x.load_width
     else:
         lines = x.pixels * channels * (min(step / LINE_BYTES, 1) + 1 / (32 * x.load_pixels) + 1 / x.extents[-1])
+    loading, elements = rates.loaded_line_cycles * lines, x.pixels * channels / 32
     if x.copy_width:
-        return (
-            lines + rates.copy_lines * x.pixels * channels / x.copy_width / 32,
-            rates.copy_slowness * x.threads / 32 * x.strips()[0],
-        )
-    elements = x.pixels * channels / 32
+        copying = rates.copy_cycles * elements / x.copy_width
+        return loading + copying, rates.copy_slowness * x.threads / 32 * x.strips()[0]
     each = rates.load_instructions / (x.load_width * x.load_pixels) + rates.slicing_instructions * (x.slices - 1)
-    return lines, x.parts / 32 * rates.part_instructions + elements * each
+    return loading, x.parts / 32 * rates.part_instructions + elements * each
 
 
 def _tile_cycles(tile: Tile, problem: Product, scheme: Scheme, target: Target) -> tuple[float, float]:
@@ -37,7 +35,7 @@ def _tile_cycles(tile: Tile, problem: Product, scheme: Scheme, target: Target) -
     reads, weights = steps * tile.x_rows * config.bundles * x.slices, steps * tile.tap_rows * tile.column_tiles
     products = weights * config.row_tiles * len(scheme.products)
     accumulators = 4 * tile.busy_warps * config.row_tiles * tile.column_tiles
-    lines, fetching = _fetch_work(x, target)
+    loading, fetching = _fetch_work(x, target)
 
     # Shared memory and L1 have one path between them.
     y, width = tile.layer.y, tile.store_width()
@@ -49,7 +47,7 @@ def _tile_cycles(tile: Tile, problem: Product, scheme: Scheme, target: Target) -
         stored_lines = 32 / run * min(abs(y.strides[-2]) / LINE_BYTES, 1)
     reading = rates.shared_cycles * (4 * reads + 2 * weights * x.slices + steps)
     moving = rates.shared_cycles * (x.pixels * x.vectors * x.slices / min(8 * x.vector_pixels, 16) + 2 * accumulators)
-    moving += rates.loaded_line_cycles * lines + rates.stored_line_cycles * accumulators * stored_lines
+    moving += loading + rates.stored_line_cycles * accumulators * stored_lines
 
     if tile.pixels_adjacent:
         finishing = (
