@@ -3,14 +3,16 @@
 // Tile. A bundle is one group, or several neighbours under one block-diagonal filter. A block keeps the filters of its
 // channel tile (a few bundles, or some of one wide bundle's filters) in shared memory, and takes tile after tile of
 // output pixels, whose input is a halo tile (operand/vector_tile.cuh). A K step multiplies two vectors of each pixel,
-// which may belong to different taps; a table says how far each lies from the start of the pixel's window.
+// which may belong to different taps; a table says how far each lies from the start of the pixel's window. A row of
+// the product may be several outputs `across`, which share their input under a banded filter.
 //
-// Roles. Every thread loads. A warp takes 16 × row_tiles pixels of the tile and all of the block's filters. If its
+// Roles. Every thread loads. A warp takes 16 × row_tiles rows of the product and all of the block's filters. If its
 // row tiles are `stacked`, one below the other, a K step covers all rows of the filter, and each row of 16 input pixels
 // is read once for them all. float32 is sliced on its way to shared memory, so the main loop only reads and multiplies.
 //
 // Barriers. One for each tile shows the stage that has landed. With two stages it also frees the other one; with a
-// single stage a second barrier does that, and the next tile comes as far as L2 meanwhile.
+// single stage a second barrier does that, and blocks that share an SM hide each other's loads. A tile that must come
+// through registers waits in L2. A channels-first result passes through the stage, between two more barriers.
 #include "generated/config.cuh"
 #include "tile/ring.cuh"
 #include "operand/vector_tile.cuh"
