@@ -13,6 +13,9 @@ struct PixelSums {
   u32 x_offsets[Rows], dy_offsets[Columns];  // from a pixel to what this lane reads of a tile
   u32 zeros;                                 // vectors past every other
 
+  // Never true. An exit there keeps the compiler from starting the work of every row at once, which spills.
+  CK_DEVICE bool stops_before(int row) const { return Rows * Columns > 20 && row == Rows / 2 && !zeros; }
+
   CK_DEVICE const char* at(u32 pixel, u32 offset) const { return shared_memory() + min(pixel + offset, zeros); }
 };
 
@@ -72,6 +75,7 @@ struct PixelMma<void, Scheme, Rows, Columns> : PixelSums<float, Rows, Columns> {
       }
 #pragma unroll
     for (int i = 0; i < Rows; ++i) {
+      if (this->stops_before(i)) return;
       Fragment<Scheme, 4> a[2];
 #pragma unroll
       for (int slice = 0; slice < Scheme::slices; ++slice) {
@@ -128,8 +132,7 @@ struct PixelMma<float, Scheme, Rows, Columns> : PixelPairs<float, Rows, Columns>
     }
 #pragma unroll
     for (int i = 0; i < Rows; ++i) {
-      // The exit is never taken. It keeps the compiler from starting every load at once, which spills.
-      if (Rows * Columns > 20 && i == Rows / 2 && !this->zeros) return;
+      if (this->stops_before(i)) return;
       Fragment<Scheme, 4> a[2];
 #pragma unroll
       for (int half = 0; half < 2; ++half)

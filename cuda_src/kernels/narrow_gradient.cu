@@ -50,8 +50,13 @@ struct Arguments {
   Result result;
 };
 
+// This and `Warp` are worked out where they are used, so that no register holds them through the main loop.
 struct Block {
   Index split, group, channel, filter;
+
+  static CK_DEVICE Block of(const Arguments& arguments) {
+    return bit_cast<Block>(arguments.block_axes.offsets(Index(opaque(blockIdx.x))));
+  }
 };
 
 // What follows the stages and the accumulators in shared memory.
@@ -138,7 +143,7 @@ CK_DEVICE void write_table(const Arguments& arguments, Index k_tile, int column_
 struct Warp {
   int slice, first_column, first_row, bundle;
 
-  CK_DEVICE Warp(u32 warp = threadIdx.x / 32)
+  CK_DEVICE Warp(u32 warp = opaque(threadIdx.x) / 32)
       : slice(warp % slices),
         first_column(warp / slices % Config::column_warps * column_tiles * 8),
         first_row(warp / slices / Config::column_warps % Config::row_warps * row_tiles * 16),
@@ -160,7 +165,8 @@ CK_DEVICE void aim(const Arguments& arguments, Engine& engine) {
                                        (warp.first_column + 8 * j) * itemsize + Engine::dy_byte(lane));
 }
 
-CK_DEVICE Engine main_loop(const Arguments& arguments, const Block& block, int column_tap) {
+CK_DEVICE Engine main_loop(const Arguments& arguments, int column_tap) {
+  const Block block = Block::of(arguments);
   const Warp warp;
   const int lane = threadIdx.x % 32;
   Engine engine{};
@@ -225,7 +231,8 @@ CK_DEVICE bool stage_sums(const Arguments& arguments, const Engine& engine) {
 }
 
 // Adds the slices' matrices, and writes the parts that lie within a group.
-CK_DEVICE void finish(const Arguments& arguments, const Block& block, int column_tap) {
+CK_DEVICE void finish(const Arguments& arguments, int column_tap) {
+  const Block block = Block::of(arguments);
   constexpr int channels = XShape::channels / merged, filters = DyShape::channels / merged, width = Result::width;
   constexpr int rows = channels * taps, tap_columns = DyTile::bundle_vectors * vector_width;
   constexpr bool is_aligned = sizeof(Sum) == 4 && (merged == 1 || filters % width == 0);
@@ -255,12 +262,11 @@ CK_DEVICE void finish(const Arguments& arguments, const Block& block, int column
 
 CK_KERNEL(threads, Config::blocks_per_sm) narrow_gradient(CK_ARGUMENTS Arguments arguments) {
   if (touch_arguments<threads>(arguments)) return;
-  const Block block = bit_cast<Block>(arguments.block_axes.offsets(Index(blockIdx.x)));
   wait_for_earlier_kernels();
 #pragma unroll 1
   for (int column_tap = every_tap; column_tap < Config::column_taps; ++column_tap) {
-    const bool has_nan = stage_sums(arguments, main_loop(arguments, block, column_tap));
-    if (!has_nan || column_tap != every_tap) finish(arguments, block, column_tap);
+    const bool has_nan = stage_sums(arguments, main_loop(arguments, column_tap));
+    if (!has_nan || column_tap != every_tap) finish(arguments, column_tap);
     if (!has_nan) return;
     __syncthreads();
   }

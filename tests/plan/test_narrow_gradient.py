@@ -35,6 +35,11 @@ def test_group_widths(device, dtype, groups, channels, filters):
     check(device, gradient(), x, dy, **options)
 
 
+def test_it_takes_a_depthwise_layer_whose_rows_are_odd(device):
+    x, dy, options = operands(11, 1, 1, (12, 17), (3, 3), padding=1, layout="channels_first")
+    check(device, gradient(merged=8), x, dy, **options)
+
+
 @pytest.mark.parametrize(("stages", "pixels", "dtype"), [(1, 598, "bfloat16"), (2, 58, "float32")])
 def test_a_block_takes_many_k_tiles_and_a_cut_of_the_layer(device, monkeypatch, stages, pixels, dtype):
     config = NarrowGradient(merged=1, channels=8, filters=16, bundles=1, row_warps=2, column_warps=2, stages=stages)

@@ -17,7 +17,7 @@ THREADS = 32 * WARPS
 _MOST_BLOCKS_PER_SM = 4
 _MOST_COLUMN_TAPS = 9  # a block that meets a NaN runs once more for each
 _K_TILE_PIXELS = (32, 48, 64, 96, 128, 192, 256, 384, 512, 768, 1024, 1536, 2048, 3072)
-_GATHER_REGISTERS, _SLICING_REGISTERS = 58, 8  # beside a gather's loads
+_GATHER_REGISTERS, _SLICING_REGISTERS = 58, 14  # beside a gather's loads
 _USABLE_REGISTERS = 128, 232  # with two blocks on an SM, and with one
 _LEAST_LOAD_REGISTERS, _MOST_LOAD_REGISTERS = 18, 68
 _STEP_BYTES = 64  # of one channel, that a warp adds at a time
@@ -116,7 +116,7 @@ class Accumulators:
     def registers(self, gathers: bool = False) -> int:
         """The accumulators, and what either the products or the loader need beside them."""
         columns, itemsize = self.column_tiles, self.scheme.accumulator.itemsize
-        working = 36 + 11 * columns if self.scheme.slicing else 43 + itemsize // 2 * columns
+        working = 42 + 11 * max(columns, 3) if self.scheme.slicing else 43 + itemsize // 2 * columns
         return estimate_registers(4 * self._held, max(working, (self._gathering + self.load_registers()) * gathers))
 
     def load_registers(self) -> int:
