@@ -14,6 +14,7 @@ struct DenseLoader {
   static_assert(Runs == 1 || !Tile::transposed);
   static_assert((shares_k ? Tile::depth / Sharers : share_rows) % 8 == 0, "a share starts where the swizzle does");
 
+  i64 rows;
   Axes<i32, BatchRank, 2> batches;
   i64 first_tap;  // the taps may go backward along their axis of the map, and skip
   Axes<i32, TapRank, 1> taps;
@@ -33,6 +34,9 @@ struct DenseLoader {
     return cursor;
   }
 
+  // TMA is slower to make zeros than to load. A box past the last row is never stored, so the first stands in for it.
+  CK_DEVICE int inside(int row) const { return row < int(rows) ? row : 0; }
+
   CK_DEVICE void next_tap(Cursor& cursor) const { cursor.tap += StageTaps; }
 
   CK_DEVICE void load(const Cursor& at, const TensorMap& map, int channel, u32 tile, u32 barrier) const {
@@ -44,12 +48,12 @@ struct DenseLoader {
       if constexpr (Tile::transposed) {
 #pragma unroll
         for (int row = 0; row < share_rows; row += Tile::box_rows)
-          tma_load<Sharers>(target + row * Tile::row_bytes, map, barrier, at.row + row, channel + shares_k * at.share,
-                            tap, at.outer[1], at.sharers);
+          tma_load<Sharers>(target + row * Tile::row_bytes, map, barrier, inside(at.row + row),
+                            channel + shares_k * at.share, tap, at.outer[1], at.sharers);
       } else {
 #pragma unroll
         for (int run = 0; run < Runs; ++run)
-          tma_load<Sharers>(target + run * Tile::bytes, map, barrier, channel + run * Tile::depth, at.row, tap,
+          tma_load<Sharers>(target + run * Tile::bytes, map, barrier, channel + run * Tile::depth, inside(at.row), tap,
                             at.outer[1], at.sharers);
       }
     }

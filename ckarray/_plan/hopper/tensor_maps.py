@@ -63,7 +63,8 @@ class Matrices(NamedTuple):
             self.batches(),
             Axes(self.tap_lengths, [self.tap_steps], merge) if self.tap_lengths else _NO_TAPS,
         )
-        return batches.rank, taps.rank, {"batches": batches, "first_tap": self.first_tap, "taps": taps}
+        rows, _ = self.axes[not self.transposed]
+        return batches.rank, taps.rank, {"rows": rows, "batches": batches, "first_tap": self.first_tap, "taps": taps}
 
 
 def _axis(length: int, stride: int) -> tuple[int, int]:
