@@ -116,6 +116,7 @@ def test_a_volume_larger_than_the_workers_memory_goes_from_zarr_to_zarr(where, t
         pytest.skip("no GPU")
     if where == "CPU" and not sampling.every_case:
         monkeypatch.setattr(example, "WORKERS", 1)  # which halves the volume
+    monkeypatch.delenv("GLIBC_TUNABLES", raising=False)  # a heap that is kept would count against the workers' limit
     example.main(["--folder", str(tmp_path), *["--cpu"] * (where == "CPU")])  # exits unless SciPy agrees
     printed = capsys.readouterr().out
     assert where in printed

@@ -41,6 +41,7 @@ TILES = [
 
 
 @pytest.mark.parametrize(("dtype", "config"), TILES)
+@pytest.mark.sampled(16)
 def test_no_large_hopper_tile_spills(dtype, config):
     a, b = like((512, 512), dtype), like((512, 512), dtype)
     for kernel in kernels(ck.gemm, a, b.T, config=config, k_batch=1, **FUSED):
