@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from .._problem.problems import Window
 from .._problem.views import VECTOR_BYTES, Shape, View
 from .arguments import Axes, Record, boundary_names, config_struct, divisor, only
-from .family import ceil_div
+from .family import ceil_div, even_share
 from .schemes import Scheme
 from .steps import Address
 from .target import BANK_BYTES, LINE_BYTES
@@ -23,10 +23,11 @@ def extents_record(extents: Shape) -> Record:
 
 def _output_tiles(lengths: Shape, room: int) -> list[Shape]:
     """Tiles of at most `room` outputs that cut each axis evenly. The images, and the axis after, take what is left."""
-    if not lengths:
-        return [()]
-    wanted = [room, *(extent for extent in _EXTENTS if extent < room)] if len(lengths) > 2 else [room]
-    extents = {ceil_div(lengths[-1], ceil_div(lengths[-1], most)) for most in wanted}
+    if len(lengths) == 2:
+        extent = even_share(lengths[1], room)
+        return [(even_share(lengths[0], room // extent), extent)]
+    wanted = [most for most in _EXTENTS if most < min(room, lengths[-1])]
+    extents = {even_share(lengths[-1], most) for most in (room, *wanted)}
     return [(*outer, extent) for extent in extents for outer in _output_tiles(lengths[:-1], room // extent)]
 
 
