@@ -18,14 +18,14 @@ _WIDTHS = {1, 2, 4, 8}  # of a group, in and out
 _MOST_DEPTH = 1024  # of a sum, which is one chain
 _CHANNEL_TILE_BYTES = (16, 32, 64, 128, 320)  # of a pixel
 # A halo tile's kibibytes and a block's threads. The first pair is typical, and ranks the thread tiles.
-_BLOCKS_3D = ((34, 128), (24, 128), (48, 256), (96, 256))
+_BLOCKS_3D = ((96, 256), (48, 256), (34, 128), (24, 128))
 _FEW_TAPS = 9  # leave so little border that small tiles are nearly as good
 _LEADERS = 4  # thread tiles, that try every channel tile
 
 
 class NarrowFamily(Family[Narrow]):
     has_many_kernels = True
-    most_listed = 4
+    most_listed = 3
 
     def __init__(self, layer: Layer, target: Target) -> None:
         self.layer, self.target = layer, target
@@ -97,10 +97,10 @@ class NarrowFamily(Family[Narrow]):
 
 
 def _plane_blocks(layer: Layer, target: Target) -> tuple[tuple[int, int], ...]:
-    """The typical one, and a larger one if the SMs have work for several of those, or else a smaller one."""
-    enough, small = (100, 22) if math.prod(layer.w.shape[2:-1]) > _FEW_TAPS else (500, 14)
+    """Two middling ones, and a large one if the SMs have work for several of those, or else a small one."""
+    enough = 100 if math.prod(layer.w.shape[2:-1]) > _FEW_TAPS else 500
     is_large = layer.x.size * layer.x.dtype.itemsize > target.sms * enough << 10
-    return (34, 128), (66, 256) if is_large else (small, 128)
+    return (34, 128), (24, 128), (66, 256) if is_large else (10, 128)
 
 
 def _channel_tiles(thread: ThreadTile) -> list[int]:
