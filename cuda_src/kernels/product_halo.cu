@@ -21,11 +21,11 @@ using Deep = Along<Config, 0>;
 using Down = Along<Config, 1>;
 using Across = Along<Config, 2>;
 constexpr int rows = Config::rows, half = rows / 2, columns = Config::columns, run = Config::run;
-constexpr int passes = (Config::channels + 4 * run - 1) / (4 * run), octets = (Config::filters + 7) / 8;
+constexpr int passes = (Config::channels + 4 * run - 1) / (4 * run), octets = Config::filters / 8;
 constexpr int run_bytes = run * sizeof(Element);
 using Position = Word<sizeof(Index)>;  // wraps left of x
 using Tile = Array<Index, 8>;
-using Accumulators = Engine::Sums[half][columns][Engine::blocks];
+using Accumulators = Engine::Sums[half][columns][octets];
 
 struct Arguments {
   const char* w;
@@ -72,10 +72,9 @@ CK_DEVICE void fetch_taps(const Arguments& arguments, char* taps, Index offset, 
   }
 }
 
-// The filter of a column of the engine's blocks. A thread's pairs of columns in several blocks make up one vector.
+// The filter of a column of the blocks of eight. A thread's pairs of columns in several blocks make up one vector.
 CK_DEVICE constexpr int filter_of(int block, int column) {
   constexpr int width = Config::planar || Result::width < 2 ? 2 : Result::width, blocks = width / 2;
-  if (Engine::block_filters == 1) return block;
   return block / blocks * blocks * 8 + block % blocks * 2 + column / 2 * width + column % 2;
 }
 
@@ -124,7 +123,7 @@ CK_DEVICE void add_column(const Pass& pass, Accumulators& accumulators) {
 #pragma unroll
     for (int down = 0; down < Down::taps; ++down)
 #pragma unroll
-      for (int block = 0; block < Engine::blocks; ++block) {
+      for (int block = 0; block < octets; ++block) {
         const auto weights = pass.weights(down, across, block);
 #pragma unroll
         for (int y = 0; y < half; ++y)
@@ -209,7 +208,6 @@ CK_DEVICE void put_all(const Result& result, const Result::Row& first, Each each
 CK_DEVICE void write_pixels(const Arguments& arguments, const Tile& tile, const Accumulators& accumulators,
                             int thread_tile, Index filters) {
   constexpr int width = Result::width, vectors = (2 * octets + width - 1) / width;
-  constexpr bool is_whole = !Config::ragged && Config::filters % 8 == 0;
   const auto start = thread_tile_start(arguments, thread_tile);
   const Corner corner = corner_of(arguments, tile, start[0], start[1], start[2]);
   const int own = threadIdx.x % 4 * (width < 2 ? 2 : width);
@@ -229,7 +227,8 @@ CK_DEVICE void write_pixels(const Arguments& arguments, const Tile& tile, const 
       Result::Sums sums;
 #pragma unroll
       for (int i = 0; i < width; ++i) sums[i] = accumulators[y % half][x][(sum + i) / 2][y / half * 2 + (sum + i) % 2];
-      visit(index, down < corner.rows_left && across < corner.columns_left && (is_whole || own + filter < filters),
+      visit(index,
+            down < corner.rows_left && across < corner.columns_left && (!Config::ragged || own + filter < filters),
             place, sums);
     }
   });
@@ -251,7 +250,6 @@ CK_DEVICE void write_planes(const Arguments& arguments, const Tile& tile, const 
 #pragma unroll
     for (int index = 0; index < rows * 2 * octets; ++index) {
       const int y = index / (2 * octets), block = index / 2 % octets, filter = own + 8 * block + index % 2;
-      if (Config::filters % 8 && filter >= Config::filters) continue;
 #pragma unroll
       for (int x = 0; x < columns; ++x)
         store(total(filter, first + y * breadth + x),
@@ -316,8 +314,6 @@ CK_KERNEL(Config::most_threads, 1) product_halo(CK_ARGUMENTS Arguments arguments
       add_stage(arguments, buffer(next - 1) + window + landed_lead, buffer(next - 1), tile[4] % Deep::spread, column,
                 accumulators);
   }
-#pragma unroll
-  for (int i = 0; i < half * columns; ++i) Engine::join(accumulators[i / columns][i % columns]);
   // The compiler would otherwise find the outputs before the loop, and spill them.
   if constexpr (Config::planar)
     write_planes(arguments, tile, accumulators, opaque(thread_tile), filters);

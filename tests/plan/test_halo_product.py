@@ -19,21 +19,23 @@ def data(*shape, dtype="float64", form="contiguous"):
     return laid_out(random(shape, dtype), form)
 
 
-@pytest.mark.parametrize(
-    ("dtype", "channels", "filters", "share"), [("float64", 4, 20, 16), ("float32", 8, 3, 3), ("float16", 20, 5, 8)]
-)
+@pytest.mark.parametrize(("dtype", "channels", "filters", "share"), [("float64", 4, 20, 16), ("float32", 8, 3, 8)])
 def test_stages_and_shares_of_groups_over_ragged_edges(device, dtype, channels, filters, share):
     conv = forced(ck.grouped_conv, HaloProduct, channels=channels, filters=share)
     x, w = data(2, 19, 21, 80, dtype=dtype), data(2 * filters, 3, 2, 40, dtype=dtype)
     check(device, conv, x, w, groups=2, padding=[(1, 0), (0, 2)])
 
 
-@pytest.mark.parametrize(("dtype", "channels", "form"), [("float32", 4, "contiguous"), ("float16", 12, "misaligned")])
-def test_planar_stages_with_a_bias_and_a_residual(device, dtype, channels, form):
-    x, w = data(2, 48, 13, 23, dtype=dtype, form=form), data(24, 24, 3, 3, dtype=dtype)
-    ds = [data(24, 1, 1, dtype=dtype), data(2, 24, 7, 12, dtype=dtype)]
-    conv = forced(ck.grouped_conv, HaloProduct, channels=channels, columns=2)
+@pytest.mark.parametrize("form", ["contiguous", "misaligned"])
+def test_planar_stages_with_a_bias_and_a_residual(device, form):
+    x, w = data(2, 48, 13, 23, dtype="float32", form=form), data(24, 24, 3, 3, dtype="float32")
+    ds = [data(24, 1, 1, dtype="float32"), data(2, 24, 7, 12, dtype="float32")]
+    conv = forced(ck.grouped_conv, HaloProduct, channels=4, columns=2)
     check(device, conv, x, w, groups=2, stride=2, padding=1, ds=ds, epilogue=FUSED, **FIRST)
+
+
+def test_a_long_planar_signal_is_padded_in_every_stretch(device):
+    check(device, CONV, data(2, 4, 601), data(8, 4, 5), padding=[(2, 200)], **FIRST)
 
 
 def test_three_dimensions_under_boundaries_and_dilations(device):
@@ -51,7 +53,7 @@ def test_any_view_of_w_out_and_ds(device):
     check(device, CONV, x, w, padding=1, ds=ds, epilogue=ep.add, form="ragged")
 
 
-@pytest.mark.parametrize(("dtype", "channels", "axis"), [("float64", 3, 1), ("float32", 3, 3), ("float16", 12, 3)])
+@pytest.mark.parametrize(("dtype", "channels", "axis"), [("float64", 3, 1), ("float32", 3, 3)])
 def test_an_infinity_stays_in_its_group_and_its_window(device, dtype, channels, axis):
     x, w = data(1, 9, 9, 2 * channels, dtype=dtype), data(8, 3, 3, channels, dtype=dtype)
     x[0, 3, 8, channels] = np.inf  # next in memory to the other group, or to the following row's left padding
@@ -73,6 +75,16 @@ def test_an_adjoint_keeps_an_infinite_tap_from_other_residues(device, taps, widt
     w[0, 0, taps // 2, taps // 2] = np.inf
     dx = check(device, ADJOINT, dy, w, input_shape=(2, 8, 17, width), stride=2, padding=taps // 2, **FIRST)
     assert (~np.isfinite(dx)).sum() == 2 * 9 * 7
+
+
+@pytest.mark.parametrize(("dtype", "channels", "axis"), [("float16", 12, 1), ("bfloat16", 20, 3), ("float16", 8, 3)])
+def test_a_16_bit_adjoint_keeps_an_infinity_in_its_group(device, dtype, channels, axis):
+    dy, w = data(1, 9, 7, 2 * channels, dtype=dtype), data(2 * channels, 3, 3, 16, dtype=dtype)
+    dy[0, 3, 6, channels] = np.inf
+    dy, w = (np.ascontiguousarray(np.moveaxis(each, 3, axis)) for each in (dy, w))
+    options = FIRST | {"input_shape": (1, 32, 17, 13)} if axis == 1 else {"input_shape": (1, 17, 13, 32)}
+    adjoint = forced(ck.grouped_conv_bwd_data, HaloProduct, channels=channels, filters=16)
+    assert (~np.isfinite(check(device, adjoint, dy, w, groups=2, stride=2, padding=1, **options))).sum() == 3 * 2 * 16
 
 
 @pytest.mark.parametrize(("precision", "is_offered"), [("auto", True), ("ieee", False)])

@@ -157,7 +157,7 @@ CASES = {
     "narrow groups": groups(Narrow, FORWARD, 1),
     "narrow adjoint": strided_adjoint(Narrow, 1),
     "narrow planes": planes(Narrow, "f2", (2, 1, 3, 3), groups=2),
-    "halo groups": groups(HaloProduct, FORWARD, 4),
+    "halo images": images(HaloProduct, FORWARD, "f4", 32, 8),
     "halo adjoint": strided_adjoint(HaloProduct, 16),
     "narrow gradient groups": groups(NarrowGradient, GRADIENT, 2),
     "narrow gradient images": images(NarrowGradient, GRADIENT, "f2", 32, 8),

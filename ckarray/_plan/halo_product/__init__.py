@@ -5,13 +5,14 @@ from collections.abc import Iterator
 from typing import Self
 
 from ..._problem import dtypes
+from ..._problem.adjoint import Adjoint
 from ..._problem.problems import Problem
 from ..._problem.views import VECTOR_BYTES
 from ..family import Family, ceil_div, even_share
 from ..narrow.layer import Layer, is_layer, layer_of
 from ..target import SECTOR_BYTES, Target
 from .fit import HaloProductFit
-from .tile import MOST_FMA_FILTERS, HaloProduct, ThreadTile
+from .tile import HaloProduct, ThreadTile
 
 __all__ = ["HaloProduct", "HaloProductFamily"]
 
@@ -44,6 +45,8 @@ class HaloProductFamily(Family[HaloProduct]):
             return None
         if dtype != dtypes.FLOAT64 and min(channels, problem.out.shape[-1]) > _MOST_WIDTH:
             return None
+        if dtype.itemsize == 2 and not isinstance(problem, Adjoint):  # the bundled kernel is faster in one pass
+            return None
         if dtype == dtypes.FLOAT32 and problem.precision == "ieee":
             return None
         layer = layer_of(problem)
@@ -54,8 +57,6 @@ class HaloProductFamily(Family[HaloProduct]):
         least = min(VECTOR_BYTES // size if layer.planar else SECTOR_BYTES // size, layer.channels)
         stages = [n for n in _STAGE_CHANNELS if n >= least and layer.channels % n == 0] or [min(layer.channels, 4)]
         filters = sorted({8 * even_share(ceil_div(layer.filters, 8), most) for most in (1, 2, 3, 4)})[-3:]
-        if layer.filters <= MOST_FMA_FILTERS:
-            filters.append(layer.filters)
         columns = sorted({spread, max(spread, 2) if layer.planar and size < 8 else spread})
         return itertools.starmap(HaloProduct, itertools.product(_ROWS, columns, filters, stages[:3], (128, 256)))
 

@@ -1,6 +1,7 @@
 """The halo kernel's cost model."""
 
 import math
+from typing import Any
 
 from ..family import ceil_div, overlapped
 from ..target import BANK_BYTES, LINE_BYTES, SECTOR_BYTES
@@ -13,13 +14,8 @@ def cycles(block: BlockTile) -> float:
     warps, passes = config.threads // 32, block.stages * thread.passes * deep.taps / deep.spread
     # Of a warp.
     multiplying, reads = passes * thread.least_cycles, passes * (thread.pixel_reads + thread.tap_reads)
-    is_fma = thread.engine.block_filters == 1
-    if is_fma:
-        summing = (4 * multiplying + reads + 7 * thread.outputs) * rates.fma_slowness
-    else:  # with the moves that put a pair of pixels into neighbouring registers
-        summing = (2 + halo.pixels.is_realigned) * reads + passes * thread.products * (
-            1 + (thread.run - 1) * (not layer.planar) / 2
-        )
+    moves = (thread.run - 1) * (not layer.planar) / 2  # that put a pair of pixels into neighbouring registers
+    summing = (2 + halo.pixels.is_realigned) * reads + passes * thread.products * (1 + moves)
     loading = rates.stage_instructions + halo.instructions * rates.copy_slowness
     loading += (
         block.tap_copies
@@ -30,13 +26,11 @@ def cycles(block: BlockTile) -> float:
     others = (
         rates.start_instructions + block.stages * loading + thread.outputs * (storing + layer.finishing_instructions)
     )
-    banks = passes * (
-        thread.pixel_reads * _wavefronts(block) + thread.tap_reads * max(thread.run * size / 4 / 8**is_fma, 1)
-    )
+    banks = passes * (thread.pixel_reads * _wavefronts(block) + thread.tap_reads * max(thread.run * size / 4, 1))
 
     # Of a block, less what lies past the result.
     used = math.prod(layer.residue_outputs) / math.prod(block.outputs) / math.prod(block.grid)
-    loaded, stored = block.stages * _loaded_lines(block), used * _stored_lines(block)
+    loaded, stored = block.stages * _loaded_lines(block), used * _stored_lines(block, rates)
     tap_lines = block.stages * block.taps_bytes / LINE_BYTES
     busy = overlapped(
         warps
@@ -51,11 +45,13 @@ def cycles(block: BlockTile) -> float:
 
     blocks = ceil_div(block.blocks, target.sms)
     together = min(block.blocks_per_sm, blocks)
-    waves = (blocks + rates.last_wave_share * (-blocks % together)) / together
     # Other blocks fill the time that one waits. A stage that lands within the products of the one before costs no wait.
     waiting = rates.latency_cycles + max((block.stages - 1) * rates.latency_cycles - together * busy, 0)
-    alone = busy + waiting + others * rates.stall_cycles
-    sm = overlapped(blocks * busy, waves * alone, sharpness=3)
+    alone = busy * rates.lone_slowness + waiting + others * rates.stall_cycles
+    waves, rest = divmod(blocks, together)
+    sm = waves * overlapped(together * busy, alone, sharpness=3) + (
+        rest and overlapped(rest * busy, alone, sharpness=3)
+    )
     sm += rates.fill_share * together * block.stage_bytes * target.sms / target.memory_rate
     memory = layer.moved_bytes / target.memory_rate * rates.memory_slowness + rates.drain_share * together * busy
     return target.launch_cycles + rates.fixed_cycles + overlapped(sm, memory, sharpness=6)
@@ -69,7 +65,7 @@ def _loaded_lines(block: BlockTile) -> float:
     return halo.rows * halo.extents[2] * (0.75 + pixel_bytes / LINE_BYTES)
 
 
-def _stored_lines(block: BlockTile) -> float:
+def _stored_lines(block: BlockTile, rates: Any) -> float:
     """And those of a block's stores."""
     layer, width, out = block.layer, block.thread.store_width, block.layer.results[0]
     pixels, filters, size = (
@@ -83,13 +79,9 @@ def _stored_lines(block: BlockTile) -> float:
         runs = max(1 / (32 * width), 1 / block.outputs[2] if block.grid[2] > 1 else 0)
         return pixels * filters * (size / LINE_BYTES + runs)
     # Neighbouring pixels that a warp writes whole share a request.
-    run_bytes, step = 4 * max(width, 2) * size, abs(out.strides[-2]) * layer.gaps[2] * block.config.columns
-    return (
-        pixels
-        * math.ceil(filters / (4 * max(width, 2)))
-        * (2 if width == 1 else 1)
-        * min(max(step, run_bytes) / LINE_BYTES + 0.125, 1)
-    )
+    run, step = 4 * max(width, 2), abs(out.strides[-2]) * layer.gaps[2] * block.config.columns
+    lines = pixels * math.ceil(filters / run) * min(max(step, run * size) / LINE_BYTES + 0.125, 1)
+    return lines * (2 if width == 1 else 1) * (rates.half_sector_slowness if run * size < SECTOR_BYTES else 1)
 
 
 def _wavefronts(block: BlockTile) -> float:

@@ -46,9 +46,7 @@ class HaloProductFit(BlockTile, Fit):
             taps_bytes=self.taps_bytes,
             totals_pitch=self.totals_pitch,
         )
-        source += (
-            f"using Engine = {thread.engine.name}<{element_name(layer.x.dtype)}, {thread.run}, {config.filters}>;\n"
-        )
+        source += f"using Engine = {thread.engine.name}<{element_name(layer.x.dtype)}, {thread.run}>;\n"
         row_pitch = self.tile[2] * self.column_step if layer.one_row else self.halo.row_pitch
         arguments: Record = {
             "w": Address.of(layer.w),

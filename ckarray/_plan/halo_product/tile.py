@@ -10,8 +10,6 @@ from ..halo import LoopedHalo, Pixels
 from ..narrow.layer import Layer, SpreadWindow
 from ..target import BANK_BYTES, LINE_BYTES, Target
 
-MOST_FMA_FILTERS = 4
-_MOST_FMA_DEPTH = 1 << 12  # four chains in float32
 _MOST_UNROLLED = 800  # products of a pair of pixels
 _MOST_SPAN = 64  # of a thread's input, on either axis, since the kernel unrolls over it
 _REGISTER_LIMITS = (96, 128, 168, 248)
@@ -25,7 +23,7 @@ class HaloProduct(Config):
 
     rows: int  # of a thread tile
     columns: int
-    filters: int  # of a block: whole matrices, or a few by multiply-adds
+    filters: int  # of a block, in eights
     channels: int  # of a stage
     threads: int
 
@@ -34,14 +32,12 @@ class Engine(NamedTuple):
     """One of cuda_src/engine/quads.cuh."""
 
     name: str
-    block_filters: int
     sum_bytes: int
     term_cycles: float  # of an SM at best, for a warp's product with one channel of each thread
 
 
-_DOUBLE = Engine("DoubleQuads", 8, 8, 4)
-_HALF = Engine("HalfQuads", 8, 4, 0.38)
-_FMA = Engine("FmaQuads", 1, 4, 0.5)
+_DOUBLE = Engine("DoubleQuads", 8, 4)
+_HALF = Engine("HalfQuads", 4, 0.38)
 
 
 class ThreadTile:
@@ -50,12 +46,11 @@ class ThreadTile:
         rows, columns, size = config.rows, config.columns, layer.x.dtype.itemsize
         self.is_legal = (
             layer.channels % config.channels == rows % (2 * down.spread) == columns % across.spread == 0
-            and (config.filters > MOST_FMA_FILTERS or (size == 4 and layer.depth <= _MOST_FMA_DEPTH))
             and max(down.inputs(rows), across.inputs(columns)) <= _MOST_SPAN
         )
         if not self.is_legal:
             return
-        self.engine = engine = _FMA if config.filters <= MOST_FMA_FILTERS else _HALF if size == 2 else _DOUBLE
+        self.engine = engine = _HALF if size == 2 else _DOUBLE
         self.pixels = pixels = Pixels(layer.pixels, layer.windows, layer.gaps, config.channels, layer.planar)
         self.has_whole_rows = pixels.x.strides[-2] * layer.gaps[2] == pixels.pixel_bytes  # each one run of memory
         if engine is _HALF:
@@ -67,22 +62,21 @@ class ThreadTile:
 
         # Of one pass over one plane of the filter.
         (rows_met, input_rows), (columns_met, input_columns) = down.reads(rows // 2), across.reads(columns)
-        blocks = config.filters // engine.block_filters
+        blocks = config.filters // 8
         self.products = rows_met * columns_met * blocks
         self.pixel_reads = 2 * input_rows * input_columns * (self.run if layer.planar else 1)
         self.tap_reads = down.taps * across.taps * blocks
         self.least_cycles = self.products * engine.term_cycles * max(self.run, 4 // size)
 
-        self.outputs = rows * columns * 2 * ceil_div(config.filters, 8)  # of a thread
-        sums = rows * columns * config.filters if engine is _FMA else self.outputs
+        self.outputs = rows * columns * 2 * blocks  # of a thread
         reached = min(down.taps / down.spread, 1) * min(across.taps / across.spread, 1)
         operand_bytes = max(size * self.run, 4) if engine is _HALF else engine.sum_bytes * self.run
         operands = 2 * min(input_rows, rows // 2 + 3) + 4
-        live = sums * max(engine.sum_bytes * reached, size) + operands * operand_bytes
+        live = self.outputs * max(engine.sum_bytes * reached, size) + operands * operand_bytes
         needed = estimate_registers(live, _ADDRESSING_REGISTERS + 12 * layer.planar + 8 * len(layer.problem.ds))
         self.registers = next((limit for limit in _REGISTER_LIMITS if needed <= limit), 0)
         self.is_legal = self.registers > 0 and self.products <= _MOST_UNROLLED
-        neighbours = columns if layer.planar else math.gcd(layer.filters, 2 * ceil_div(config.filters, 8))
+        neighbours = columns if layer.planar else math.gcd(layer.filters, 2 * blocks)
         out, most = layer.results[0], max(VECTOR_BYTES // layer.results[0].dtype.itemsize, 1)
         self.store_width = math.gcd(neighbours, vector_width(out, -1, most), most)
         self.shape = (1, 1, rows * columns) if layer.one_row else (layer.windows[0].spread, rows, columns)

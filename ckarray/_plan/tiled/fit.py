@@ -124,6 +124,8 @@ class TiledFit(Fit):
         waves, rest = divmod(blocks, together)
         computing = waves * max(together * busy + idle / together, busy + idle)
         computing += rest and max(rest * busy + idle / rest, busy + idle)
+        if self.engine.name == "mma_double" and problem.windows and not problem.is_weight_gradient:
+            computing *= rates.double_convolution_slowness
         packing = rates.packing_slowness * matrices.packing_bytes / target.memory_rate
         launching = (1 + len(matrices.packing)) * target.launch_cycles
         reducing = split.reducer_cycles(matrices.problem, self.splits, target)
