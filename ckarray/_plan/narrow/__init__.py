@@ -7,7 +7,7 @@ from typing import Self
 from ..._problem.problems import Problem, Product
 from ..family import Family, ceil_div, round_up
 from ..target import Target
-from .block_tile import Narrow, even_tile
+from .block_tile import Narrow, even_tiles
 from .fit import NarrowFit
 from .layer import Layer, is_layer, layer_of
 from .thread_tile import BandedTile, ThreadTile
@@ -91,7 +91,8 @@ class NarrowFamily(Family[Narrow]):
         config, pixels = Narrow.of(thread, vectors), thread.pixels(vectors)
         if self.target.blocks_per_sm(256, thread.registers, 0) < 2 and not self.is_3d:  # it would have an SM to itself
             blocks = tuple((size, 128) for size, _ in blocks)
-        shapes = dict.fromkeys((even_tile(thread, pixels.pixel_bytes, size << 10), n) for size, n in blocks)
+        tiles = even_tiles(thread, pixels.pixel_bytes, [size << 10 for size, _ in blocks])
+        shapes = dict.fromkeys(zip(tiles, [n for _, n in blocks], strict=True))
         fits = (NarrowFit(config, thread, pixels, tile, threads, self.target) for tile, threads in shapes)
         return [fit for fit in fits if fit.is_legal]
 

@@ -1,6 +1,7 @@
 """What a block of the narrow-group kernel takes: its tile, its halo tile and its shared memory."""
 
 import math
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Self
 
@@ -29,30 +30,31 @@ class Narrow(Config):
         return cls(thread.groups, thread.rows, thread.columns, tile_vectors, thread.banded)
 
 
-def even_tile(thread: ThreadTile, pixel_bytes: int, halo_bytes: int) -> Shape:
-    """The thread tiles along each axis of a block's tile that reads little twice, and divides the result evenly."""
+def even_tiles(thread: ThreadTile, pixel_bytes: int, halo_sizes: Iterable[int]) -> Iterator[Shape]:
+    """For each count of bytes, the thread tiles along each axis of a tile that rereads little, and divides evenly."""
     layer = thread.layer
     sizes = (1, 1, thread.rows * thread.breadth) if layer.one_row else (1, thread.rows, thread.breadth)
-    axes = []
+    axes, limits = [], []
     for window, size, count, start in zip(
         layer.windows, sizes, thread.counts, (0.01, 0.1, _RUN_BYTES / pixel_bytes), strict=True
     ):
         step, border = size * window.stride / window.spread, (window.span - 1) / window.spread
         axes.append((border + start, step, border, count))
+        limits.append((border + start, step + border, count * step + border))
     # Extents in proportion to the borders reread least, as far as one thread tile and the whole result allow.
-    limits = [(weight, step + border, count * step + border) for weight, step, border, count in axes]
-    most_pixels, scale = halo_bytes / pixel_bytes / layer.channel_planes, 1.0
-    for factor in (256, 16, 4, 2, 1.41, 1.19, 1.09):
-        pixels = 1.0
-        for weight, least, most in limits:
-            extent = scale * factor * weight
-            pixels *= least if extent < least else most if extent > most else extent
-        scale *= factor if pixels <= most_pixels else 1
-    planes, rows, columns = [
-        ceil_div(count, round(count / max((scale * weight - border) / step, 1)) or 1)
-        for weight, step, border, count in axes
-    ]
-    return round_up(planes, layer.windows[0].spread), rows, columns
+    for halo_bytes in halo_sizes:
+        most_pixels, scale = halo_bytes / pixel_bytes / layer.channel_planes, 1.0
+        for factor in (256, 16, 4, 2, 1.41, 1.19, 1.09):
+            pixels, trial = 1.0, scale * factor
+            for weight, least, most in limits:
+                extent = trial * weight
+                pixels *= least if extent < least else most if extent > most else extent
+            scale = trial if pixels <= most_pixels else scale
+        planes, rows, columns = [
+            ceil_div(count, round(count / max((scale * weight - border) / step, 1)) or 1)
+            for weight, step, border, count in axes
+        ]
+        yield round_up(planes, layer.windows[0].spread), rows, columns
 
 
 class BlockTile:

@@ -125,6 +125,7 @@ class Layer:
         return Axes(lengths, steps, least_rank=1 + others + len(self.problem.windows) + sum(n > 1 for n in self.gaps))
 
 
+@functools.lru_cache(maxsize=256)
 def _plain(length: int) -> SpreadWindow:
     return SpreadWindow(length, 1, length)
 
@@ -153,7 +154,7 @@ def _simplified(axes: list[_Axis], pixel_bytes: int) -> list[_Axis]:
             if kept and kept[-1] == _Axis(_plain(outer), 0, tuple(step * window.outputs for step in axis.steps)):
                 kept.pop()
                 axis = axis._replace(window=_plain(outer * window.outputs))
-        elif skips and window.stride == window.spread == 1:
+        elif skips and window.stride == window.spread == 1 < window.dilation:
             axis = axis._replace(window=replace(window, dilation=1, gap=window.dilation))
         kept.append(axis)
     return kept
@@ -198,7 +199,8 @@ def layer_of(problem: Product | Adjoint) -> Layer | None:
     def arranged(at: int, view: View) -> View:
         lengths = (axis.window.outputs if at else axis.window.length for axis in axes)
         strides = view.strides[0], *(axis.steps[at] for axis in axes), view.strides[-1]
-        return replace(view, shape=(view.shape[0], *lengths, view.shape[-1]), strides=strides)
+        shape = view.shape[0], *lengths, view.shape[-1]
+        return View(view.slot, view.dtype, shape, strides, view.offset, view.slot_alignment)
 
     x, *results = (arranged(at, view) for at, view in enumerate(arrays))
     if planar:
