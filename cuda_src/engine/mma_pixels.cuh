@@ -51,7 +51,8 @@ struct PixelMma : PixelSums<float, Rows, Columns> {
   }
 };
 
-// The same of float32 whose bfloat16 slices follow one another in the tile. One load of dy serves two column tiles.
+// The same of float32 whose bfloat16 slices follow one another in the tile, so that it has no Element. One load of dy
+// serves two column tiles.
 template <class Scheme, int Rows, int Columns>
 struct PixelMma<void, Scheme, Rows, Columns> : PixelSums<float, Rows, Columns> {
   static constexpr int step = 16;

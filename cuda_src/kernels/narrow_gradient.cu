@@ -2,13 +2,11 @@
 //
 // Tile. A bundle is a few whole groups, or some of one group's channels and filters. Its accumulators are a matrix of
 // (row tap, channel) by (column tap, filter), of which only the parts within a group are kept. A row tap shifts x, and
-// a column tap shifts dy. Each pair of them is a tap of the filter, so a few loads meet in many products.
-// A block holds several bundles' matrices in registers, and adds every `splits`-th
-// K tile of pixels to them.
+// a column tap shifts dy. Each pair of them is a tap of the filter, so a few loads meet in many products. A block holds
+// several bundles' matrices in registers, and adds every `splits`-th K tile of pixels to them.
 //
 // Roles. All threads fetch. Warps share out the bundles, the matrix's rows and columns, and slices of a K tile. With
-// two stages, half of the warps fetch before their products and half later, which keeps the tensor cores busy
-// meanwhile.
+// two stages, half of the warps fetch before their products and half later, so that the tensor cores stay busy.
 //
 // Barriers. A stage holds the halo tiles of x and dy, and a table before the stages says where each pixel lies in them.
 // One barrier for each K tile both hands over a stage and frees the other; a single stage takes two. At the end the
@@ -150,6 +148,7 @@ struct Warp {
         bundle(warp / slices / Config::column_warps / Config::row_warps) {}
 };
 
+// Finds what this lane reads of each of its warp's tiles.
 CK_DEVICE void aim(const Arguments& arguments, Engine& engine) {
   constexpr int itemsize = 16 / vector_width;
   const Warp warp;

@@ -66,7 +66,7 @@ def test_layers_on_the_tensor_cores(device, name):
     check(device, gradient(by_mma=True), *operands(param, dtype, layout), **options)
 
 
-@pytest.mark.parametrize("stages", [1, 2, 3])
+@pytest.mark.parametrize("stages", [1, 2])
 def test_one_block_takes_every_tile(device, stages):
     check(device, gradient(stages=stages, splits=1), *operands(layer(8, 9, (33, 40), 3), "float32"), k_batch=1)
 

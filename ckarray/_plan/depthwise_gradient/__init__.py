@@ -48,7 +48,7 @@ class DepthwiseGradientFamily(Family[DepthwiseGradient]):
 
     def configs(self) -> Iterator[DepthwiseGradient]:
         tiles = [*ByFma.tiles(self.gradient), *(ByMma.tiles(self.gradient) if self._takes_mma else ())]
-        return (DepthwiseGradient(**vars(tile), stages=stages) for tile in dict.fromkeys(tiles) for stages in (1, 2, 3))
+        return (DepthwiseGradient(**vars(tile), stages=stages) for tile in dict.fromkeys(tiles) for stages in (1, 2))
 
     def fits(self, config: DepthwiseGradient) -> Iterator[Fit]:
         if config.by_mma and not self._takes_mma:
@@ -56,9 +56,7 @@ class DepthwiseGradientFamily(Family[DepthwiseGradient]):
         tile = Tile(config.channels, config.taps, config.sets, config.worker_tile, config.workers, config.by_mma)
         if not (engine := self._engines.get(tile)):
             engine = self._engines[tile] = (ByMma if tile.by_mma else ByFma)(self.gradient, tile)
-        # A third stage hides nothing if all copies pass through registers.
-        is_useful = config.stages < 3 or engine.x.is_asynchronous or engine.dy.is_asynchronous
-        if not (is_useful and engine.is_legal() and engine.blocks <= MAX_BLOCKS // 2):
+        if not (engine.is_legal() and engine.blocks <= MAX_BLOCKS // 2):
             return
         if blocks_per_sm := engine.blocks_per_sm(config.stages, self.target):
             slots = blocks_per_sm * self.target.sms

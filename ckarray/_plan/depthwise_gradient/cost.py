@@ -63,7 +63,7 @@ def cycles(engine: Engine, stages: int, blocks_per_sm: int, splits: int, target:
         serial_share = rates.lockstep_share + (1 - rates.lockstep_share) / busy
         latency = rates.latency_cycles + (computing + fetching) * serial_share
     else:
-        latency = (rates.latency_cycles + fetch) / (stages - 1)
+        latency = rates.latency_cycles + fetch
         computing += rates.blocked_share * fetch
     main_loop = k_tiles * overlapped(computing, fetching, latency)
     ends = rates.start_cycles + rates.tail_share * min(computing, fetching)
