@@ -14,7 +14,10 @@ struct PixelSums {
   u32 zeros;                                 // vectors past every other
 
   // Never true. An exit there keeps the compiler from starting the work of every row at once, which spills.
-  CK_DEVICE bool stops_before(int row) const { return Rows * Columns > 20 && row == Rows / 2 && !zeros; }
+  CK_DEVICE bool stops_before(u32 row) const {
+    constexpr int run = Rows * Columns <= 20 ? Rows : Rows > 8 ? 9 / Columns : Rows / 2;
+    return row && row % run == 0 && zeros == row;
+  }
 
   CK_DEVICE const char* at(u32 pixel, u32 offset) const { return shared_memory() + min(pixel + offset, zeros); }
 };
