@@ -5,6 +5,8 @@ from ..target import Target
 from ..vector_tile import VectorTile
 from .tile import THREADS, WARPS, Accumulators, Stage
 
+_SHARPNESS = 3.6  # with which an SM's units overlap
+
 
 def _step_cycles(accumulators: Accumulators, target: Target) -> tuple[float, float, float]:
     """Of the tensor cores, shared memory and the schedulers, for one step of every warp."""
@@ -75,9 +77,9 @@ def cycles(stage: Stage, blocks_per_sm: int, splits: int, target: Target) -> flo
     tensor, shared, issue = (steps * each for each in _step_cycles(accumulators, target))
     fetch_shared, fetch_issue, l2, waits = _fetch_cycles(stage, target)
     memory = rates.memory_slowness * target.memory_cycles(stage.x.x, stage.dy.x) / (blocks * k_tiles)
-    multiplying = overlapped(tensor, shared, issue, sharpness=rates.sharpness)
-    fetching = overlapped(fetch_shared, fetch_issue, l2, memory, sharpness=rates.sharpness)
-    busy = overlapped(tensor, shared + fetch_shared, issue + fetch_issue, l2, sharpness=rates.sharpness)
+    multiplying = overlapped(tensor, shared, issue, sharpness=_SHARPNESS)
+    fetching = overlapped(fetch_shared, fetch_issue, l2, memory, sharpness=_SHARPNESS)
+    busy = overlapped(tensor, shared + fetch_shared, issue + fetch_issue, l2, sharpness=_SHARPNESS)
     # What it takes of a block that has the SM to itself.
     waiting = rates.latency_cycles * stage.is_asynchronous + rates.gather_latency_cycles * waits
     if accumulators.config.stages == 1:
