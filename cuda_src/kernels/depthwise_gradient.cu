@@ -17,7 +17,6 @@
 #include "tile/ring.cuh"
 #include "operand/halo.cuh"
 #include "tile/partial_sums.cuh"
-#include "tile/touch_arguments.cuh"
 
 using Index = Config::Index;
 using Sum = Epilogue::Accumulator;
@@ -182,7 +181,6 @@ CK_DEVICE void finish(const Arguments& arguments, const Array<Index, 5>& block, 
 }
 
 CK_KERNEL(Config::threads, Config::blocks_per_sm) depthwise_gradient(CK_ARGUMENTS Arguments arguments) {
-  if (touch_arguments<Config::threads>(arguments)) return;
   wait_for_earlier_kernels();
   const auto block = arguments.block_axes.offsets(Index(blockIdx.x));
   if (!threadIdx.x) store(shared_memory() + Config::flag_offset, 0);

@@ -18,7 +18,6 @@
 #include "generated/config.cuh"
 #include "operand/vector_tile.cuh"
 #include "tile/partial_sums.cuh"
-#include "tile/touch_arguments.cuh"
 
 using Index = Config::Index;
 using Sum = Epilogue::Accumulator;
@@ -260,7 +259,6 @@ CK_DEVICE void finish(const Arguments& arguments, int column_tap) {
 }
 
 CK_KERNEL(threads, Config::blocks_per_sm) narrow_gradient(CK_ARGUMENTS Arguments arguments) {
-  if (touch_arguments<threads>(arguments)) return;
   wait_for_earlier_kernels();
 #pragma unroll 1
   for (int column_tap = every_tap; column_tap < Config::column_taps; ++column_tap) {

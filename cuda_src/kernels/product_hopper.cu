@@ -41,7 +41,6 @@
 #include "tile/pipeline.cuh"
 #include "tile/ragged.cuh"
 #include "tile/scaling.cuh"
-#include "tile/touch_arguments.cuh"
 #include "tile/wgmma_loop.cuh"
 
 using Sum = Epilogue::Accumulator;
@@ -293,7 +292,6 @@ CK_KERNEL(384, 1) CK_CLUSTER(cluster_blocks) product_hopper(CK_ARGUMENTS Argumen
     if constexpr (joined > 1) Join{shared + join_at, int(blockIdx.x % joined)}.init();
     publish_barriers();
   }
-  if (warp && touch_arguments<352>(arguments.products[0])) return;
   if constexpr (cluster_blocks > 1)
     sync_cluster();
   else

@@ -58,8 +58,6 @@ _GEMM_TILES = (
     (128, 112, False),
     (128, 80, False),
     (128, 48, False),
-    (192, 96, True),
-    (192, 64, True),
     (64, 192, True),
     (64, 160, True),
     (64, 96, True),
