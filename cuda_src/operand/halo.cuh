@@ -301,7 +301,8 @@ struct HaloTile {
             move<1>(to + i, x + (from + i), true);
       });
     };
-    // Only a tile at either end of x must check each vector, which takes half as many instructions again.
+    // Only a tile at either end of x must check each vector, which takes half as many instructions again. So must one
+    // that holds only padding, since it may lie at any distance from its rows.
     Offset low = origin.source - 15, high = origin.source + 15;
 #pragma unroll
     for (int axis = 0; axis < 4; ++axis) {
@@ -310,7 +311,8 @@ struct HaloTile {
                   last = within(walk.first[axis] + (walk.ends[axis] - 1) * Index(gap(axis)));
       low += min(first, last), high += max(first, last);
     }
-    starts_vector(low) && starts_vector(high) ? fetch_all(false) : fetch_all(true);
+    const bool is_inside = begin < end && starts_vector(low) && starts_vector(high);
+    is_inside ? fetch_all(false) : fetch_all(true);
   }
 
   CK_DEVICE bool starts_vector(Offset offset) const { return offset - Offset(lowest) <= Offset(vector_starts); }

@@ -38,6 +38,12 @@ def test_a_long_planar_signal_is_padded_in_every_stretch(device):
     check(device, CONV, data(2, 4, 601), data(8, 4, 5), padding=[(2, 200)], **FIRST)
 
 
+@pytest.mark.parametrize("padding", [(0, 700), (700, 0)])
+def test_a_tile_of_nothing_but_padding_reads_nothing_outside_x(device, padding):
+    x, w = data(2, 4, 3, 7, dtype="float32"), data(4, 4, 1, 3, dtype="float32")
+    check(device, CONV, x, w, padding=[(0, 0), padding], **FIRST)
+
+
 def test_three_dimensions_under_boundaries_and_dilations(device):
     options = {"stride": (1, 2, 1), "dilation": (2, 2, 3), "padding": (5, 2, 4), "boundary": BOUNDARIES[2:]}
     check(device, CONV, data(2, 4, 7, 9, 8), data(8, 2, 3, 3, 8), **options)
