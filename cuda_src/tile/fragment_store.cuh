@@ -43,7 +43,7 @@ struct FragmentStore {
   static constexpr int row_bytes = chunk_columns * sizeof(Element), buffer_bytes = 16 * row_bytes;
   // A span's row has room for a sector before it, and is padded so that the warp's pairs fall in different banks.
   static constexpr int span_bytes = Config::span_columns * sizeof(Element),
-                       span_pitch = span_bytes + (sizeof(Element) * width > 4 ? 32 : 48);
+                       span_pitch = span_bytes + (sizeof(Element) > 2 ? 32 : 48);
   static constexpr int warp_bytes =
       how == StoreBy::spans ? 16 * span_pitch : (how == StoreBy::columns ? 2 : int(how)) * buffer_bytes;
   static constexpr int column_runs = (TileColumns / width + 31) / 32;

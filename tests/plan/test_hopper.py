@@ -156,6 +156,15 @@ def test_rows_that_start_within_a_sector_are_stored_in_spans(hopper_card, out_dt
     check(hopper_card, forced(ck.gemm, Hopper, **vars(config)), a, b, **options)
 
 
+def test_the_real_result_of_a_complex_product_is_stored_in_spans(hopper_card):
+    tile = {"tile_rows": 128, "tile_columns": 128, "ping_pong": False, "transposed": False}
+    a, b = operands(141, 101, 64, dtype="complex64")
+    options = {"epilogue": ep.abs, "out_dtype": "float32", "k_batch": 1}
+    config = matching(schedule(ck.gemm, a, b, **options).candidates, Hopper, tile)[0]
+    assert f"store_by = {StoreBy.SPANS:d}" in schedule(ck.gemm, a, b, config=config, **options).steps[-1].kernel.config
+    check(hopper_card, forced(ck.gemm, Hopper, **vars(config)), a, b, **options)
+
+
 def test_adding_to_out_needs_no_workspace(hopper_card):
     a, b = operands(200, 136, 72)
     check(hopper_card, GEMM, a, b, out=random((200, 136), "float16"), store="add", k_batch=1)
