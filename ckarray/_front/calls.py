@@ -156,15 +156,13 @@ class Binding:
         device, addresses = None, []
         signature: tuple[Any, ...] = ()
         for array in arrays:
-            device_of = DEVICE_OF.get(type(array))
-            if device_of is None:
+            if (kind := type(array)) not in DEVICE_OF:
                 return False
             if device is None:
-                self.device = device = device_of(array)
-            elif device_of(array) is not device:
+                self.device = device = DEVICE_OF[kind](array)
+            elif DEVICE_OF[kind](array) is not device:
                 return False
-            address = device.address(array)
-            addresses.append(address)
+            addresses.append(address := device.address(array))
             signature += array.dtype, array.shape, array.strides, address % VECTOR_BYTES
         self.arrays, self.addresses = arrays, addresses
         shares_start = len(arrays) > 1 and addresses[0] == addresses[1] and arrays[0].dtype == arrays[1].dtype
@@ -262,7 +260,7 @@ class Job:
     def run(self, binding: Binding, captured: list[Any] | None = None) -> Any:
         """If a graph records the call, a plan's `captured` is given what the graph will go on using."""
         device = self.device
-        if not device.is_current():
+        if (capturing := device.is_capturing_here()) is None:
             with device.current():
                 return self.run(binding, captured)
         if self._uploads:
@@ -271,7 +269,7 @@ class Job:
         if self._numbers:
             check_numbers(self._numbers, binding.numbers)
         runner = self.runner_for(addresses) if self._overlaps else self.runner
-        if (capturing := device.is_capturing()) and captured is None:
+        if capturing and captured is None:
             keep_for_graphs(self, runner.workspace_bytes)
         results = [] if out is None else [out]
         for allocate in self._allocators:

@@ -45,6 +45,8 @@ class Host:
     def is_capturing(self) -> bool:
         return False
 
+    is_capturing_here = is_capturing
+
     @staticmethod
     def address(array: Any) -> int:
         try:
@@ -58,19 +60,21 @@ HOST = Host()
 
 # By an array's exact type, so that a warm call finds its device in one look-up. CuPy's joins when it is first met.
 DEVICE_OF: dict[type, Callable[[Any], AnyDevice]] = {np.ndarray: lambda array: HOST}
-_GPUS: dict[int, "Device"] = {}
 
 
-@functools.cache
-def _gpu(device_id: int) -> "Device":
-    from .._runtime.gpu import Gpu
+class _Gpus(dict[int, "Device"]):
+    def __missing__(self, device_id: int) -> "Device":
+        from .._runtime.gpu import Gpu
 
-    # Devices are told apart by identity, and threads that miss the cache together each come here.
-    return _GPUS.setdefault(device_id, Gpu(device_id))
+        # Devices are told apart by identity, and threads that miss together each come here.
+        return self.setdefault(device_id, Gpu(device_id))
+
+
+_GPUS = _Gpus()
 
 
 def gpu_of(array: Any) -> "Device":
-    return _gpu(array.data.device_id)
+    return _GPUS[array.data.device_id]
 
 
 @functools.cache

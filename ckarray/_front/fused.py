@@ -13,7 +13,7 @@ from .._problem.program import Program
 from .._problem.views import Shape, View
 from ..epilogue._trace import NO_EPILOGUE, Trace, as_number, trace
 from ..epilogue._typing import build_program
-from .calls import Call, Description, check_ds
+from .calls import MAX_DS, Call, Description, check_ds
 
 Epilogue = Callable[..., Any]
 _program = functools.lru_cache(maxsize=256)(build_program)  # all sizes of a call share it
@@ -27,7 +27,7 @@ class FusedOptions(TypedDict):
 
 
 def traced(ds: Sequence[Any], epilogue: Epilogue | None) -> Trace:
-    if type(ds) is not tuple or ds:
+    if type(ds) not in (tuple, list) or len(ds) > MAX_DS:  # which spares a warm call a function
         check_ds(ds)
     if epilogue is not None:
         return trace(epilogue, len(ds))

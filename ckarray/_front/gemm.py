@@ -9,6 +9,7 @@ from numpy.typing import DTypeLike
 
 from .._problem.descriptors import GemmParam
 from .._problem.views import View
+from ..epilogue._trace import NO_EPILOGUE
 from .calls import Call, Description, Request, operation
 from .fused import Epilogue, FusedOptions, describe_product, traced
 
@@ -67,7 +68,8 @@ def gemm(
            [13., 14.]])
     """
     options = {"param": param, "out_dtype": out_dtype, "store": store, "k_batch": k_batch, "precision": precision}
-    return Request(_describe, {"a": a, "b": b}, options, out, ds, traced(ds, epilogue))
+    is_plain = epilogue is None and type(ds) is tuple and not ds  # which spares a warm call a function
+    return Request(_describe, {"a": a, "b": b}, options, out, ds, NO_EPILOGUE if is_plain else traced(ds, epilogue))
 
 
 def _describe(call: Call, param: Any, **fused: Unpack[FusedOptions]) -> Description:

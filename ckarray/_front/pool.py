@@ -104,19 +104,19 @@ def pool(
         "stride": stride,
         "padding": padding,
         "dilation": dilation,
-        "ceil_mode": ceil_mode,
         "axes": axes,
         "layout": layout,
         "boundary": boundary,
         "out_dtype": out_dtype,
     }
     # Each option costs a warm call time, so the rarer ones are left out together.
-    if not (count_include_pad is skip_nan is return_indices is False and footprint is cval is q is None):
+    if not (ceil_mode is count_include_pad is skip_nan is return_indices is False and footprint is cval is q is None):
+        options["ceil_mode"] = ceil_mode
         options |= {"count_include_pad": count_include_pad, "skip_nan": skip_nan, "return_indices": return_indices}
         options |= {"footprint": None if footprint is None else read_footprint(footprint), "cval": cval, "q": q}
     if not (type(interpolation) is str and type(ddof) is int and interpolation == "linear" and not ddof):
         options |= {"interpolation": interpolation, "ddof": ddof}
-    is_plain = epilogue is None and type(ds) is tuple and not ds  # which spares a warm call two functions
+    is_plain = epilogue is None and type(ds) is tuple and not ds  # which spares a warm call a function
     return Request(_describe, {"x": x}, options, out, ds, NO_EPILOGUE if is_plain else traced(ds, epilogue))
 
 
@@ -124,6 +124,7 @@ def _describe(
     call: Call,
     op: Any,
     out_dtype: Any,
+    ceil_mode: Any = False,
     count_include_pad: Any = False,
     skip_nan: Any = False,
     return_indices: Any = False,
@@ -140,7 +141,7 @@ def _describe(
         raise ValueError(f"return_indices needs op to be one of {', '.join(map(repr, EXTREMES))}, not {op!r}")
     count_include_pad = geometry.flag("count_include_pad", count_include_pad) and op == "mean"
     skip_nan = geometry.flag("skip_nan", skip_nan) and dtypes.kind(x.dtype) >= dtypes.REAL
-    windows, footprint = _shaped_windows(x.shape, footprint, placement)
+    windows, footprint = _shaped_windows(x.shape, footprint, placement | {"ceil_mode": ceil_mode})
     if cval is not None:
         cval, count_include_pad = element_of(cval, x.dtype), True
         is_read = any(window.boundary == "constant" and _reads_pads(window) for window in windows.values())

@@ -60,6 +60,10 @@ class Device(ABC):
     def is_capturing(self) -> bool:
         """Whether the current stream is being recorded into a graph."""
 
+    def is_capturing_here(self) -> bool | None:
+        """`is_capturing`, or None unless `is_current`. A warm call asks both."""
+        return self.is_capturing() if self.is_current() else None
+
     @abstractmethod
     def launcher(self, launch: Launch, record: np.ndarray) -> Callable[[], None]:
         """Compiles the kernel. The function returned starts it on the arguments that `record` then holds."""

@@ -110,6 +110,12 @@ class Gpu(Device):
         stream = self._current_stream(self._id)
         return stream.ptr != 0 and stream.is_capturing()  # the null stream cannot be recorded
 
+    def is_capturing_here(self) -> bool | None:
+        if _current_device_id() != self._id:
+            return None
+        _set_device(self._id)  # as in _Current
+        return self._current_stream(self._id).ptr != 0 and self.is_capturing()
+
     def launcher(self, launch: Launch, record: np.ndarray) -> Callable[[], None]:
         with self._loading[hash(launch.kernel.config) % _LOCKS]:  # threads that need one kernel compile it once
             function = self._function(launch.kernel)

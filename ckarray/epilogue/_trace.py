@@ -221,8 +221,8 @@ def trace(epilogue: Callable[..., Any], count: int) -> Trace:
     except TypeError:
         _check_signature(epilogue, count)
         raise
-    result = tape.index_of(value)
-    return Trace(tuple(tape.entries), result, tuple(tape.numbers))
+    result = value.index if type(value) is Traced and value.tape is tape else tape.index_of(value)
+    return tuple.__new__(Trace, (tuple(tape.entries), result, tuple(tape.numbers)))  # in half the time of Trace()
 
 
 def _check_signature(epilogue: Callable[..., Any], count: int) -> None:

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 
+from .._runtime.device import Device
 from .._runtime.foreign import torch_stream
 from .._runtime.gpu import Gpu
 
@@ -16,6 +17,8 @@ class TorchGpu(Gpu):
 
     def is_capturing(self) -> bool:
         return torch.cuda.is_current_stream_capturing()
+
+    is_capturing_here = Device.is_capturing_here  # PyTorch tells that sooner than it names its stream
 
     def workspace(self, nbytes: int) -> tuple[Any, int]:
         """During a capture it comes from the graph's own pool, so nothing need keep it."""

@@ -1,7 +1,6 @@
 """Arrays on a device that is not the current one. One card or none is enough, since the second is a stand-in."""
 
 import contextlib
-import functools
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -102,11 +101,9 @@ def test_a_plan_stays_on_its_device(cards):
 
 def test_threads_that_meet_a_card_together_get_one_device(monkeypatch):
     together = threading.Barrier(4, timeout=10)
-    monkeypatch.setattr(devices, "_GPUS", {})
     monkeypatch.setitem(sys.modules, "ckarray._runtime.gpu", SimpleNamespace(Gpu=lambda n: Card(n, [together.wait()])))
-    first_call = functools.cache(devices._gpu.__wrapped__)
     with ThreadPoolExecutor(4) as threads:
-        assert len(set(threads.map(first_call, [0] * 4))) == 1
+        assert len(set(threads.map(devices._Gpus().__getitem__, [0] * 4))) == 1
 
 
 def test_a_list_beside_a_subclass_of_cupys_array_in_the_first_call(monkeypatch):
@@ -122,7 +119,7 @@ def test_a_list_beside_a_subclass_of_cupys_array_in_the_first_call(monkeypatch):
     device = Card(1, [1])
     device.upload = lambda array: array.view(Plain)
     monkeypatch.setattr(foreign, "cupy", SimpleNamespace(ndarray=Plain))
-    monkeypatch.setattr(devices, "_gpu", lambda device_id: device)
+    monkeypatch.setattr(devices, "_GPUS", {1: device})
     try:
         assert ck.convolve(devices.as_cupy(Subclass(8, "float32")), [1, 2]).shape == (9,)
     finally:

@@ -93,7 +93,7 @@ class GpuExecutor(Executor):
 
         compiler.OPTIONS.append("-DCK_WATCHDOG=20000000000")  # clock cycles: about ten seconds
         self._cupy = cupy
-        self.target = devices._gpu(cupy.cuda.runtime.getDevice()).target
+        self.target = devices._GPUS[cupy.cuda.runtime.getDevice()].target
 
     def put(self, array: np.ndarray) -> Any:
         array = np.asarray(array)
