@@ -268,24 +268,6 @@ CK_DEVICE bool has_nan(const Accumulators& accumulators) {
   return found;
 }
 
-// As `sum_without_structural_zeros`, but the counts pass through one column tile's registers. All at once, they spill.
-template <class AddProducts>
-CK_DEVICE void sum_again(Accumulators& accumulators, AddProducts add_products) {
-  constexpr int count = 4 * row_tiles * block_tiles;
-  float* const sums = reinterpret_cast<float*>(&accumulators);
-#pragma unroll
-  for (int i = 0; i < count; ++i) sums[i] = 0;
-  add_products(CountingPass<Operand>());
-#pragma unroll 1
-  for (int turn = 0; turn < count / 4; ++turn) {
-    const float first[] = {sums[0], sums[1], sums[2], sums[3]};
-#pragma unroll
-    for (int i = 0; i < count; ++i)
-      sums[i] = i + 4 < count ? sums[i + 4] : CountingPass<Operand>::sum_of_counted(first[i % 4]);
-  }
-  add_products(FinitePass<Operand>());
-}
-
 CK_KERNEL(threads, Config::blocks_per_sm) product_bundled(CK_ARGUMENTS Arguments arguments) {
   wait_for_earlier_kernels();
   const int first_tile = arguments.channel_tiles.quotient(int(blockIdx.x));
@@ -332,7 +314,7 @@ CK_KERNEL(threads, Config::blocks_per_sm) product_bundled(CK_ARGUMENTS Arguments
     const auto add_products = [&](auto pass) { multiply<decltype(pass)>(arguments, accumulators, rows, stage, lane); };
     if (busy) add_products(PlainPass<Operand>());
     if constexpr (Config::has_structural_zeros)
-      if (any_in_warp(has_nan(accumulators))) sum_again(accumulators, add_products);
+      if (any_in_warp(has_nan(accumulators))) sum_without_structural_zeros<Operand, true>(accumulators, add_products);
     ring.release(tile, fetch);
     const Store::Origin origin{arguments.tile_axes.offsets(tile), first_bundle, first_filter};
     if constexpr (Config::pixels_adjacent) {

@@ -80,15 +80,25 @@ struct CountingPass {
 };
 
 // `add_products(pass)` adds to `accumulators`, an array of floats of any rank. All of a warp's lanes call this
-// together.
-template <class Element, class Accumulators, class AddProducts>
+// together. `InTurns` passes the counts through four registers, for a kernel in which all at once would spill.
+template <class Element, bool InTurns = false, class Accumulators, class AddProducts>
 CK_DEVICE void sum_without_structural_zeros(Accumulators& accumulators, AddProducts add_products) {
   constexpr int count = sizeof(Accumulators) / sizeof(float);
   float* const sums = reinterpret_cast<float*>(&accumulators);
 #pragma unroll
   for (int i = 0; i < count; ++i) sums[i] = 0;
   add_products(CountingPass<Element>());
+  if constexpr (InTurns) {
+#pragma unroll 1
+    for (int turn = 0; turn < count / 4; ++turn) {
+      const float first[] = {sums[0], sums[1], sums[2], sums[3]};
 #pragma unroll
-  for (int i = 0; i < count; ++i) sums[i] = CountingPass<Element>::sum_of_counted(sums[i]);
+      for (int i = 0; i < count; ++i)
+        sums[i] = i + 4 < count ? sums[i + 4] : CountingPass<Element>::sum_of_counted(first[i % 4]);
+    }
+  } else {
+#pragma unroll
+    for (int i = 0; i < count; ++i) sums[i] = CountingPass<Element>::sum_of_counted(sums[i]);
+  }
   add_products(FinitePass<Element>());
 }
