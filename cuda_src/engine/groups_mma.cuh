@@ -69,7 +69,7 @@ struct MmaEngine : Plain {
     for (int row = 0; row <= Down::input(rows - 1, Count - 1); ++row) {
       if (row % 4 == 0) sync_warp();  // past the first, it halves the compiler's time for a large filter
       // The first row of outputs is the first to need each row of taps.
-      if (const int tap_row = Down::tap(0, row, Count); tap_row >= 0)
+      if (const int tap_row = Down::tap(0, row, Count); tap_row >= 0) {
 #pragma unroll
         for (int n = 0; n < filters; ++n)
 #pragma unroll
@@ -78,6 +78,7 @@ struct MmaEngine : Plain {
                 step < steps ? bands[step].template read<Pass>(taps + tap_row * row_bytes + n * 2,
                                                                tap_row >= most_skipped || tap_row >= skipped)
                              : 0;
+      }
       u32 words[span];
 #pragma unroll
       for (int i = 0; i < span; ++i) {

@@ -274,9 +274,10 @@ CK_DEVICE void across(const Arguments& arguments, int columns) {
 #pragma unroll
     for (int i = 0; i < slices; ++i) sums[i] = pass.empty();
     Across::template run<left, slices>(arguments, sums, line, {});
-    if constexpr (Across::op == Op::mean)
+    if constexpr (Across::op == Op::mean) {
 #pragma unroll
       for (int i = 0; i < slices; ++i) sums[i] = divided(sums[i], arguments.counts[pass.at].value());
+    }
     store(buffered(Config::alongs + pass.at, slice, column), bit_cast<Vector<Value, slices>>(sums));
   });
 }
@@ -391,7 +392,7 @@ CK_KERNEL(threads, Config::blocks_per_sm) filter_bank(CK_ARGUMENTS Arguments arg
     --own_rows;
 
   fetch_taps(arguments);
-  if constexpr (!is_wrapped && !is_direct)
+  if constexpr (!is_wrapped && !is_direct) {
 #pragma unroll 1
     for (int row = thread; row < lead + rows + 2 * slices; row += threads)
 #pragma unroll
@@ -400,6 +401,7 @@ CK_KERNEL(threads, Config::blocks_per_sm) filter_bank(CK_ARGUMENTS Arguments arg
         folded(arguments, on_rows, padding, position);
         store(row_position(padding, row), position);
       }
+  }
   __syncthreads();
 
   Inputs inputs{{}, tile[1], top, column - left};

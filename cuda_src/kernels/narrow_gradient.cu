@@ -124,12 +124,13 @@ CK_DEVICE void write_table(const Arguments& arguments, Index k_tile, int column_
   for (u32 pixel = threadIdx.x; pixel < u32(arguments.steps) * Engine::step; pixel += threads) {
     const Position position = arguments.pixels.position(pixel);
     bool exists = position[0] < int(arguments.pixels.lengths[0].value);
-    if (column_tap != every_tap)
+    if (column_tap != every_tap) {
 #pragma unroll
       for (int axis = 0; axis < rank; ++axis) {
         const Index in_dy = corner[axis] + position[axis] + shift[axis] - Index(arguments.dy.axes[axis].left);
         exists &= in_dy >= 0 && in_dy < Index(arguments.dy.axes[axis].length);
       }
+    }
     u32* const entry = reinterpret_cast<u32*>(shared_memory()) + pixel + pixel / Engine::step * Engine::step;
     entry[0] =
         exists ? u32(arguments.x_start) + arguments.x.offset(scaled(position, arguments.strides)) : Engine::absent;

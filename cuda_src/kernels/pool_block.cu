@@ -74,12 +74,13 @@ CK_DEVICE Numbered reduced(const Grid& grid, const Vector<In, load_width>& x, co
                                                  : Tap{0, tap, load.first.exists, load.first.is_fill});
   });
   // Until here an index has counted the load's taps.
-  if constexpr (Config::adds_ravel)
+  if constexpr (Config::adds_ravel) {
 #pragma unroll
     for (int i = 0; i < width; ++i) {
       const Index index = load.first.index + Index(pool[i].integer) * Index(grid.windows[last].ravel_step);
       if (pool[i].integer >= 0) pool[i].integer = Tap{0, index}(i);
     }
+  }
   Numbered found;
 #pragma unroll
   for (int i = 0; i < width; ++i)
@@ -108,10 +109,11 @@ CK_DEVICE Found scan(const Arguments& arguments, const Origin& origin, int membe
   for (fetch();; fetch()) {
 #pragma unroll
     for (int s = 0; s < in_flight; ++s) {
-      if (arguments.overhangs(loads[s]))
+      if (arguments.overhangs(loads[s])) {
 #pragma unroll
         for (int i = 0; i < tap_width; ++i)
           if (loads[s].taps >> i & 1) loaded[s][i] = load<In>(x + loads[s].first.offset + i * sizeof(In));
+      }
       chain.add_earlier(reduced<Found>(arguments.grid, loaded[s], loads[s], top - s * group));
     }
     chain.settle(in_flight * tap_width);

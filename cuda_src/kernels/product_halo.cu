@@ -246,7 +246,7 @@ CK_DEVICE void write_planes(const Arguments& arguments, const Tile& tile, const 
   const int breadth = int(arguments.across.value) * columns, own = threadIdx.x % 4 * 2;
   const int first = thread_tile * columns + arguments.across.quotient(thread_tile) * (rows - 1) * breadth;
   __syncthreads();
-  if (thread_tile < int(arguments.thread_tiles))
+  if (thread_tile < int(arguments.thread_tiles)) {
 #pragma unroll
     for (int index = 0; index < rows * 2 * octets; ++index) {
       const int y = index / (2 * octets), block = index / 2 % octets, filter = own + 8 * block + index % 2;
@@ -255,6 +255,7 @@ CK_DEVICE void write_planes(const Arguments& arguments, const Tile& tile, const 
         store(total(filter, first + y * breadth + x),
               Total(accumulators[y % half][x][block][y / half * 2 + index % 2]));
     }
+  }
   __syncthreads();
 
 #pragma unroll 1

@@ -166,10 +166,11 @@ CK_DEVICE void produce(const Arguments& arguments, u32 shared, int warp) {
     }
   });
   // A block must outlive its peer's last arrival at its barriers.
-  if (sharers > 1 && (!Config::ragged || elect_one()))
+  if (sharers > 1 && (!Config::ragged || elect_one())) {
 #pragma unroll 1
     for (int i = 0; i < Config::stages; ++i, ring.advance())
       if (is_own_stage()) ring.wait_until_empty();
+  }
 }
 
 template <class Loader>

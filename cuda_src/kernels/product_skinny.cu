@@ -92,10 +92,11 @@ CK_KERNEL(threads, 1) product_skinny(CK_ARGUMENTS Arguments arguments) {
       }
       if (next < end && next + tile_k > end) {
         reader.multiply<thread_k, k_width, true>(accumulators, next + own, vectors_end);
-        if constexpr (k_width > 1)
+        if constexpr (k_width > 1) {
 #pragma unroll 1
           for (Index k = vectors_end + k_lane; k < end; k += k_lanes)
             reader.multiply<1, 1, false>(accumulators, k, end);
+        }
         next = end;
       }
 #pragma unroll

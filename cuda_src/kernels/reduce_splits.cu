@@ -60,10 +60,11 @@ CK_KERNEL(threads, 1) reduce_splits(CK_ARGUMENTS Arguments arguments) {
       char* slot = shared_memory() + threadIdx.x * sizeof(Found);
       store(slot, found);
       __syncthreads();
-      if (!sharer)
+      if (!sharer) {
 #pragma unroll 16
         for (int other = 1; other < sharers; ++other)
           found = joined(found, load<Found>(slot + other * lanes * sizeof(Found)));
+      }
       __syncthreads();
     }
     if (sharer || at >= arguments.vectors) continue;

@@ -293,12 +293,13 @@ struct HaloTile {
         char* const to = tile + (copy.target + first);
         const Index from = copy.source - early;
         const bool has_data = copy.exists & (u32(first + 15 - begin) < u32(end + 15 - begin));
-        if (!checks || !has_data || starts_vector(from))
+        if (!checks || !has_data || starts_vector(from)) {
           move<width>(to, x + from, has_data);
-        else
+        } else {
 #pragma unroll 1
           for (int i = max(begin - first, 0); i < min(end - first, 16); i += size)
             move<1>(to + i, x + (from + i), true);
+        }
       });
     };
     // Only a tile at either end of x must check each vector, which takes half as many instructions again. So must one

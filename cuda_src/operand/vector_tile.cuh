@@ -71,12 +71,13 @@ struct VectorTile {
     for (int axis = 0; axis < rank; ++axis) start[axis] -= Index(axes[axis].left);
     const int channels_left = min(Index(channels) - first_channel, Index(Shape::bundles * Shape::channels));
     const char* const base = x + first_channel * Index(channel_step);
-    if constexpr (Shape::copy_width > 0)
+    if constexpr (Shape::copy_width > 0) {
       copy(tile, base, channels_left, start);
-    else
+    } else {
 #pragma unroll 1
       for (u32 first = opaque(threadIdx.x); first < parts * u32(cells.value); first += Shape::batch * Shape::threads)
         gather<Shape::batch>(tile, base, channels_left, start, first);
+    }
   }
 
   // Starts to bring a tile into L2, so that memory is busy while the block works on the one before. Each probe costs L2

@@ -289,11 +289,12 @@ struct FragmentStore {
       const u32 lead = (u32(u64(rows[i % 2][0])) + first_column * sizeof(Element)) % 32;
       char* const staged = buffers + (lane / 4 + i % 2 * 8) * span_pitch + lead +
                            (in_span + (i / 2 * 4 + lane % 4) * width) * sizeof(Element);
-      if constexpr (row_width >= width)
+      if constexpr (row_width >= width) {
         store(staged, chunk[i / 2][i % 2]);
-      else
+      } else {
 #pragma unroll
         for (int j = 0; j < width; ++j) store(staged + j * sizeof(Element), chunk[i / 2][i % 2][j]);
+      }
     }
   }
 

@@ -38,9 +38,10 @@ struct LinePass {
   template <int Shift, int Outputs, int Room, int Inputs>
   static CK_DEVICE void apply(T (&sums)[Room], const T (&line)[Inputs], Reach reach, const char* tap_row) {
     Vector<T, width> taps[tap_vectors];
-    if constexpr (How == Op::weigh)
+    if constexpr (How == Op::weigh) {
 #pragma unroll
       for (int i = 0; i < tap_vectors; ++i) taps[i] = load<Vector<T, width>>(tap_row + 16 * i);
+    }
     const auto apply_tap = [&](int displacement) CK_INLINED {
       const int tap = displacement + MostLeft, offset = Shift + displacement;
 #pragma unroll

@@ -60,9 +60,10 @@ struct RowJoiner {
       } else {
         runs[i] = Reduction::join(runs[i], joined(values[i]));
       }
-    if (Config::rounds && ++chunks % run_chunks == 0)
+    if (Config::rounds && ++chunks % run_chunks == 0) {
 #pragma unroll
       for (int i = 0; i < rows; ++i) totals[i] = Reduction::join(totals[i], runs[i]), runs[i] = empty();
+    }
   }
 
   template <class Found>

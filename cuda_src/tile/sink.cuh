@@ -98,9 +98,10 @@ struct Sink<Epilogue, Index, Width, BatchRank, RowRank, Fields<Sequence<R...>, R
         0 * R..., (Ds::columns == Columns::broadcast || !Ds::by_row ? 0 : int(sizeof(typename Ds::Element)))...};
 #pragma unroll
     for (int i = results; i < arrays; ++i)
-      if (sizes[i] && column_steps[i] == sizes[i])
+      if (sizes[i] && column_steps[i] == sizes[i]) {
 #pragma unroll 1
         for (Index at = column * sizes[i]; at < end * sizes[i]; at += 64) visit(starts[i] + at);
+      }
   }
 
  private:
