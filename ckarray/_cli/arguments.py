@@ -6,8 +6,9 @@ from typing import Any, NoReturn
 from .. import __version__
 from .._problem.geometry import PADDING_WORDS
 from .._problem.layouts import DEFAULT, NAMED
-from .._problem.pooling import INTERPOLATIONS, POOL_OPS
+from .._problem.pooling import INTERPOLATIONS
 from .._problem.problems import BOUNDARIES, PRECISIONS
+from .._problem.reductions import ROWS
 
 _EXAMPLES = """examples:
   ckarray gemm 4096 4096 4096 --dtype bfloat16 --transpose-b
@@ -81,7 +82,7 @@ def parser() -> argparse.ArgumentParser:
     pool = commands.add_parser("pool", parents=[run], help="a pooling")
     pool.add_argument("shape", nargs="+", type=_sizes, help="of the input")
     pool.add_argument("--window", type=_sizes, required=True, help="one integer, or one for each axis, as in 3,5")
-    pool.add_argument("--op", choices=POOL_OPS, default="max")
+    pool.add_argument("--op", choices=ROWS, default="max")
     pool.add_argument("--q", type=float, help="for --op quantile, from 0 to 1")
     pool.add_argument("--interpolation", choices=INTERPOLATIONS, default="linear", help="of a median or a quantile")
     pool.add_argument("--ddof", type=int, default=0, help="for --op var and std")

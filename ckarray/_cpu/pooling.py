@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from .._problem import dtypes
-from .._problem.pooling import EXTREMES, SPREADS, Pooling
+from .._problem.pooling import Pooling
+from .._problem.reductions import EXTREMES, SPREADS
 from .._problem.views import Shape
 from ..epilogue._evaluate import evaluate
 from . import blocks

@@ -8,9 +8,10 @@ from numpy.typing import DTypeLike
 
 from .._problem import dtypes, geometry, layouts
 from .._problem.descriptors import Padding, PoolParam, Sizes
-from .._problem.pooling import EXTREMES, Footprint, Pooling, Unpooling
+from .._problem.pooling import Footprint, Pooling, Unpooling
 from .._problem.problems import Window
 from .._problem.program import Program
+from .._problem.reductions import EXTREMES, dtypes_of
 from .._problem.views import Shape, View, contiguous_strides
 from ..epilogue._trace import NO_EPILOGUE
 from .calls import Call, Description, Request, operation
@@ -206,7 +207,7 @@ def _reads_pads(window: Window) -> bool:
 def _types(call: Call, op: str, interpolation: str, out_dtype: Any) -> tuple[np.dtype, Program | None, np.dtype]:
     """The accumulator's dtype, the epilogue and the result's dtype."""
     x = call.operands[0].dtype
-    accumulator, natural = dtypes.of_pooling(op, x, interpolation)
+    accumulator, natural = dtypes_of(op, x, interpolation)
     program = None
     if call.entries or call.result:
         value = dtypes.arithmetic(dtypes.kind(accumulator), dtypes.is_wide(accumulator))
@@ -317,7 +318,7 @@ def _describe_gradient(
     if dy.shape != (pooled := _pooled_shape(shape, windows)):
         raise ValueError(f"dy has shape {dy.shape}, but pooling an input_shape of {shape} gives shape {pooled}")
 
-    accumulator, natural = dtypes.of_pooling("mean" if op == "mean" else "sum", dy.dtype)
+    accumulator, natural = dtypes_of("mean" if op == "mean" else "sum", dy.dtype)
     asked = call.asked_dtype(out_dtype, natural)
     dx = call.destination(shape, natural if asked is None else asked)
     order, index_strides = _pooled_last(shape, windows)

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from .._problem import dtypes, geometry
-from .._problem.pooling import INTERPOLATIONS, MAX_FOOTPRINT_SIZE, POOL_OPS, SPREADS, Element, Footprint
+from .._problem.pooling import INTERPOLATIONS, MAX_FOOTPRINT_SIZE, Element, Footprint
+from .._problem.reductions import RANKS, ROWS, SPREADS, SUMS
 from ..epilogue._trace import as_number
 from . import intake
 
@@ -33,19 +34,19 @@ def read_footprint(given: Any) -> Footprint:
 
 def op_fields(x: np.dtype, op: Any, q: Any, interpolation: Any, ddof: Any) -> dict[str, Any]:
     """Those of a `Pooling`."""
-    op = geometry.word("op", op, POOL_OPS)
+    op = geometry.word("op", op, (*ROWS,))
     interpolation = geometry.word("interpolation", interpolation, INTERPOLATIONS)
     ddof = geometry.integer("ddof", ddof, 0)
     for name, value, default, ops in (
         ("q", q, None, ("quantile",)),
-        ("interpolation", interpolation, "linear", ("median", "quantile")),
+        ("interpolation", interpolation, "linear", RANKS),
         ("ddof", ddof, 0, SPREADS),
     ):
         if op not in ops and (value is not None if default is None else value != default):
             raise ValueError(f"{name}={value!r} needs op to be {' or '.join(map(repr, ops))}, not {op!r}")
-    if op in ("max", "min", "median", "quantile") and dtypes.kind(x) == dtypes.COMPLEX:
+    if (op in RANKS or ROWS[op].result == "element") and dtypes.kind(x) == dtypes.COMPLEX:
         raise TypeError(f"x is {x}, which has no order for op={op!r}; 'absmax' compares magnitudes")
-    if op in ("median", "quantile"):
+    if op in RANKS:
         return {"op": "quantile", "q": 0.5 if op == "median" else _fraction(q), "interpolation": interpolation}
     return {"op": op, "ddof": ddof}
 
@@ -93,7 +94,7 @@ def _is_held(part: float, dtype: np.dtype) -> bool:
 def acts_as_nothing(cval: Element, op: str, has_indices: bool, skip_nan: bool) -> bool:
     """Whether padding that holds it gives what padding that is no element gives, but for a mean's divisor."""
     value, dtype = cval.value, cval.dtype
-    if op in ("sum", "mean", "sumsq", "l2"):
+    if op in SUMS:
         return not any(cval.bits)
     if has_indices or skip_nan or op not in ("max", "min"):
         return False

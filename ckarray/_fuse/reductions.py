@@ -12,11 +12,12 @@ from numpy.lib.array_utils import normalize_axis_index
 from .._problem import dtypes
 from .._problem.dtypes import BOOL, INT64, REAL
 from .._problem.elementwise import MOST_LEAST, Reducing
+from .._problem.reductions import dtypes_of
 from .._problem.views import Shape
 from .indexing import Part, axes_of
 
 Array = Any  # a TracedArray, whose methods these are
-_of_pooling = functools.cache(dtypes.of_pooling)
+_dtypes_of = functools.cache(dtypes_of)
 
 
 def _axes(a: Array, name: str, axis: Any, out: Any) -> Shape:
@@ -66,12 +67,12 @@ def _kept(value: Array, a: Array, axes: Shape, keepdims: bool) -> Array:
 
 def sum(a: Array, axis: Any = None, dtype: Any = None, out: None = None, keepdims: bool = False) -> Array:
     axes = _axes(a, "sum", axis, out)
-    a = a.astype(_of_pooling("sum", a.dtype)[1] if dtype is None else dtype, copy=False)
+    a = a.astype(_dtypes_of("sum", a.dtype)[1] if dtype is None else dtype, copy=False)
     return _kept(_reduced(a, Reducing("max" if a.dtype == BOOL else "sum", axes), a.dtype), a, axes, keepdims)
 
 
 def _floating(a: Array, name: str, dtype: Any) -> Array:
-    a = a.astype(_of_pooling("mean", a.dtype)[1] if dtype is None else dtype, copy=False)
+    a = a.astype(_dtypes_of("mean", a.dtype)[1] if dtype is None else dtype, copy=False)
     if dtypes.kind(a.dtype) < REAL:
         raise TypeError(f"{name} in a fused function needs a floating dtype, not {a.dtype}")
     return a
@@ -89,7 +90,7 @@ def _spread(op: str, a: Array, axis: Any, dtype: Any, out: None, ddof: int, keep
         raise TypeError(f"{op} in a fused function takes a whole ddof, not {ddof}")
     axes, a, ddof = _axes(a, op, axis, out), _floating(a, op, dtype), int(ddof)
     has_freedom = math.prod(_shapes(a.shape, axes)[2]) > ddof
-    value = _reduced(a, Reducing(op, axes, ddof * has_freedom), _of_pooling(op, a.dtype)[1])
+    value = _reduced(a, Reducing(op, axes, ddof * has_freedom), _dtypes_of(op, a.dtype)[1])
     return _kept(value if has_freedom else value / 0, a, axes, keepdims)
 
 

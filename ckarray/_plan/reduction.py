@@ -1,39 +1,17 @@
-"""The reductions of cuda_src/tile/reduction.cuh: a row for each, and its types on one problem."""
+"""A reduction's types on one problem, its costs, and its declaration in a kernel."""
 
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 
 from .._problem import dtypes
 from .._problem.dtypes import DEVICE_NAMES, INT32, INT64
-from .._problem.pooling import SPREADS, Pooling
+from .._problem.pooling import Pooling
+from .._problem.reductions import ROWS, SPREADS, Row
 from .arguments import INDEX_LIMIT, element_name
 from .target import Target
 
-
-class Row(NamedTuple):
-    struct: str
-    degree: int  # of the terms that it sums; 0 if it only compares
-    values: int = 1  # in a partial result
-    finish_instructions: int = 0  # in single precision
-    counting_nans: str = ""  # the struct under skip_nan, if a partial result must then count them
-    divides: bool = False  # by a count of the elements that it is given
-    header: str = "reduction"
-
-
-ROWS = {
-    "max": Row("Max", degree=0),
-    "min": Row("Min", degree=0),
-    "absmax": Row("AbsMax", degree=0),
-    "sum": Row("Sum", degree=1),
-    "mean": Row("Mean", degree=1, finish_instructions=7, counting_nans="NanMean", divides=True),
-    "sumsq": Row("SumOfSquares", degree=2),
-    "l2": Row("Norm", degree=2, finish_instructions=10),
-    "var": Row("Variance", degree=2, values=4, finish_instructions=14, header="variance"),
-    "std": Row("Variance", degree=2, values=4, finish_instructions=24, header="variance"),
-    "quantile": Row("", degree=0),  # no reduction: only its types count
-}
 _EXACT_VARIANCE = Row("ExactVariance", degree=2, values=2, finish_instructions=14, divides=True, header="variance")
 _VARIANCE_JOIN_INSTRUCTIONS = 14
 

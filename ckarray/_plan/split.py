@@ -9,10 +9,11 @@ import numpy as np
 
 from .._problem.problems import Fused, Problem, Product
 from .._problem.program import Program
+from .._problem.reductions import ROWS
 from .._problem.views import View, distinct_bytes, memory_order
 from .arguments import Axes, config_struct, divisor, index_type, launch, only
 from .family import MAX_BLOCKS, Config, OneWay, ceil_div, round_up
-from .reduction import ROWS, Reduction
+from .reduction import Reduction
 from .sink import Sink
 from .steps import Address, Launch, Step
 from .target import Target

@@ -150,19 +150,3 @@ def of_product(a: np.dtype, b: np.dtype, depth: int) -> tuple[np.dtype, np.dtype
     except np.exceptions.DTypePromotionError:
         result = np.result_type(*(FLOAT32 if dtype.name == "bfloat16" else dtype for dtype in pair))
     return arithmetic(kind(result), is_wide(result)), result
-
-
-def of_pooling(op: str, x: np.dtype, interpolation: str = "linear") -> tuple[np.dtype, np.dtype]:
-    """The accumulator's and the result's dtype. Complex data has no max, min or quantile."""
-    if op in ("max", "min") or interpolation != "linear":
-        return x, x
-    if kind(x) == COMPLEX:
-        result = x if op in ("sum", "mean") else arithmetic(REAL, is_wide(x))
-        return result, result
-    if op == "absmax":
-        result = np.dtype(f"u{x.itemsize}") if kind(x) == INTEGER else x
-        return result, result
-    if kind(x) == REAL:
-        return arithmetic(REAL, is_wide(x)), x
-    result = FLOAT64 if op not in ("sum", "sumsq") else UINT64 if x.kind == "u" else INT64
-    return result, result

@@ -14,9 +14,6 @@ from .problems import Allocate, Compound, Problem
 from .program import Program
 from .views import Shape, View
 
-EXTREMES = ("max", "min", "absmax")
-SPREADS = ("var", "std")
-POOL_OPS = (*EXTREMES, "sum", "mean", "sumsq", "l2", *SPREADS, "median", "quantile")
 INTERPOLATIONS = ("linear", "lower", "higher")
 MAX_FOOTPRINT_SIZE = 1 << 20  # of its box: a disk 1023 across, or a ball 101 across
 

@@ -9,6 +9,7 @@ import numpy as np
 import ckarray
 
 from .._problem import dtypes
+from .._problem.reductions import dtypes_of
 from ._arrays import asked_dtype, host, widened
 from ._bounds import Ball, Expected, finite_part, sum_radius
 from ._epilogue import Epilogue
@@ -51,7 +52,7 @@ def pool(
         placement["window"] = footprint.shape
     windows = Windows(x, _tap_positions(x.shape, **placement), footprint, cval, skip_nan)
 
-    accumulator, natural = dtypes.of_pooling(op, x.dtype, interpolation)
+    accumulator, natural = dtypes_of(op, x.dtype, interpolation)
     asked = asked_dtype(out, out_dtype)
     dtype = natural if asked is None else asked
     accumulator = dtypes.in_double(accumulator, dtype)
@@ -108,7 +109,7 @@ def pool_bwd(
     array([1., 3., 2.])
     """
     dy, shape = host(dy), tuple(per_axis(out.shape if input_shape is None else input_shape, 1))
-    accumulator, natural = dtypes.of_pooling("mean" if op == "mean" else "sum", dy.dtype)
+    accumulator, natural = dtypes_of("mean" if op == "mean" else "sum", dy.dtype)
     dtype = natural if (asked := asked_dtype(out, out_dtype)) is None else asked
     accumulator = dtypes.in_double(accumulator, dtype)
     shares = widened(dy if dtypes.kind(dy.dtype) >= dtypes.REAL else dy.astype(accumulator))

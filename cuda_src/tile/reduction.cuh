@@ -1,4 +1,4 @@
-// The reductions, each written once. ckarray/_plan/reduction.py has a row for each, and settles its types.
+// The reductions, each written once. ckarray/_problem/reductions.py has a row for each.
 //
 //   Partial                What is kept of some elements. Its size is a power of two.
 //   padding()              An element that changes no result.

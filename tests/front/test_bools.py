@@ -21,7 +21,7 @@ from ckarray._plan.target import H100, Target
 from ckarray._plan.thin.skinny import Skinny
 from ckarray._plan.thin.tiny import Tiny
 from ckarray._plan.tiled import Tiled
-from ckarray._problem.pooling import EXTREMES, POOL_OPS
+from ckarray._problem.reductions import EXTREMES, RANKS, ROWS
 from tests.support import DTYPES, assert_equal, check
 from tests.support.families import forced, schedule
 from tests.support.samples import data, like
@@ -97,7 +97,7 @@ def test_each_family(executor, name):
     check(executor, on(executor, function, family), *operands, **options)
 
 
-@pytest.mark.parametrize("op", [op for op in POOL_OPS if op not in ("median", "quantile")])
+@pytest.mark.parametrize("op", [op for op in ROWS if op not in RANKS])
 def test_each_pooling_op(executor, op):
     options = {"op": op, "layout": "channels_last", "padding": 1, "return_indices": op in EXTREMES}
     result = check(executor, on(executor, ck.pool, ThreadPerWindow), IMAGES, 2, **options)

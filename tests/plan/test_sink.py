@@ -8,7 +8,6 @@ import pytest
 import ckarray as ck
 from ckarray import reference
 from ckarray._front import intake
-from ckarray._plan import reduction
 from ckarray._plan.general import General
 from ckarray._plan.pooling.compound import AsPooling, ByAxes, LongWindow
 from ckarray._plan.pooling.direct import ThreadPerRun, ThreadPerWindow
@@ -20,6 +19,7 @@ from ckarray._plan.steps import Schedule
 from ckarray._plan.workspace import Workspace
 from ckarray._problem.dtypes import FLOAT32, INT8, INT32, INT64
 from ckarray._problem.program import Node, Program
+from ckarray._problem.reductions import ROWS, Row
 from ckarray._runtime.executable import Executable
 from tests.support import Fenced, assert_equal, blank, laid_out, random
 from tests.support.families import matching_fits, problem_of
@@ -138,10 +138,11 @@ struct Range : T {
 def test_a_new_reduction_is_one_struct_and_one_row(device, plant, monkeypatch, name):
     last_words = "// For a pass that leaves partial results in memory."
     plant("tile/reduction.cuh", last_words, RANGE + last_words)
-    monkeypatch.setitem(reduction.ROWS, "range", reduction.Row("Range", degree=0, values=2))
+    monkeypatch.setitem(ROWS, "range", Row("Range", degree=0, values=2))
     family, fields, shape, window, options = POOLS[name]
     x, options = laid_out(random(shape, FLOAT32), "contiguous"), LAST | options
     largest, least = (ck.pool(x, window, op=op, **options) for op in ("max", "min"))
     out = Fenced(device, blank(largest.shape, FLOAT32))
     run(device, replace(problem_of(ck.pool, x, window, **options), op="range"), family, fields, [x, out])
     assert_equal(out.get(), largest - least)
+    assert_equal(device.get(ck.pool(device.put(x), window, op="range", **options)), largest - least)

@@ -8,12 +8,12 @@ import numpy as np
 from ..._problem import dtypes
 from ..._problem.dtypes import INT32, INT64
 from ..._problem.elementwise import Elementwise, Reducing
-from ..._problem.pooling import SPREADS
 from ..._problem.program import Node, Program
+from ..._problem.reductions import ROWS, SPREADS
 from ..._problem.views import View, contiguous_strides
 from ..arguments import INDEX_LIMIT, Axes, Record, config_struct, divisor, index_type, launch
 from ..family import MAX_BLOCKS, ceil_div, round_up
-from ..reduction import ROWS, Reduction
+from ..reduction import Reduction
 from ..steps import Address, Step
 from ..target import Target
 from ..workspace import Workspace

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from ..._problem import dtypes
-from ..._problem.pooling import EXTREMES
+from ..._problem.reductions import EXTREMES
 from ..._problem.views import View
 from ..arguments import INDEX_LIMIT, Record, divisor, launch
 from ..family import MAX_BLOCKS, Fit, ceil_div, even_share, overlapped, round_up

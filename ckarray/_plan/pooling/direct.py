@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from ..._problem.pooling import EXTREMES
+from ..._problem.reductions import EXTREMES
 from ..._problem.views import VECTOR_BYTES, View
 from ..family import Config, Fit, ceil_div, vector_width
 from ..pool_pass import Pass, overhangs

@@ -9,11 +9,12 @@ from ..._problem import dtypes
 from ..._problem.pooling import Unpooling
 from ..._problem.problems import Problem
 from ..._problem.program import Program
+from ..._problem.reductions import ROWS
 from ..._problem.views import VECTOR_BYTES, Shape, View
 from ..arguments import only
 from ..family import Config, Fit, ceil_div
 from ..pool_pass import Pass, copies, overlap
-from ..reduction import ROWS, Reduction
+from ..reduction import Reduction
 from ..sink import Sink
 from ..steps import Address, Step
 from ..target import Target
