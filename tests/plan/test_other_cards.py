@@ -5,6 +5,7 @@ import pytest
 from numpy.lib.stride_tricks import as_strided
 
 import ckarray as ck
+from ckarray._plan.halo_product import HaloProduct
 from ckarray._plan.hopper import Hopper
 from ckarray._plan.target import ARCHITECTURES, Target
 from ckarray._problem.views import View
@@ -14,7 +15,7 @@ from tests.support.random_layers import check_a_layer
 from tests.support.samples import SAMPLES, check_sample, fits_for, like, matrices
 from tests.support.tiled import check_matrix
 
-ON_HOPPER = {name for name, (_, family, *_) in SAMPLES.items() if family is Hopper}
+ON_HOPPER = {name for name, (_, family, *_) in SAMPLES.items() if family in (Hopper, HaloProduct)}
 BY_MMA = {"bundled", "narrow gradient", "tf32 gradient", "taps by mma", "banded"}
 PORTABLE = [name for name in SAMPLES if name not in ON_HOPPER | BY_MMA | {"tiled half"}]
 
