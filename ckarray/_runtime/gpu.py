@@ -27,11 +27,13 @@ _MAX_KERNELS = 512
 _LOCKS = 64
 
 _current_device_id, _set_device = cupy.cuda.runtime.getDevice, cupy.cuda.runtime.setDevice
+# A new thread has a device but no context, which driver calls need. CuPy cannot ask HIP for one.
+_current_context = _current_device_id if cupy.cuda.runtime.is_hip else cupy.cuda.driver.ctxGetCurrent
 _launch = cupy.cuda.driver.launchKernel
 
 
 class _Current:
-    """Unlike CuPy's own, it always sets the device: that gives a new thread the context that driver calls need."""
+    """Unlike CuPy's own, it always sets the device, which gives a new thread its context."""
 
     __slots__ = ("device_id", "previous")
 
@@ -69,6 +71,8 @@ class Gpu(Device):
             card = replace(card, rates=rates.from_file(tuned))
         older = os.environ.get("CKARRAY_PLAN_AS", "").strip().lower()
         self.target = card.planned_as(older) if older else card
+        with self.current():
+            self._context = _current_context()
         self._function = functools.lru_cache(_MAX_KERNELS)(self._load)
         self._loading = [threading.Lock() for _ in range(_LOCKS)]
 
@@ -76,10 +80,7 @@ class Gpu(Device):
         return _Current(self._id)
 
     def is_current(self) -> bool:
-        if _current_device_id() != self._id:
-            return False
-        _set_device(self._id)  # as in _Current
-        return True
+        return _current_context() == self._context
 
     def empty(self, shape: Shape, dtype: np.dtype) -> Any:
         return self.allocator(shape, dtype)()
@@ -111,9 +112,8 @@ class Gpu(Device):
         return stream.ptr != 0 and stream.is_capturing()  # the null stream cannot be recorded
 
     def is_capturing_here(self) -> bool | None:
-        if _current_device_id() != self._id:
+        if _current_context() != self._context:
             return None
-        _set_device(self._id)  # as in _Current
         return self._current_stream(self._id).ptr != 0 and self.is_capturing()
 
     def launcher(self, launch: Launch, record: np.ndarray) -> Callable[[], None]:

@@ -132,8 +132,10 @@ def test_a_real_card_is_made_current_and_the_other_one_restored(cp, monkeypatch)
 
     a, history = cp.ones((64, 64), "float16"), ["another"]
     ck.gemm(a, a)
+    context = gpu._current_context()
     with monkeypatch.context() as pretence:
         pretence.setattr(gpu, "_current_device_id", lambda: history[-1])
+        pretence.setattr(gpu, "_current_context", lambda: history[-1] == a.device.id and context)
         pretence.setattr(gpu, "_set_device", history.append)
         result = ck.gemm(a, a)
     assert (history[-1], set(history[1:-1])) == ("another", {a.device.id})
