@@ -9,6 +9,7 @@ import pytest
 import ckarray as ck
 from ckarray._plan import planner, search
 from ckarray._plan.hopper import HopperFamily
+from ckarray._plan.pooling.sliding import Sliding
 from ckarray._plan.stand_ins import at_standard_sizes, stand_in
 from ckarray._plan.target import H100
 from tests.support import random_calls
@@ -121,3 +122,11 @@ def test_a_stand_in_is_a_whole_problem_with_the_same_alignment(seed):
         if is_dense and problem.x.shape[axis] > 1:
             assert stand_in(problem).x.is_dense(axis)
             assert stand_in(problem).x.alignment(axis) == problem.x.alignment(axis)
+
+
+@pytest.mark.parametrize(("dtype", "window"), [("f4", 11), ("f4", 31), ("f2", 9), ("f8", 15)])
+def test_a_large_image_takes_no_tile_that_was_cut_to_a_small_one(dtype, window):
+    problem = problem_of(ck.pool, np.empty((6000, 7000), dtype), window, op="mean", stride=1, padding="same")
+    config = planner.choose(problem, H100).fit.config
+    assert isinstance(config, Sliding)
+    assert config.runs.bit_count() == 1

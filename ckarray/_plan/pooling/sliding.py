@@ -27,7 +27,7 @@ _MOST_DILATION = 1024  # so that positions within a tile fit 32 bits
 
 class SlidingFamily(PassFamily[Sliding]):
     has_many_kernels = takes_cval = True
-    shared_slowness, most_listed = 1.08, 4
+    shared_slowness, most_listed = 1.05, 4
 
     def __init__(self, problem: Pass, target: Target) -> None:
         super().__init__(problem := _in_pairs(problem), target)
@@ -53,9 +53,10 @@ class SlidingFamily(PassFamily[Sliding]):
         return (fit for config in self.configs() for volume in self.volumes for fit in self._fitted(config, volume))
 
     def fits(self, config: Sliding) -> Iterator[Fit]:
-        """The kernel itself, and on a small image the kernel of about its size that cuts the image evenly."""
+        """The kernel, widened if the rows are long, and on a small image the one near it that cuts the image evenly."""
         for volume in self.volumes:
-            for each in dict.fromkeys((config, volume.evened(config))):
+            own = volume.widened(config)
+            for each in dict.fromkeys((own, volume.evened(own))):
                 yield from self._fitted(each, volume)
 
     def _fitted(self, config: Sliding, volume: Volume) -> Iterator[Fit]:

@@ -124,6 +124,12 @@ class Volume:
             return config
         return replace(config, runs=runs, stacks=stacks, marches_down=marches_down)
 
+    def widened(self, config: Sliding) -> Sliding:
+        """On long rows, a kernel that was evened for short ones gets back its whole warps and sectors."""
+        runs = 1 << (config.runs - 1).bit_length()
+        is_long = self.problem.windows[2].outputs * config.runs > _LONG_AXIS_TILES * self.columns(config) * runs
+        return replace(config, runs=runs) if is_long and runs > config.runs else config
+
     def configs(self) -> Iterator[Sliding]:
         planes, rows, columns = self.problem.windows
         scans = (False, True) if planes.hop == 1 and planes.taps >= _LEAST_SCANNED_TAPS else (False,)
