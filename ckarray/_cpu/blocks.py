@@ -93,6 +93,25 @@ def merged(ranges: Iterable[tuple[int, int]]) -> list[slice]:
     return found
 
 
+def has_complex_nan(sums: np.ndarray) -> bool:
+    """If so, BLAS may have made it from an infinite part, by multiplying that by the zero in 1 or in i."""
+    if sums.dtype.kind != "c":
+        return False
+    parts = sums.ravel("K").view(sums.real.dtype)
+    return math.isnan(parts.dot(parts))  # several times as fast as `isnan`, and squares cannot cancel
+
+
+def blas_sums(product: Callable[[np.ndarray, np.ndarray], np.ndarray], x: np.ndarray, w: np.ndarray) -> np.ndarray:
+    """`product(x, w)`, which is bilinear. A complex sum that comes out NaN is made again from four real ones."""
+    total = product(x, w)
+    if has_complex_nan(total):
+        lost = np.isnan(total)
+        x_real, x_imag, w_real, w_imag = (part.copy("K") for part in (x.real, x.imag, w.real, w.imag))
+        np.subtract(product(x_real, w_real), product(x_imag, w_imag), out=total.real, where=lost)
+        np.add(product(x_real, w_imag), product(x_imag, w_real), out=total.imag, where=lost)
+    return total
+
+
 def pairwise_sum(terms: Iterable[np.ndarray]) -> np.ndarray:
     """Adds `terms` as a balanced tree, in their own memory, holding one for each level. No terms give a lone zero."""
     levels: list[np.ndarray] = []

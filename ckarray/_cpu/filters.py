@@ -7,7 +7,7 @@ a pass for each tap would, or an im2col that copied the input once for each.
 import functools
 import math
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -49,8 +49,7 @@ class Correlate1d:
     def sums(self, x: np.ndarray, w: np.ndarray, dtype: np.dtype) -> Sums:
         window, step = self.window, blocks.cached(dtype.itemsize)
         x, w = x.reshape(-1), w.reshape(-1).astype(dtype)
-        if dtype.kind == "c" and not self.conjugate:
-            w = w.conj()  # undoes NumPy's own conjugation
+        w = w.conj() if self.conjugate else w
         for start in range(0, window.outputs, step):
             stop = min(start + step, window.outputs)
             yield (*self.lead, slice(start, stop), slice(None)), _correlated(x, w, start - window.left, stop - start)
@@ -59,10 +58,10 @@ class Correlate1d:
 def _correlated(x: np.ndarray, w: np.ndarray, first: int, count: int) -> np.ndarray:
     """A column of `count` outputs, whose windows start at position `first`."""
     segment = x[max(first, 0) : first + count + len(w) - 1].astype(w.dtype, copy=False)
-    if len(segment) == count + len(w) - 1:
-        return np.correlate(segment, w)[:, None]
-    skipped = len(w) - 1 + min(first, 0)
-    return np.correlate(segment, w, "full")[skipped : skipped + count, None]
+    mode: Literal["valid", "full"] = "valid" if len(segment) == count + len(w) - 1 else "full"
+    skipped = 0 if mode == "valid" else len(w) - 1 + min(first, 0)
+    total = blocks.blas_sums(lambda x, w: np.correlate(x, w.conj(), mode), segment, w)  # NumPy conjugates w too
+    return total[skipped : skipped + count, None]
 
 
 class _Band(NamedTuple):
@@ -136,13 +135,18 @@ class _BandProduct:
         else:
             tile = np.empty(self.stored, dtype)
             tiles.copy(x, tile.transpose(self.unordered), self.copies, fill)
-        if self.problem.accumulator.kind != "i" and not np.isfinite(tile).all():
-            return self._by_taps(tile.transpose(self.unordered), w.astype(dtype))[self.kept]
-        matrix = np.zeros(self.matrix, dtype)
+        if self.problem.accumulator.kind == "i" or np.isfinite(tile).all():
+            total = self._by_band(tile, w)
+            if not blocks.has_complex_nan(total):
+                return total[self.kept]
+        return self._by_taps(tile.transpose(self.unordered), w.astype(dtype))[self.kept]
+
+    def _by_band(self, tile: np.ndarray, w: np.ndarray) -> np.ndarray:
+        matrix = np.zeros(self.matrix, tile.dtype)
         self.diagonals.of(matrix)[...] = w
         data = np.ascontiguousarray(self.unfolded.of(tile))
         total = data.reshape(-1, self.matrix[1]) @ matrix.T if self.by_rows else matrix @ self.overlapping.of(data)
-        return total.reshape(self.result).transpose(self.canonical)[self.kept]
+        return total.reshape(self.result).transpose(self.canonical)
 
     def _by_taps(self, tile: np.ndarray, w: np.ndarray) -> np.ndarray:
         """The band's zeros would carry a NaN or an inf to outputs that do not read it."""

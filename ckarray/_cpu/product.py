@@ -147,7 +147,8 @@ class _ByMatrices:
         rank = self.problem.batch_rank
         weights = blocks.part_of(self.w, (*block[:rank], block[-1], *k_tile))
         right = self._matrices(weights, 1, by_rows=len(k_tile) > 1 or _lies_by_rows(weights))
-        total = self._left(block, k_tile) @ (right.conj() if self.problem.conjugate_w else right).mT
+        right = right.conj() if self.problem.conjugate_w else right
+        total = blocks.blas_sums(np.matmul, self._left(block, k_tile), right.mT)
         total = total.astype(self.problem.accumulator, copy=False)
         return total.reshape(*total.shape[:rank], *blocks.shape_of(block[rank:]))
 

@@ -23,7 +23,10 @@ def matmul(a: np.ndarray, b: np.ndarray) -> np.ndarray:
         left, right = a.astype(float), b.astype(float)
         if np.abs(left).max() * np.abs(right).max() * a.shape[-1] < 2**53:
             return np.asarray(left @ right).astype(a.dtype)
-    return np.asarray(a @ b)
+    total = np.asarray(a @ b)
+    if np.iscomplexobj(total) and np.isnan(total).any():  # complex BLAS can turn an inf into NaN
+        total.real, total.imag = a.real @ b.real - a.imag @ b.imag, a.real @ b.imag + a.imag @ b.real
+    return total
 
 
 def expect_product(
