@@ -1,6 +1,6 @@
 // The halo tile: a block's part of the input with its border, brought to shared memory once with the boundary applied.
 // Its axes are planes, rows, columns and channels, and it keeps the order that they have in global memory.
-// ckarray/_plan/halo.py chooses its Shape and fills its arguments.
+// ckarray/_plan/halo/ chooses its Shape and fills its arguments.
 //
 // Walk. The block's threads form a grid of copiers over the tile, and step over it together. An axis's extent, pitch,
 // step and count of copiers are each compiled in, or else 0 in the Shape and read from the arguments.

@@ -9,7 +9,9 @@ import pytest
 
 from ckarray._front import intake
 from ckarray._plan.arguments import Axes, config_struct, launch, only
-from ckarray._plan.halo import LoopedHalo, Pixels, PlaneHalo, Side, Source, UnrolledHalo
+from ckarray._plan.halo.looped import LoopedHalo, Pixels
+from ckarray._plan.halo.plane import PlaneHalo
+from ckarray._plan.halo.unrolled import Side, Source, UnrolledHalo
 from ckarray._plan.steps import Address, Schedule
 from ckarray._problem.dtypes import FLOAT32
 from ckarray._problem.problems import Window

@@ -4,7 +4,7 @@ import math
 
 from ..._problem import dtypes
 from ..family import ceil_div, overlapped
-from ..halo import UnrolledHalo
+from ..halo.unrolled import UnrolledHalo
 from ..target import SECTOR_BYTES, Target
 from .tile import Engine
 

@@ -13,7 +13,7 @@ from ..._problem.problems import Product, Window
 from ..._problem.views import VECTOR_BYTES, Shape
 from ..family import ceil_div, estimate_registers, even_share, round_up
 from ..grouped import GroupedLayer, pointwise
-from ..halo import Side, Source, UnrolledHalo
+from ..halo.unrolled import Side, Source, UnrolledHalo
 from ..target import SECTOR_BYTES, Target
 
 _MOST_COPIES = 64  # of a thread, for one operand's tile

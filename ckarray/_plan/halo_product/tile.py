@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from ..._problem.views import VECTOR_BYTES, Shape
 from ..family import MAX_BLOCKS, Config, ceil_div, estimate_registers, even_share, round_up, vector_width
-from ..halo import LoopedHalo, Pixels
+from ..halo.looped import LoopedHalo, Pixels
 from ..narrow.layer import Layer, SpreadWindow
 from ..target import BANK_BYTES, LINE_BYTES, Target
 

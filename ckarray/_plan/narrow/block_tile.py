@@ -7,7 +7,7 @@ from typing import Self
 
 from ..._problem.views import VECTOR_BYTES, Shape
 from ..family import MAX_BLOCKS, Config, ceil_div, round_up
-from ..halo import LoopedHalo, Pixels
+from ..halo.looped import LoopedHalo, Pixels
 from ..target import BANK_BYTES, Target
 from .layer import SpreadWindow
 from .thread_tile import ThreadTile

@@ -7,7 +7,7 @@ from typing import ClassVar
 from ..._problem import dtypes
 from ..._problem.views import VECTOR_BYTES, Shape
 from ..family import ceil_div, estimate_registers, round_up
-from ..halo import Pixels
+from ..halo.looped import Pixels
 from .layer import Layer, SpreadWindow
 
 _MOST_SPAN = 64  # of a thread's input, on either axis, since the kernel unrolls over it

@@ -8,7 +8,7 @@ from ..._problem import dtypes
 from ..._problem.views import VECTOR_BYTES, contiguous_strides
 from ..arguments import Axes, Record
 from ..family import ceil_div, round_up
-from ..halo import PlaneHalo
+from ..halo.plane import PlaneHalo
 from ..steps import Address
 from .axes import Arrangement
 from .config import THREADS, Stencil

@@ -6,7 +6,7 @@ from typing import Any
 from ..._problem.views import VECTOR_BYTES
 from ..arguments import Axes, Record
 from ..family import ceil_div, round_up
-from ..halo import PlaneHalo
+from ..halo.plane import PlaneHalo
 from ..steps import Address
 from .axes import Arrangement
 from .config import THREADS, Stencil
