@@ -19,6 +19,7 @@ class Ball(NamedTuple):
 
     centre: np.ndarray
     radius: np.ndarray | float = 0.0
+    any_parts: bool = False  # a complex value that is not finite stands for any other such value
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,14 @@ def tiny(dtype: np.dtype) -> float:
     return float(np.finfo(dtype).smallest_normal)
 
 
+def from_parts(real: np.ndarray, imag: np.ndarray) -> np.ndarray:
+    """Unlike `real + 1j * imag`, it keeps a NaN or an inf in its own part."""
+    return np.stack([real, imag], -1, dtype=float).view(complex)[..., 0]
+
+
 def finite_part(values: np.ndarray) -> np.ndarray:
+    if np.iscomplexobj(values):
+        return from_parts(finite_part(values.real), finite_part(values.imag))
     return np.where(np.isfinite(values), values, 0)
 
 
@@ -62,5 +70,6 @@ def sum_radius(
     roundings = min(terms, _BLOCK + 2 * math.sqrt(terms)) + 4 * truncations
     unit = roundoff(accumulator)
     radius = unit * roundings * running + 2 * unit * magnitude + terms * tiny(accumulator)
-    may_overflow = (running + radius > float(np.finfo(accumulator).max)) & ~np.isnan(total)
+    is_nan = np.isnan(total.real) & np.isnan(total.imag) if np.iscomplexobj(total) else np.isnan(total)
+    may_overflow = (running + radius > float(np.finfo(accumulator).max)) & ~is_nan
     return np.where(may_overflow, np.inf, radius)

@@ -18,9 +18,9 @@ def check(function: Callable[..., Result], *args: Any, **options: Any) -> Result
 
     Integer sums and indices must be exact, and max and min bit for bit. A floating sum may be off by a bound that
     follows its accumulator, its length and the magnitudes summed. That bound is carried through the epilogue, and
-    then one rounding into the result's dtype is allowed. NaN and inf must be where plain arithmetic puts them.
-    Under ``method="fft"`` or ``"auto"`` the bound follows the largest values of the whole arrays instead, and one
-    that is not finite may reach any element.
+    then one rounding into the result's dtype is allowed. NaN and inf must be where plain arithmetic puts them,
+    in each part of a complex sum. Under ``method="fft"`` or ``"auto"`` the bound follows the largest values of the
+    whole arrays instead, and one that is not finite may reach any element.
 
     Parameters
     ----------
@@ -106,14 +106,13 @@ def _rounded(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
 
 
 def _admits(ball: Ball, got: np.ndarray, dtype: np.dtype) -> np.ndarray:
-    centre, radius = ball
+    centre, radius, any_parts = ball
     if dtype == dtypes.BOOL:
         inside = np.where(got, (centre != 0) | (radius > 0), np.abs(centre) <= radius)
     elif dtypes.kind(dtype) == dtypes.COMPLEX:
         part = np.finfo(dtype).dtype
         inside = _admits(Ball(centre.real, radius), got.real, part) & _admits(Ball(centre.imag, radius), got.imag, part)
-        # Which parts of a complex product turn NaN and which inf depends on how it is multiplied out.
-        inside |= ~np.isfinite(centre) & ~np.isfinite(got)
+        inside |= any_parts & ~np.isfinite(centre) & ~np.isfinite(got)
     elif dtypes.kind(centre.dtype) == dtypes.INTEGER and not np.any(radius):
         inside = got == stored(centre, dtype)
     else:

@@ -14,6 +14,7 @@ from ._bounds import Ball, finite_part, roundoff, tiny
 _SLACK = 8
 _ON_BOOLS = (np.bitwise_and, np.bitwise_or, np.bitwise_xor, np.invert, np.logical_and, np.logical_or, np.logical_not)
 _PRODUCTS = (np.multiply, np.square, np.power)
+_BY_PARTS = (np.add, np.subtract, np.negative, np.positive, np.conjugate)
 
 Perturb = Callable[[int, np.ndarray], np.ndarray]
 
@@ -31,6 +32,7 @@ class Epilogue:
         self.long = dtypes.UINT64 if accumulator == dtypes.UINT64 else dtypes.INT64
         self.least = dtypes.FLOAT64 if floating else self.long
         self.integer_ufuncs: set[np.ufunc] = set()  # those that have given an integer
+        self.non_finite_ufuncs: set[np.ufunc] = set()  # those that have given a complex value that is not finite
         whole = range(np.iinfo(self.long).min, np.iinfo(self.long).max + 1)
         types = (None if type(d) is not int else self.long if d in whole else dtypes.FLOAT64 for d in given)
         self.ds = [self._widened(np.asarray(d, dtype)) for d, dtype in zip(given, types, strict=True)]
@@ -56,7 +58,7 @@ class Epilogue:
         """The value at `acc`. `perturb` gets each operand of each floating operation, numbered, and may change it."""
         if self.function is None:
             return acc
-        watched = _watched_type(self.least, self.long, perturb, self.integer_ufuncs)
+        watched = _watched_type(self.least, self.long, perturb, self.integer_ufuncs, self.non_finite_ufuncs)
         arguments = [self._widened(value).view(watched) for value in (acc, *self.ds)]
         return np.broadcast_to(self._lifted(np.asarray(self.function(*arguments))), acc.shape)
 
@@ -88,7 +90,10 @@ class Epilogue:
             radius += moved(*(self(acc.centre, _nudge(number, sign * slack)) for sign in (-1, 1)))
         if dtypes.kind(value.dtype) >= dtypes.REAL:
             radius += slack * np.abs(finite_part(value)) + tiny(self.real)
-        return [Ball(value, radius), Ball(widened(self(acc.centre, self._within_range)), radius)]
+        values = value, widened(self(acc.centre, self._within_range))
+        # Which part of a complex product or function turns NaN, and which inf, depends on its formula.
+        any_parts = acc.any_parts or not self.non_finite_ufuncs.issubset(_BY_PARTS)
+        return [Ball(each, radius, any_parts) for each in values]
 
     def _within_range(self, _: int, operand: np.ndarray) -> np.ndarray:
         """Overflow and flush, as the epilogue's own width does."""
@@ -102,6 +107,9 @@ def _truncated_power(base: np.ndarray, exponent: np.ndarray) -> np.ndarray:
 
 
 def _distance(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    if np.iscomplexobj(a):
+        parts = np.array([_distance(a.real, b.real), _distance(a.imag, b.imag)])
+        return np.hypot(*np.where(np.isfinite(a) | np.isfinite(b), parts, finite_part(parts)))
     alike = (a == b) | (np.isnan(a) & np.isnan(b))
     gap = np.abs(a - b).astype(float)
     return np.where(alike, 0, np.where(np.isnan(gap), np.inf, gap))
@@ -113,13 +121,18 @@ def _nudge(chosen: int, by: float) -> Perturb:
             return operand
         # What float32 holds was not rounded. Moving it would leave `d == 3` and `floor(d)` undecided.
         exact = operand == operand.astype(dtypes.arithmetic(dtypes.kind(operand.dtype), False))
-        return np.where(exact, operand, operand * (1 + by + (1j * abs(by) if np.iscomplexobj(operand) else 0)))
+        step = by + 1j * abs(by) if np.iscomplexobj(operand) else by
+        return np.where(exact, operand, operand + finite_part(operand) * step)
 
     return perturb
 
 
 def _watched_type(
-    least: np.dtype, long: np.dtype, perturb: Perturb | None, integer_ufuncs: set[np.ufunc]
+    least: np.dtype,
+    long: np.dtype,
+    perturb: Perturb | None,
+    integer_ufuncs: set[np.ufunc],
+    non_finite_ufuncs: set[np.ufunc],
 ) -> type[np.ndarray]:
     """An array type that counts with bools as numbers of dtype `least`, and shows `perturb` its floating operands."""
     numbered = 0
@@ -152,6 +165,8 @@ def _watched_type(
             result = np.asarray(call(*operands, **options))
             if result.dtype.kind == "i":
                 integer_ufuncs.add(ufunc)
+            elif result.dtype.kind == "c" and not np.isfinite(result).all():
+                non_finite_ufuncs.add(ufunc)
             return result.view(Watched)
 
         def __cupy_override_elementwise_kernel__(self, kernel: Any, *operands: Any) -> Any:

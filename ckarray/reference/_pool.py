@@ -83,7 +83,7 @@ def _through(
     return Expected(
         widened(value),
         fused.result_dtype(value, natural) if asked is None else asked,
-        lambda: [ball for centre, radius in pooled.balls() for ball in fused.balls(Ball(given(centre), radius))],
+        lambda: [ball for each in pooled.balls() for ball in fused.balls(Ball(given(each.centre), each.radius))],
         pooled.indices,
         ranked=pooled.ranked,
     )

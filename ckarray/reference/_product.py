@@ -8,7 +8,7 @@ import numpy as np
 
 from .._problem import dtypes
 from ._arrays import asked_dtype, host, widened
-from ._bounds import Ball, Expected, finite_part, roundoff, sum_radius, tiny
+from ._bounds import Ball, Expected, finite_part, from_parts, roundoff, sum_radius, tiny
 from ._epilogue import Epilogue
 
 # Takes wide arrays shaped as the data and the weights to the sums of their products, shaped as the result.
@@ -46,16 +46,18 @@ def expect_product(
     method: str | None = None,  # every method has the same exact value, but not the same error
     extend: Callable[[np.ndarray], np.ndarray] = np.asarray,
     peak_axes: PeakAxes = (None, None),
+    in_passes: bool = False,
 ) -> Expected:
     """The outcome of the sums of `depth` products that `contract` forms.
 
     `types` are the accumulator's and the result's. `extend` adds to the wide x what x's own dtype could not hold.
+    A sum made `in_passes` multiplies its products again, and so may turn either part of a complex infinity into NaN.
     """
     accumulator, natural = types
     dtype = asked_dtype(out, out_dtype)
     if dtype is not None:
         accumulator = dtypes.in_double(accumulator, dtype)
-    itemsize = max(x.itemsize, w.itemsize)
+    itemsize, is_x_real = max(x.itemsize, w.itemsize), not np.iscomplexobj(x)
     common = dtypes.arithmetic(dtypes.kind(accumulator), True)
     x, w = extend(x.astype(common, order="C")), w.astype(common, order="C")
     fused = Epilogue(epilogue, ds, accumulator)
@@ -69,11 +71,15 @@ def expect_product(
     def balls() -> list[Ball]:
         sums = [Ball(total)]
         if dtypes.kind(accumulator) >= dtypes.REAL:
-            totals = [total] if np.isfinite(total).all() else [total, _with_zeros_skipped(contract, x, w)]
+            totals = [total]
+            if not np.isfinite(total).all():
+                totals += _with_zeros_skipped(contract, x, w, total, is_x_real)
+                if in_passes and np.iscomplexobj(total):
+                    totals.append(np.where(np.isfinite(total), total, complex(np.nan, np.nan)))
             radii = _radii(contract, x, w, totals, depth, accumulator, itemsize, precision, peak_axes)
             if method in ("fft", "auto"):
                 radii = [radius + _transform_radius(x, w, depth, accumulator) for radius in radii]
-            sums = list(map(Ball, totals, radii))
+            sums = [Ball(each, radius, in_passes) for each, radius in zip(totals, radii, strict=True)]
         values = [ball for acc in sums for ball in fused.balls(acc)]
         return values if before is None else [_added(ball, before, fused.real) for ball in values]
 
@@ -129,22 +135,42 @@ def _transform_radius(x: np.ndarray, w: np.ndarray, depth: int, accumulator: np.
     return float(roundoff(accumulator) * (4 + math.log2(x.size + w.size + 1)) * largest)
 
 
-def _with_zeros_skipped(contract: Contraction, x: np.ndarray, w: np.ndarray) -> np.ndarray:
-    """The sums without zero weights on non-finite data and non-finite weights on constant padding."""
+def _with_zeros_skipped(
+    contract: Contraction, x: np.ndarray, w: np.ndarray, plain: np.ndarray, is_x_real: bool
+) -> list[np.ndarray]:
+    """The sums without zero weights on non-finite data and non-finite weights on constant padding.
+
+    A complex term is four real ones, and either part of its sum may be without them. So may the imaginary zeros that a
+    real x was given.
+    """
+    is_complex = np.iscomplexobj(plain)
+
+    def parts(values: np.ndarray) -> np.ndarray:
+        return np.stack([values.real, values.imag][: 1 + is_complex])
 
     def count(data: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        return contract(data.astype(float), weights.astype(float))
+        """For each part of the sum, the real terms whose factors are both marked."""
+        counts = np.zeros((len(data), *plain.shape))
+        for i, j in np.ndindex(len(data), len(weights)):
+            if data[i].any() and weights[j].any():
+                counts[i ^ j] += contract(data[i].astype(float), weights[j].astype(float))
+        return counts
 
-    total = contract(finite_part(x), finite_part(w))
-    everywhere = np.ones(x.shape)
-    if np.iscomplexobj(total):
-        return np.where(count(~np.isfinite(x), w != 0) + count(everywhere, ~np.isfinite(w)), np.nan, total)
-    nans = count(np.isnan(x), w != 0) + count(everywhere, np.isnan(w)) + count(x == 0, np.isinf(w))
+    def signed(data: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        return parts(contract(from_parts(*data), from_parts(*weights)) if is_complex else contract(*data, *weights))
+
+    x, w = parts(x), parts(w)
+    present = np.ones(x.shape, bool)
+    present[1:] = x[1:] != 0 if is_x_real else True
+    nans = count(np.isnan(x), w != 0) + count(present, np.isnan(w)) + count(present & (x == 0), np.isinf(w))
     sign_x, sign_w = finite_part(np.sign(x)), finite_part(np.sign(w))
     infinities = count(np.isinf(x), sign_w != 0) + count(sign_x != 0, np.isinf(w))
-    net_sign = count(sign_x * np.isinf(x), sign_w) + count(sign_x, sign_w * np.isinf(w))
-    total = np.where(infinities, np.copysign(np.inf, net_sign), total)
-    return np.where((nans > 0) | (np.abs(net_sign) < infinities), np.nan, total)
+    net_sign = signed(sign_x * np.isinf(x), sign_w) + signed(sign_x, sign_w * np.isinf(w))
+    total = np.where(infinities, np.copysign(np.inf, net_sign), signed(finite_part(x), finite_part(w)))
+    total = np.where((nans > 0) | (np.abs(net_sign) < infinities), np.nan, total)
+    if not is_complex:
+        return [total[0, ...]]
+    return [from_parts(*total), from_parts(total[0], plain.imag), from_parts(plain.real, total[1])]
 
 
 def _added(value: Ball, before: np.ndarray, real: np.dtype) -> Ball:
@@ -152,4 +178,4 @@ def _added(value: Ball, before: np.ndarray, real: np.dtype) -> Ball:
     if dtypes.kind(total.dtype) == dtypes.INTEGER:
         return Ball(total, value.radius)
     magnitude = np.abs(finite_part(value.centre)) + np.abs(finite_part(before))
-    return Ball(total, value.radius + 2 * roundoff(real) * magnitude + 2 * tiny(real))
+    return Ball(total, value.radius + 2 * roundoff(real) * magnitude + 2 * tiny(real), value.any_parts)

@@ -8,7 +8,7 @@ import numpy as np
 
 from .._problem import dtypes
 from ._arrays import widened
-from ._bounds import Ball, Expected, finite_part, roundoff, sum_radius, tiny
+from ._bounds import Ball, Expected, finite_part, from_parts, roundoff, sum_radius, tiny
 
 PADDING, OVERHANG = -1, -2  # in place of a position
 _BLOCK = 1 << 20  # taps gathered at a time
@@ -95,7 +95,8 @@ def summed(windows: Windows, op: str, accumulator: np.dtype, dtype: np.dtype, co
         counted = windows.present.copy()
         counted[PADDING] |= counts_padding
         divisor = windows.sums(counted)
-        value = np.asarray(total / divisor)
+        value = from_parts(total.real / divisor, total.imag / divisor) if np.iscomplexobj(total) else total / divisor
+        value = np.asarray(value)
 
     def balls() -> list[Ball]:
         if dtypes.kind(accumulator) == dtypes.INTEGER:

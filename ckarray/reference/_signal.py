@@ -92,7 +92,8 @@ def _expect_separable(x: Any, ws: Sequence[Any], axes: Any, **options: Any) -> E
     w = np.expand_dims(w, [axis for axis in range(x.ndim) if axis not in filtered])
     types = _types(counted, w.size, options["cval"])
     # Each pass rounds at the size of its own sums, which a later pass may cancel. So each tap counts twice.
-    return _expect(x, w, filtered, 2 * sum(factor.size for factor in factors), types, **options)
+    depth = 2 * sum(factor.size for factor in factors)
+    return _expect(x, w, filtered, depth, types, in_passes=len(factors) > 1, **options)
 
 
 def _filtered(ndim: int, axes: Any) -> list[int]:

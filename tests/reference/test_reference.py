@@ -350,3 +350,53 @@ def test_check_lets_a_later_complex_magnitude_win_only_by_rounding(second, may_w
     x, options = np.complex64([3 + 4j, second]), {"op": "absmax", "return_indices": True}
     assert accepts("pool", (np.float32([5]), np.int64([0])), x, 2, **options)
     assert accepts("pool", (np.float32([5]), np.int64([1])), x, 2, **options) == may_win
+
+
+def _taken_parts(name, *args, **options):
+    """Of the complex values whose parts are 6, an infinity or NaN, those that pass as the one result."""
+    shape, parts = getattr(reference, name)(*args, **options).shape, (6, INF, -INF, NAN)
+    found = [complex(real, imag) for real in parts for imag in parts]
+    return {str(each) for each in found if accepts(name, np.full(shape, each, "c8"), *args, **options)}
+
+
+@pytest.mark.parametrize(
+    ("x", "w", "options", "taken"),
+    [
+        ([INF + 0j], [2 - 1j], {}, {"(inf-infj)"}),
+        ([2 - 1j], [INF + 0j], {}, {"(inf-infj)"}),
+        ([INF + 0j, INF + 0j], [1 + 1j, 1 - 1j], {}, {"(inf+nanj)"}),
+        ([NAN + 0j], [2 - 1j], {}, {"(nan+nanj)"}),
+        ([3 + 0j], [INF + 2j], {}, {"(inf+nanj)"}),
+        ([3.0], [INF + 2j], {}, {"(inf+nanj)", "(inf+6j)"}),
+        ([INF + 2j], [3.0], {}, {"(inf+nanj)", "(inf+6j)"}),
+        ([INF + 0j, 3 + 3j], [0j, 2 + 0j], {}, {"(6+6j)", "(6+nanj)", "(nan+6j)", "(nan+nanj)"}),
+        ([INF + 0j], [2 - 1j], {"epilogue": lambda acc: 0.1j - acc.conj()}, {"(-inf-infj)"}),
+        ([INF + 0j], [2 - 1j], {"ds": [0.1j], "epilogue": lambda acc, d: acc + d * d}, {"(inf-infj)"}),
+    ],
+)
+def test_check_wants_each_part_of_a_complex_sum(x, w, options, taken):
+    x, w = (np.array(each, "c8" if np.iscomplexobj(each) else "f4") for each in (x, w))
+    assert _taken_parts("gemm", x, w, **options) == taken
+
+
+def test_check_conjugates_an_infinity_where_the_call_does():
+    x, w = np.complex64([[[INF]]]), np.complex64([[[2 - 1j]]])
+    assert _taken_parts("grouped_conv_bwd_data", x, w, input_shape=(1, 1, 1)) == {"(inf+infj)"}
+    assert _taken_parts("grouped_conv_bwd_weight", w, x, weight_shape=(1, 1, 1)) == {"(inf+infj)"}
+    assert _taken_parts("correlate", x, w) == {"(inf+infj)"}
+
+
+@pytest.mark.parametrize("options", [{}, {"epilogue": lambda acc: acc + 0}], ids=["plain", "epilogue"])
+@pytest.mark.parametrize(("real", "taken"), [(INF, "(inf+6j)"), (NAN, "(nan+6j)")])
+def test_check_holds_a_means_finite_part_to_its_value(real, taken, options):
+    x = np.complex64([complex(real, 11.9), 0.1j])
+    assert _taken_parts("pool", x, 2, op="mean", **options) == {taken}
+    assert not accepts("pool", np.complex64([complex(real, 6.01)]), x, 2, op="mean", **options)
+
+
+def test_check_leaves_the_parts_open_where_an_infinity_is_multiplied_again():
+    x, w = np.complex64([[INF]]), np.complex64([2 - 1j])
+    in_passes, scaled = _taken_parts("convolve_separable", x, [w, w]), _taken_parts("gemm", x, w, epilogue=np.square)
+    assert in_passes == scaled
+    assert len(scaled) == 15
+    assert "(6+6j)" not in scaled
