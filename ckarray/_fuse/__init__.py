@@ -9,7 +9,7 @@ import numpy as np
 from .._front import calls, intake
 from .._front.devices import DEVICE_OF, HOST
 from .._front.plans import PLAN_MAKERS, Plan
-from . import cupy_functions
+from . import aliases, cupy_functions
 from .array import TracedArray
 from .tape import Tape
 
@@ -36,10 +36,13 @@ class Trace:
         args: tuple[Any, ...],
         options: dict[str, Any],
         captured: list[Any] | None = None,
+        may_write: bool = True,
     ) -> None:
         """If a graph records the call, a plan's `captured` is given what the graph will go on using."""
         self.tape: Tape | None = None
         self._is_nested, self._captured = False, captured
+        self._exposed = aliases.exposed_arrays(function, (*args, *options.values())) if may_write else []
+        self.untraced = 0  # the arguments that overlap one of those
         args, options = (*map(self._traced, args),), options and self._traced(options)
         if self._is_nested or (tape := self.tape) is None:
             self.tape = None
@@ -74,6 +77,9 @@ class Trace:
         if (device := DEVICE_OF[type(array)](array)) is HOST:
             return value
         self.tape = self.tape or Tape(device, is_planned=self._captured is not None)
+        if self._exposed and aliases.overlaps_any(array, self._exposed):
+            self.untraced += 1
+            return array
         return self.tape.input("an argument", array)
 
     def new_job(self) -> "FusedJob":
@@ -157,6 +163,8 @@ class FusedPlan(Plan):
         self.workspace_bytes = self._planned.workspace_bytes + copied_bytes
         self.kernels = tuple(kernel for each in snapshots for kernel in each.kernels) + self._planned.kernels
         lines = self._planned.text()
+        if trace.untraced:
+            lines.append(f"  arguments left untraced, since the function may write into them: {trace.untraced}")
         if snapshots:
             lines.append(f"  copies of untraced arrays, made first: {len(snapshots)}, of {copied_bytes} bytes in all")
         self._text = "\n".join(lines + [f"  workspace: {self.workspace_bytes} bytes"] * bool(self.workspace_bytes))

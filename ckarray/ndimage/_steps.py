@@ -75,7 +75,7 @@ def fused(function: Callable[[Any], Any], in_steps: Recipe) -> Recipe:
     def run(x: Any, out: Any) -> Any:
         if out is not None:
             return in_steps(x, out=out)
-        if (trace := Trace(function, (x,), {})).tape is None:
+        if (trace := Trace(function, (x,), {}, may_write=False)).tape is None:
             return function(x)
         job = cached(trace.key, trace.new_job)
         return in_steps(x, out=None) if job.workspace_bytes and job.device.is_capturing() else trace.run(job)

@@ -1,7 +1,9 @@
 """An array that is no argument counts with the values that it has when an operation takes it."""
 
+import functools
 import operator
 import sys
+from types import SimpleNamespace
 from unittest import mock
 
 import numpy as np
@@ -106,3 +108,87 @@ def test_a_graph_repeats_the_copy_which_the_plan_keeps(cp):
         graph.launch(stream)
         np.testing.assert_array_equal(result.get(), 3 * X)
         assert not any(each.any() for each in others)
+
+
+HELD = None
+
+
+def _by_a_global(x):
+    before = x * 2
+    HELD[2:] = 0
+    return before, x + 1
+
+
+def _clear(array):
+    array.fill(0)
+
+
+def _by_a_helper(x):
+    before = x * 2
+    _clear(HELD)
+    return before, x + 1
+
+
+def _by_a_parameter(x, alias):
+    before = x[1:] * 2
+    alias *= 3
+    return before, x[::-1] + 1
+
+
+def _by_an_attribute(state, x):
+    before = x * 2
+    state.arrays["x"] += 1
+    return before, x + 1
+
+
+def _by_a_closure(alias):
+    return lambda x: (x * 2, _module_of(alias).negative(alias, out=alias), x + 1)
+
+
+def _by_a_default(array):
+    return lambda x, alias=array: _by_a_parameter(x, alias)
+
+
+ALIASES = {
+    "a global": lambda x: (_by_a_global, x),
+    "a helper": lambda x: (_by_a_helper, x),
+    "a fused helper": lambda x: (lambda x, inner=ck.fuse(_by_a_global): inner(x), x),  # noqa: B008
+    "a closure": lambda x: (_by_a_closure(x[::-2]), x),
+    "a default": lambda x: (_by_a_default(x[3:]), x),
+    "a partial": lambda x: (functools.partial(_by_a_parameter, alias=x), x),
+    "an attribute": lambda x: (_by_an_attribute, SimpleNamespace(arrays={"x": x}), x),
+}
+
+
+@pytest.mark.parametrize("is_planned", [False, True])
+@pytest.mark.parametrize("call", ALIASES.values(), ids=ALIASES)
+def test_a_write_into_an_argument_by_another_name_reaches_only_the_later_operations(device, call, is_planned):
+    with mock.patch.dict(globals(), HELD=X + 1):
+        function, *args = call(HELD)
+        right = function(*args)
+    with mock.patch.dict(globals(), HELD=device.put(X + 1)):
+        function, *args = call(HELD)
+        fused = ck.fuse(function)
+        if is_planned:
+            fused = ck.plan(fused, *args)
+            assert "arguments left untraced, since the function may write into them: 1" in str(fused)
+            HELD[...] = device.put(X + 1)
+        for found, expected in zip(fused(*args), right, strict=True):
+            np.testing.assert_array_equal(device.get(found), expected)
+
+
+def test_an_argument_stays_traced_unless_a_write_may_reach_it(device):
+    whole = device.put(np.tile(X, 2))
+    x, other = whole[:8], whole[8:]
+
+    def reads(argument):
+        total = argument * x
+        total += argument
+        return total
+
+    def writes_beside_it(argument):
+        other[0] = 1
+        return argument * other
+
+    for function in reads, writes_beside_it:
+        assert "left untraced" not in str(ck.plan(ck.fuse(function), x))
