@@ -71,8 +71,8 @@ def test_any_call_in_small_blocks_and_shared_passes(monkeypatch, rank):
 
 @pytest.mark.parametrize("rank", [1, 2, 3])
 @pytest.mark.slow
-def test_it_is_the_adjoint(executor, rank):
-    """Small whole numbers make both inner products exact."""
+def test_it_and_the_weight_gradient_are_the_adjoints(executor, rank):
+    """Small whole numbers make the inner products exact."""
 
     def whole(shape, seed):
         return executor.put(np.rint(2 * random(shape, "c16", seed)))
@@ -83,8 +83,9 @@ def test_it_is_the_adjoint(executor, rank):
         x, w, options, shape = call
         x, w, y = whole(x.shape, 1), whole(w.shape, 2), whole(shape, 3)
         forward, backward = ck.grouped_conv(x, w, **options), bwd_data(y, w, input_shape=x.shape, **options)
-        x, y, forward, backward = map(executor.get, (x, y, forward, backward))
-        assert np.vdot(y, forward) == np.vdot(backward, x)
+        dw = ck.grouped_conv_bwd_weight(x, y, weight_shape=w.shape, **options)
+        x, w, y, forward, backward, dw = map(executor.get, (x, w, y, forward, backward, dw))
+        assert np.vdot(y, forward) == np.vdot(backward, x) == np.vdot(dw, w)
 
     run()
 

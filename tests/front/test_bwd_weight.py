@@ -6,7 +6,6 @@ import pstats
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import ckarray as ck
@@ -15,7 +14,6 @@ from ckarray import reference
 from ckarray._plan.hopper import Hopper
 from tests.support import BOUNDARIES, assert_equal, check, random, strategies
 from tests.support.families import forced, schedule
-from tests.support.sampling import examples
 from tests.support.strategies import forward_calls, strided
 
 bwd_weight = ck.grouped_conv_bwd_weight
@@ -37,26 +35,6 @@ def calls(draw, rank):
 @pytest.mark.slow
 def test_any_call(executor, rank):
     strategies.explore(executor, bwd_weight, calls(rank), many=200, few=3)
-
-
-@pytest.mark.parametrize("rank", [1, 2, 3])
-@pytest.mark.slow
-def test_it_is_the_adjoint(executor, rank):
-    """Small whole numbers make both inner products exact."""
-
-    def whole(shape, seed):
-        return executor.put(np.rint(2 * random(shape, "c16", seed)))
-
-    @settings(max_examples=examples(100) if executor.name == "numpy" else 1)
-    @given(forward_calls(rank))
-    def run(call):
-        x, w, options, shape = call
-        x, w, y = whole(x.shape, 1), whole(w.shape, 2), whole(shape, 3)
-        forward, backward = ck.grouped_conv(x, w, **options), bwd_weight(x, y, weight_shape=w.shape, **options)
-        w, y, forward, backward = map(executor.get, (w, y, forward, backward))
-        assert np.vdot(y, forward) == np.vdot(backward, w)
-
-    run()
 
 
 @pytest.mark.parametrize("boundary", BOUNDARIES)
