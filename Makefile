@@ -6,6 +6,7 @@ ASV := $(BIN)/asv --config asv_benchmarks/asv.conf.json
 MACHINE := local
 BASELINE := asv_benchmarks/baseline
 BASELINE_RUN := $(wildcard $(BASELINE)/*-existing.json)
+BASELINE_MACHINE = $(shell $(BIN)/python -c 'import json; print(json.load(open("$(BASELINE)/machine.json"))["machine"])')
 CXX_FILES = $(shell find cuda_src tests -name '*.cu' -o -name '*.cuh' -o -name '*.cpp' -o -name '*.hpp' -o -name '*.h')
 
 # The extra for this machine's GPU; `make GPU=cuda12` overrides it. CUDA 13 needs driver 580 and compute capability 7.5.
@@ -72,21 +73,21 @@ sanitize: install
 bench: install
 	$(ASV) machine --yes >/dev/null
 	$(ASV) machine --yes --machine $(MACHINE) >/dev/null
-	$(if $(BASELINE_RUN),mkdir -p .asv/results/h100 && cp $(BASELINE)/*.json .asv/results/h100)
+	$(if $(BASELINE_RUN),mkdir -p .asv/results/$(BASELINE_MACHINE) && cp $(BASELINE)/*.json .asv/results/$(BASELINE_MACHINE))
 	OPENBLAS_NUM_THREADS=1 $(ASV) run --python=same --machine $(MACHINE) --set-commit-hash HEAD $(BENCH)
 	$(ASV) publish
 
-# On an H100: what has changed since the baseline.
-compare: MACHINE = h100
+# On the baseline's card: what has changed since.
+compare: MACHINE = $(BASELINE_MACHINE)
 compare: bench
-	$(ASV) compare --machine h100 --split $(BASELINE_RUN:$(BASELINE)/%-existing.json=%) HEAD
+	$(ASV) compare --machine $(MACHINE) --split $(BASELINE_RUN:$(BASELINE)/%-existing.json=%) HEAD
 
-# Keeps this commit's run on an H100 as the baseline, and writes its figures into the pages.
-baseline: RUN = .asv/results/h100/$(shell git rev-parse HEAD | cut -c1-8)-existing.json
+# Keeps this commit's run as the baseline, and writes its figures into the pages. MACHINE names the card: h100 or h200.
+baseline: RUN = .asv/results/$(MACHINE)/$(shell git rev-parse HEAD | cut -c1-8)-existing.json
 baseline: install
 	ls $(RUN) .asv/gpu.jsonl
 	rm -rf $(BASELINE) && mkdir $(BASELINE)
-	cp $(RUN) .asv/results/h100/machine.json .asv/gpu.jsonl $(BASELINE)
+	cp $(RUN) .asv/results/$(MACHINE)/machine.json .asv/gpu.jsonl $(BASELINE)
 	$(BIN)/python asv_benchmarks/page.py
 
 # Times random problems on this machine's card, and fits the cost models' rates to them. SWEEP takes further options.

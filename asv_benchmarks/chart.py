@@ -16,7 +16,7 @@ STYLE = {"font.size": 9, "font.sans-serif": ["DejaVu Sans"], "svg.fonttype": "no
 
 
 @matplotlib.rc_context(STYLE)
-def draw(classes, path):
+def draw(classes, card, path):
     """`classes` has the rows of each. The ground is opaque, so that a dark page shows the chart too."""
     places = range(len(classes))
     means = [capped_mean(row.speed_up for row in rows) for rows in classes.values()]
@@ -37,7 +37,7 @@ def draw(classes, path):
     figure.legend(marks.values(), marks, loc="outside upper center", ncols=len(marks), frameon=False)
 
     axes.set(xscale="log", xlim=(LEAST / 1.1, CAP * 1.1), ylim=(len(classes) - 0.4, -0.6), axisbelow=True)
-    axes.set_xlabel("Speed-up over the best peer on an H100")
+    axes.set_xlabel(f"Speed-up over the best peer on an {card}")
     axes.set_xticks(TICKS, [f"≤{LEAST}×", *(f"{tick}×" for tick in TICKS[1:-1]), f"≥{CAP}×"])
     axes.set_yticks(places, classes)
     values = axes.secondary_yaxis("right")

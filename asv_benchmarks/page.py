@@ -19,7 +19,7 @@ import chart
 from benchmarks.gpu import CAP, best_peer, capped_mean, read_records
 from benchmarks.problems import CLASSES, KNOWN_SLOW, is_filter, is_random, name_of
 
-# What an H100 sustains, in TFLOP/s. Single precision takes six bfloat16 products on the tensor cores.
+# What an H100 or an H200 sustains, in TFLOP/s. Single precision takes six bfloat16 products on the tensor cores.
 TENSOR_RATES = {"float16": 800, "bfloat16": 800, "int8": 1500, "float8_e4m3fn": 1500, "float32": 133, "complex64": 133}
 DOUBLE_TENSOR_RATE, FMA_RATE, DOUBLE_FMA_RATE = 60, 60, 30
 LAUNCH_SECONDS = 3e-6  # between two events around an empty kernel
@@ -106,6 +106,7 @@ class Run:
         self.machine, records = read_records(folder / "gpu.jsonl")
         (path,) = folder.glob("*-existing.json")
         self.asv = json.loads(path.read_text("utf-8"))
+        self.card = self.asv["params"]["machine"].upper()
         self.classes = {
             kind: [row_of(problem, records, self.machine["copy rate"]) for problem in problems]
             for kind, problems in CLASSES.items()
@@ -129,8 +130,8 @@ class Run:
         means = {kind: capped_mean(row.speed_up for row in rows) for kind, rows in self.jobs.items()}
         least, most = min(means, key=means.get), max(means, key=means.get)
         return (
-            "![Speed-ups of whole jobs on an H100](docs/jobs.svg)\n\n"
-            "On an H100, the mean speed-up of a kind of [whole job](docs/performance.md#whole-jobs) is from\n"
+            f"![Speed-ups of whole jobs on an {self.card}](docs/jobs.svg)\n\n"
+            f"On an {self.card}, the mean speed-up of a kind of [whole job](docs/performance.md#whole-jobs) is from\n"
             f"{times(means[least])} ({least}) to {times(means[most])} ({most})."
         )
 
@@ -149,8 +150,8 @@ class Run:
         losses = sum(row.speed_up < LOSS for row in rows)
         least, most = min(means, key=means.get), max(means, key=means.get)
         return (
-            "Against the fastest of cuBLAS, cuDNN, PyTorch and `cupyx.scipy` on an H100, the mean speed-up of a class\n"
-            f"of problems is from {times(means[least])} ({least}) to {times(means[most])} ({most}).\n"
+            f"Against the fastest of cuBLAS, cuDNN, PyTorch and `cupyx.scipy` on an {self.card}, the mean speed-up of\n"
+            f"a class of problems is from {times(means[least])} ({least}) to {times(means[most])} ({most}).\n"
             f"[Performance](docs/performance.md) lists the losses too: {losses} of these {len(rows)} problems, and\n"
             "the known slow cases."
         )
@@ -244,9 +245,9 @@ def main():
     run = Run(baseline)
     for name, blocks in run.pages().items():
         (root / name).write_text(filled((root / name).read_text("utf-8"), blocks), "utf-8")
-    chart.draw(run.compared, root / "docs" / "performance.svg")
+    chart.draw(run.compared, run.card, root / "docs" / "performance.svg")
     if run.jobs:
-        chart.draw(run.jobs, root / "docs" / "jobs.svg")
+        chart.draw(run.jobs, run.card, root / "docs" / "jobs.svg")
 
 
 if __name__ == "__main__":

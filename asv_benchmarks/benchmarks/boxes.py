@@ -4,7 +4,7 @@ from functools import partial
 
 import ckarray as ck
 
-from .timing import has_gpu, look_up, median_seconds, random, unit
+from .timing import _Timed, has_gpu, median_seconds, random
 
 IMAGE, VOLUME = (6000, 6001), (160, 480, 481)
 CALLS = {
@@ -24,7 +24,7 @@ def seconds(shape, dtype, options):
     return median_seconds({"ours": call}, 6)["ours"]
 
 
-class Boxes:
+class Boxes(_Timed):
     param_names = ("call",)
     params = ([*CALLS],)
 
@@ -32,10 +32,3 @@ class Boxes:
         return {name: seconds(*call) for name, call in CALLS.items()} if has_gpu() else {}
 
     setup_cache.timeout = 600
-
-    def setup(self, measured, name):
-        self.seconds = look_up(measured, name)
-
-    @unit("seconds")
-    def track_time(self, *_):
-        return self.seconds

@@ -4,7 +4,7 @@ from functools import partial
 
 import ckarray as ck
 
-from .timing import has_gpu, load_cupy, look_up, median_seconds, random, unit
+from .timing import _Timed, has_gpu, load_cupy, median_seconds, random
 
 # The shape and dtype of x, the taps, up and down.
 SIGNALS = {
@@ -26,7 +26,7 @@ def measure(shape, dtype, taps, up, down):
     return median_seconds({"ckarray": ours, "cupyx": partial(upfirdn, w, x, up, down), "copy": copy}, 10)
 
 
-class Resampling:
+class Resampling(_Timed):
     param_names = ("ratio", "contender")
     params = ([*SIGNALS], ["ckarray", "cupyx", "copy"])
 
@@ -34,10 +34,3 @@ class Resampling:
         return {name: measure(*signal) for name, signal in SIGNALS.items()} if has_gpu() else {}
 
     setup_cache.timeout = 600
-
-    def setup(self, seconds, name, contender):
-        self.seconds = look_up(seconds, name)[contender]
-
-    @unit("seconds")
-    def track_time(self, *_):
-        return self.seconds

@@ -4,7 +4,7 @@ from functools import partial
 
 import ckarray as ck
 
-from .timing import has_gpu, load_cupy, look_up, median_seconds, random, unit
+from .timing import _Timed, has_gpu, load_cupy, median_seconds, random
 
 # The dtype, m, n and k.
 SHAPES = {
@@ -22,16 +22,9 @@ def measure(dtype, m, n, k):
     return median_seconds({"ckarray": partial(ck.gemm, a, b), "cupy": partial(load_cupy().matmul, a, b)}, 20)
 
 
-class SmallProducts:
+class SmallProducts(_Timed):
     param_names = ("shape", "contender")
     params = ([*SHAPES], ["ckarray", "cupy"])
 
     def setup_cache(self):
         return {name: measure(*shape) for name, shape in SHAPES.items()} if has_gpu() else {}
-
-    def setup(self, seconds, name, contender):
-        self.seconds = look_up(seconds, name)[contender]
-
-    @unit("seconds")
-    def track_time(self, *_):
-        return self.seconds

@@ -6,7 +6,7 @@ import numpy as np
 
 import ckarray as ck
 
-from .timing import has_gpu, load_cupy, look_up, median_seconds, random, unit
+from .timing import _Timed, has_gpu, load_cupy, median_seconds, random
 
 
 def gram(shape, dtype):
@@ -43,7 +43,7 @@ JOBS = {
 }
 
 
-class SpecialProducts:
+class SpecialProducts(_Timed):
     param_names = ("job", "contender")
     params = ([*JOBS], ["ckarray", "general", "cupy"])
 
@@ -51,10 +51,3 @@ class SpecialProducts:
         return {name: median_seconds(job(), 6) for name, job in JOBS.items()} if has_gpu() else {}
 
     setup_cache.timeout = 600
-
-    def setup(self, seconds, name, contender):
-        self.seconds = look_up(seconds, name)[contender]
-
-    @unit("seconds")
-    def track_time(self, *_):
-        return self.seconds

@@ -52,6 +52,17 @@ def unit(name):
     return labelled
 
 
+class _Timed:
+    """A subclass's `setup_cache` gives seconds, in dicts that its parameters index in turn."""
+
+    def setup(self, measured, *case):
+        self.seconds = functools.reduce(look_up, case, measured)
+
+    @unit("seconds")
+    def track_time(self, *_):
+        return self.seconds
+
+
 class _AgainstPeer:
     """A subclass's `setup_cache` gives our seconds and the peer's, by name. The underscore hides this one from asv."""
 

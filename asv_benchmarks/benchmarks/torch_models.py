@@ -24,6 +24,8 @@ STEPS = {
     "3-D TF32": (volumes, (2, 1, 96, 96, 96), "tf32"),
     "3-D bfloat16": (volumes, (2, 1, 96, 96, 96), "bfloat16"),
     "3-D float64": (volumes, (1, 1, 64, 64, 64), "float64"),
+    "13×13 depthwise float32": (large_filters, (32, 96, 64, 64), "float32"),
+    "13×13 depthwise TF32": (large_filters, (32, 96, 64, 64), "tf32"),
     "13×13 depthwise bfloat16": (large_filters, (32, 96, 64, 64), "bfloat16"),
 }
 

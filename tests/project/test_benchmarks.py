@@ -104,7 +104,7 @@ def test_a_quick_pass_measures_the_cpu_and_skips_the_rest_and_becomes_a_page(che
 
     checkout.invent_a_gpu_run(suite("benchmarks.problems"))
     checkout.invent_whole_jobs(suite("page").JOBS)
-    checkout.make("baseline")
+    checkout.make("baseline", "MACHINE=h100")
     page = (checkout.root / "docs/performance.md").read_text("utf-8")
     assert "| bfloat16 8192×8192×8192 NT | 400 | 200 | 50.0 | 0.50× | near |" in page
     assert "| float16 4096×4096×4096 NN | – | – | – | – | ckarray failed |" in page
