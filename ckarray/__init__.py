@@ -16,7 +16,7 @@ from ._front.signal import convolve, convolve_separable, correlate, correlate_se
 from ._fuse import fuse
 from ._problem.descriptors import ConvParam, GemmParam, PoolParam
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "ConvParam",
     "GemmParam",
