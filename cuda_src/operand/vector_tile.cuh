@@ -241,9 +241,11 @@ struct VectorTile {
     Loads found;
 #pragma unroll
     for (int i = 0; i < width; i += Shape::load_width) {
-      const bool exists = (i < Shape::channels - (bundle_vectors - 1) * width || in_bundle + i < Shape::channels) &&
+      const bool exists = (i < Shape::channels - (bundle_vectors - 1) * width || in_bundle + i < Shape::channels) &
                           (!Shape::ragged || int(channel + i) < channels_left);
-      found[i / Shape::load_width] = exists ? load_if<Load>(part.is_read, source + i64(step) * i) : Load{};
+      // Only a constant may skip a load. Behind a branch, each would be waited for before the next.
+      found[i / Shape::load_width] =
+          i < Shape::channels ? load_if<Load>(part.is_read & exists, source + i64(step) * i) : Load{};
     }
     return found;
   }
