@@ -93,6 +93,13 @@ def test_a_16_bit_adjoint_keeps_an_infinity_in_its_group(device, dtype, channels
     assert (~np.isfinite(check(device, adjoint, dy, w, groups=2, stride=2, padding=1, **options))).sum() == 3 * 2 * 16
 
 
+@pytest.mark.parametrize(("channels", "filters", "is_taken"), [(48, 96, False), (12, 12, True)])
+def test_a_16_bit_adjoint_with_many_taps_to_copy_is_left_to_wgmma(channels, filters, is_taken):
+    dy, w = np.empty((32, filters, 60, 50), "f2"), np.empty((filters, channels, 3, 3), "f2")
+    options = {"input_shape": (32, channels, 120, 100), "stride": 2, "padding": 1, **FIRST}
+    assert isinstance(schedule(ck.grouped_conv_bwd_data, dy, w, **options).candidates[0], HaloProduct) == is_taken
+
+
 @pytest.mark.parametrize(("precision", "is_offered"), [("auto", True), ("ieee", False)])
 def test_float32_is_widened_only_where_the_precision_allows(precision, is_offered):
     x, w = np.empty((8, 64, 64, 12), "f4"), np.empty((12, 3, 3, 12), "f4")

@@ -17,11 +17,7 @@ def cycles(block: BlockTile) -> float:
     moves = (thread.run - 1) * (not layer.planar) / 2  # that put a pair of pixels into neighbouring registers
     summing = (2 + halo.pixels.is_realigned) * reads + passes * thread.products * (1 + moves)
     loading = rates.stage_instructions + halo.instructions * rates.copy_slowness
-    loading += (
-        block.tap_copies
-        / config.threads
-        * (rates.tap_instructions if size * block.tap_width > 2 else rates.held_tap_instructions)
-    )
+    loading += block.tap_copies / config.threads * rates.tap_instructions
     storing = (rates.plane_store_instructions if layer.planar else rates.store_instructions) / thread.store_width
     others = (
         rates.start_instructions + block.stages * loading + thread.outputs * (storing + layer.finishing_instructions)
