@@ -57,6 +57,19 @@ def test_volumes(device, boundary, shape):
     )
 
 
+@pytest.mark.parametrize("slices", [2, 4])
+def test_a_march_may_start_and_end_within_a_step(device, slices):
+    volume = forced(ck.correlate_separable, Marching, threads=256, columns=32, points=3, slices=slices)
+    for planes, mode in (1, "same"), (6, "full"), (13, "same"), (12, "valid"):
+        check(device, volume, with_nans((planes, 25, 37)), factors(6, 3, 5), mode, cval=1.5)
+
+
+@pytest.mark.parametrize(("dtype", "taps"), [("uint16", 11), ("float32", 27)])
+def test_a_long_halo_takes_a_wider_tile(device, dtype, taps):
+    wide = forced(ck.correlate_separable, Marching, threads=256)
+    check(device, wide, data((35, 301), dtype), factors(5, taps), "same", boundary="mirror")
+
+
 @pytest.mark.parametrize("form", FORMS[1:])
 def test_any_view_of_x_and_out(device, form):
     x = data((2, 30, 72), form=form)

@@ -65,6 +65,12 @@ def test_no_im2col_rank_spills(rank):
     assert_builds_cleanly(kernel, "sm_90a")
 
 
+@pytest.mark.parametrize(("dtype", "taps"), [("float64", (9, 13)), ("float64", (11, 5)), ("float32", (7, 13))])
+def test_a_dense_filter_that_may_hold_its_taps_does_not_spill(dtype, taps):
+    (kernel,) = kernels(ck.correlate, like((5000, 4001), dtype), like(taps, dtype), "same", boundary="nearest")
+    assert_builds_cleanly(kernel, "sm_90a")
+
+
 def every_function(acc):
     for function, _ in ANALYTIC.values():
         acc = function(acc, acc)

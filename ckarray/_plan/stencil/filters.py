@@ -16,6 +16,7 @@ from .config import THREADS, Stencil
 _CHUNK_MULTIPLY_ADDS = 2100  # more would reread fewer inputs, but outgrow the instruction cache
 _MOST_CHUNK_ROWS = 40  # more save few reads, and take far longer to compile
 _MOST_ROWS_PAST_TAPS = 8  # of a thread tile that holds its taps; 16 measured no faster, and at times half as fast
+_ROWS_READ_AHEAD = 2  # by the compiler in so tall a tile, even if it must spill
 _CHUNK_ROW_BYTES = 128  # of taps
 _LONG_SUM = 512  # taps, from which the sum is taken in blocks
 _LONG_LAYER_SUM = 129  # likewise over several channels into float32, which a GEMM would round as finely
@@ -90,6 +91,8 @@ class DenseFilter(Filter):
         self.holds_taps = self.depth == 1 and with_taps < with_rows and config.thread_rows <= _MOST_ROWS_PAST_TAPS
         self.live_bytes = config.thread_tile * self.depth * (1 + self.sums_in_blocks) * axes.accumulator_bytes
         self.live_bytes += with_taps if self.holds_taps else with_rows
+        if self.holds_taps and config.thread_rows == _MOST_ROWS_PAST_TAPS:
+            self.live_bytes += _ROWS_READ_AHEAD * span * axes.input_bytes
 
     def _chunk(self, per_tap: int) -> tuple[int, int]:
         """The rows and columns of taps that are unrolled together."""

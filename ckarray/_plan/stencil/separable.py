@@ -20,6 +20,7 @@ from .axes import Arrangement, Axis, arrangements
 # The longest filter of each kernel. A volume's lengths are compiled in, since a spare tap would take a register for
 # each of a thread's points.
 _BUCKETS, _VOLUME_BUCKETS = (9, 17, 25, 33, 49), tuple(range(1, 34))
+_NARROW_TILE_HALOS = {1: 8, 2: 8, 4: 24}  # the longest for 128 threads, by x's item size
 _LONGEST_MARCH = 1024  # slices, whose offsets a block keeps in shared memory
 _VOLUME_RUN = 8  # the rows, or the columns, that a thread filters at a time
 _MOST_REGISTERS = 248
@@ -59,9 +60,11 @@ class Cascade:
     def image_threads(self) -> int:
         """The fewest whose tile holds a whole row, or is mostly outputs. With no choice, a sweep shares more."""
         halo = max(self.most[2] - 1, 0) * self.axes.interleaved
-        if self.windows[2].outputs + halo <= 64:
+        if (row := self.windows[2].outputs + halo) <= 64:
             return 64
-        return 128 if halo <= 32 else 256 if halo <= 96 else 512
+        # Narrow elements wait for arithmetic, some of which the halo wastes. Wide ones wait for memory.
+        most = _NARROW_TILE_HALOS.get(self.axes.x.dtype.itemsize, 32)
+        return 128 if halo <= most or row <= 128 else 256 if halo <= 96 else 512
 
     @property
     def is_legal(self) -> bool:
@@ -84,6 +87,7 @@ def _bucket(taps: int, longest: tuple[int, ...]) -> tuple[int, int]:
 
 class MarchingFamily(Family[Marching]):
     has_many_kernels = True
+    shared_slowness = 1.05
 
     def __init__(self, problem: Product | Separable, target: Target) -> None:
         self.target = target
@@ -104,7 +108,8 @@ class MarchingFamily(Family[Marching]):
         for index, cascade in self.cascades.items():
             vector = VECTOR_BYTES // cascade.axes.accumulator_bytes
             if cascade.is_volume:
-                shapes = [*itertools.product((256, 512), (32, 64, 128), (2, 3, 4, 5, 6, 8, 10, 12), (2,))]
+                slices = (2, 4) if vector >= 4 else (2,)  # four halve the barriers, but gain nothing in float64
+                shapes = [*itertools.product((256, 512), (32, 64, 128), (2, 3, 4, 5, 6, 8, 10, 12), slices)]
             else:
                 threads = cascade.image_threads
                 shapes = [(threads, threads, 1, 4 * vector)]

@@ -19,6 +19,7 @@ MOST_CHANNELS = 64  # of a group; each filter reads them all again, so wide laye
 
 class StencilFamily(Family[Stencil]):
     has_many_kernels = True
+    shared_slowness = 1.05
 
     def __init__(self, problem: Product | Separable, target: Target) -> None:
         self.arrangements, self.target = arrangements(problem), target
