@@ -23,7 +23,7 @@ def seconds(x_shape, w_shape, dtype):
     from cupyx.scipy import signal
 
     x, w = random(x_shape, dtype), random(w_shape, dtype)
-    axes = [axis for axis, taps in enumerate(w_shape) if taps > 1]
+    axes = tuple(axis for axis, taps in enumerate(w_shape) if taps > 1)  # cupyx takes no list
     peer = signal.oaconvolve if len(axes) == 1 else signal.fftconvolve
     ours = partial(ck.convolve, x, w, "same", axes=axes, method="fft")
     return tuple(median_seconds({"ckarray": ours, "cupyx": partial(peer, x, w, "same", axes=axes)}, 6).values())
